@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.25)
+project(graphlathe VERSION 0.1.0 LANGUAGES CXX)
+
+option(LATHE_TESTS "Build the C++ tests" OFF)
+option(LATHE_PYTHON "Build the Python module" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+
+# A fused multiply-add would make folded constants depend on the processor.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
+
+include(cmake/dependencies.cmake)
+
+# Everything but the command line, as objects: the library, the Python module and the tests each link them.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+add_library(lathe_core OBJECT ${core_sources})
+target_include_directories(lathe_core PUBLIC include src PRIVATE ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(lathe_core PUBLIC lathe_dependencies)
+include(cmake/embed_rules.cmake OPTIONAL)
+include(cmake/products.cmake OPTIONAL)
+
+if(LATHE_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(lathe_tests ${test_sources})
+  target_link_libraries(lathe_tests PRIVATE lathe_core GTest::gtest_main rapidcheck)
+  add_test(NAME lathe_tests COMMAND lathe_tests)
+endif()

@@ -1,0 +1,118 @@
+#pragma once
+
+// Every call to the operating system's own interface is behind this header.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lathe::core {
+
+/// Tells files apart whatever their paths.
+struct FileId {
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+  bool operator==(const FileId&) const = default;
+};
+
+/// Of the file that `path` leads to; nothing if there is none.
+std::optional<FileId> file_id(const std::string& path);
+
+/// Bytes to read: an open file, or memory. Safe to read from several threads.
+class InputFile {
+ public:
+  /// A pipe is read to its end, into memory.
+  static std::shared_ptr<const InputFile> open(const std::string& path);
+  static std::shared_ptr<const InputFile> from_bytes(std::string bytes, std::string label);
+  /// `owner` keeps `bytes` alive.
+  static std::shared_ptr<const InputFile> from_memory(std::string_view bytes, std::shared_ptr<const void> owner,
+                                                      std::string label);
+
+  InputFile() = default;
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  /// The path, or the label of bytes in memory.
+  const std::string& name() const { return name_; }
+  std::uint64_t size() const { return bytes_.size(); }
+  /// Nothing for memory.
+  std::optional<FileId> id() const { return id_; }
+
+  /// The whole file, mapped. For parsing only: touched pages count as memory, so bulk data goes through `read`.
+  std::string_view view() const { return bytes_; }
+  /// Gives back the pages of `view()` that were touched. The view stays valid.
+  void release_pages() const;
+
+  void read(std::uint64_t offset, std::span<std::byte> out) const;
+  /// Fails if the file's size or time differs from when it was opened.
+  void require_unchanged() const;
+
+ private:
+  friend class OutputFile;
+
+  std::string name_;
+  std::string_view bytes_;
+  std::shared_ptr<const void> owner_;
+  int descriptor_ = -1;
+  std::optional<FileId> id_;
+  std::int64_t modified_ns_ = 0;
+};
+
+/// A file that is written out of sight and appears whole, or not at all. Several threads may write to it at once.
+class OutputFile {
+ public:
+  /// `path` is where it is meant to appear. A private file is readable by its owner alone.
+  explicit OutputFile(const std::string& path, bool is_private = false);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  /// Sets the final size, so that a full disk shows before the work is done.
+  void reserve(std::uint64_t size);
+  void write(std::uint64_t offset, std::span<const std::byte> bytes);
+  void write(std::uint64_t offset, std::string_view bytes) { write(offset, std::as_bytes(std::span(bytes))); }
+  /// Copies inside the kernel where it can.
+  void copy(std::uint64_t offset, const InputFile& source, std::uint64_t source_offset, std::uint64_t size);
+  /// Waits until the bytes are on the disk.
+  void sync();
+
+  /// Puts the file in place, in one step, replacing what was there.
+  void commit();
+  /// Puts the file in place only if nothing is there; otherwise returns false.
+  bool commit_new();
+  /// Gives the file a further name in the same folder, which must be free; otherwise returns false.
+  bool link(const std::string& path);
+
+ private:
+  [[noreturn]] void fail_write(int error_number) const;
+
+  std::string path_;
+  std::string temporary_path_;  // Empty while the file has no name at all.
+  int descriptor_ = -1;
+  bool is_stream_ = false;  // The path is a device or a pipe, which gets a copy and is not replaced.
+};
+
+/// Holds off other processes that take the same lock on `folder`, until it goes out of scope.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::string& folder);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+ private:
+  int descriptor_;
+};
+
+/// Whether standard input (0), output (1) or error (2) is a terminal.
+bool is_terminal(int stream);
+
+/// Asks on the terminal, without echo. Nothing if there is no terminal.
+std::optional<std::string> prompt_secret(std::string_view prompt);
+
+}  // namespace lathe::core

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lathe::core::formats {
+
+/// What a WireReader throws. `at` points into the bytes that it was given, so the caller can name the offset.
+struct WireError {
+  const char* at;
+  bool truncated;  // The data ends within a field.
+  std::string message;
+};
+
+/// The fields of one protobuf message, in place. It stands on protozero's varints, but not on its message reader,
+/// whose lengths have 32 bits and which only asserts the wire type.
+class WireReader {
+ public:
+  explicit WireReader(std::string_view message) : rest_(message) {}
+
+  /// Moves to the next field; false at the end.
+  bool next();
+  std::uint32_t field() const { return field_; }
+  /// Whether the field has a length: a string, a message or a packed list.
+  bool is_bytes() const { return wire_type_ == 2; }
+  /// The field as it is encoded, tag and all.
+  std::string_view encoded() const { return encoded_; }
+
+  // The field's value. Each throws if the field has another wire type.
+  std::int64_t integer() const;
+  std::uint32_t fixed32() const;
+  std::uint64_t fixed64() const;
+  float real32() const;
+  std::string_view bytes() const;
+
+  // The elements that this occurrence of a repeated field adds, packed or not.
+  void append_integers(std::vector<std::int64_t>& list) const;
+  void append_reals(std::vector<float>& list) const;
+  /// The little-endian bytes of elements that have `width` bytes each, 4 or 8.
+  std::string_view fixed_elements(std::size_t width) const;
+
+ private:
+  void expect(int wire_type) const;
+
+  std::string_view rest_;
+  std::string_view encoded_;
+  std::string_view payload_;
+  std::uint64_t varint_ = 0;
+  std::uint32_t field_ = 0;
+  int wire_type_ = 0;
+};
+
+}  // namespace lathe::core::formats

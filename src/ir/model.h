@@ -1,0 +1,126 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graphlathe/error.h"
+#include "ir/graph.h"
+
+namespace lathe::core {
+
+class InputFile;
+
+/// The domains that TensorFlow and TFLite nodes have until they are lowered.
+inline constexpr std::string_view kTensorFlowDomain = "tensorflow";
+inline constexpr std::string_view kTFLiteDomain = "tflite";
+
+inline bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+struct OpsetImport {
+  std::string domain;
+  std::int64_t version = 0;
+  std::string extra;  // Encoded ONNX fields that we carry through.
+};
+
+/// A model-local ONNX function.
+struct Function {
+  std::string domain;
+  std::string name;
+  std::string overload;
+  std::vector<std::string> attribute_names;  // Those without a default.
+  Attributes attribute_defaults;
+  std::vector<OpsetImport> opsets;
+  Graph* body = nullptr;
+  std::string extra;
+};
+
+struct MetadataEntry {
+  std::string key;
+  std::string value;
+};
+
+/// Hears of each change to a model's nodes. This is how a worklist is fed, whoever makes the change.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual void node_added(Node& node) = 0;
+  /// An input or an attribute is about to change, or the node to move or to go.
+  virtual void node_changing(Node& node) = 0;
+  virtual void use_dropped(Value& value) = 0;
+};
+
+/// Owns its graphs, nodes and values, and so never moves.
+class Model {
+ public:
+  Model();
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  ~Model();
+
+  Graph& graph() const { return *graph_; }
+  /// An empty graph, for a node or a function to adopt.
+  Graph* new_graph();
+
+  /// The version imported for `domain`; 0 if there is none.
+  int opset(std::string_view domain = {}) const;
+  void set_opset(std::string_view domain, int version);
+  /// The function that `call` calls, or null.
+  const Function* function(const Node& call) const;
+
+  const std::string* find_metadata(std::string_view key) const;
+  void set_metadata(std::string_view key, std::string value);
+
+  /// A dimension that equals no other.
+  Dim new_symbol() { return Dim::anonymous(symbol_count_++); }
+  /// The id that the next symbol will have.
+  std::uint64_t symbol_count() const { return symbol_count_; }
+  /// One more than the largest id so far.
+  std::size_t node_id_limit() const;
+  std::size_t value_id_limit() const;
+
+  /// A copy that shares only tensors, which are immutable.
+  std::unique_ptr<Model> clone() const;
+
+  Format format = Format::Onnx;
+  std::int64_t ir_version = 8;
+  std::vector<OpsetImport> opsets;
+  std::vector<Function> functions;
+  std::vector<MetadataEntry> metadata;
+  std::string extra;  // Encoded ONNX fields that we carry through: producer, doc string, training, newer ones.
+
+  /// What diagnostics call the model: its path, as a rule.
+  std::string source_name;
+  /// The files that its tensors may lie in, its own first.
+  std::vector<std::shared_ptr<const InputFile>> sources;
+  bool had_external_data = false;
+  /// Whether the inferred types of all values are current and meant to be written, in place of the declared ones.
+  bool carries_inferred_types = false;
+  /// What the reader found. A model with an error among these is fit to be checked, and for nothing else.
+  std::vector<Diagnostic> diagnostics;
+  /// What the reader or a lowering chose on the user's behalf, for the summary.
+  std::vector<std::string> remarks;
+  Listener* listener = nullptr;
+
+ private:
+  friend class Graph;
+  friend class Node;
+  friend class Value;
+  struct Arena;
+
+  Node* allocate_node(Graph& graph);
+  Value* allocate_value(Graph& graph);
+  /// A copy that lives as long as the model.
+  std::string_view keep(std::string_view text);
+  /// As `keep`, with one copy for equal texts.
+  std::string_view intern(std::string_view text);
+
+  std::unique_ptr<Arena> arena_;
+  Graph* graph_;
+  std::uint64_t symbol_count_ = 1;
+};
+
+}  // namespace lathe::core
