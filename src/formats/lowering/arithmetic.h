@@ -1,0 +1,51 @@
+#pragma once
+
+// Elementwise operators that ONNX lacks or defines otherwise, matrix products, and reductions.
+
+#include "formats/lowering/operands.h"
+
+namespace lathe::core::lowering {
+
+/// Rounds the quotient down; the remainder has the sign of `y`.
+Value* floor_divide(Builder& b, Value* x, Value* y);
+Value* floor_modulo(Builder& b, Value* x, Value* y);
+/// Rounds the quotient towards zero; the remainder has the sign of `x`.
+Value* truncate_divide(Builder& b, Value* x, Value* y);
+Value* truncate_modulo(Builder& b, Value* x, Value* y);
+
+Value* not_equal(Builder& b, Value* x, Value* y);
+Value* reciprocal_sqrt(Builder& b, Value* x);
+Value* squared_difference(Builder& b, Value* x, Value* y);
+Value* arc_tangent2(Builder& b, Value* y, Value* x);
+/// With `approximate`, by way of tanh.
+Value* gelu(Builder& b, Value* x, bool approximate);
+/// Shifts in the sign of a signed `x`. Counts are clamped to [0, width - 1].
+Value* shift_right(Builder& b, Value* x, Value* count);
+/// Rounds to the nearest of `2^bits` steps, or one fewer with `narrow_range`, after moving the range so that zero is
+/// one of them. The limits are scalars, or vectors along the last axis.
+Value* fake_quantize(Builder& b, Value* x, Value* low, Value* high, int bits, bool narrow_range);
+
+/// All three broadcast, as in SelectV2.
+Value* select(Builder& b, Value* condition, Value* x, Value* y);
+/// As in Select, where a condition of rank 1 chooses along the first axis.
+Value* select_rows(Builder& b, Value* condition, Value* x, Value* y);
+
+/// The flags swap the last two axes of an operand. Batch axes broadcast.
+Value* batch_matmul(Builder& b, Value* x, Value* y, bool transpose_x, bool transpose_y);
+
+enum class Reduction : std::uint8_t { Sum, Mean, Product, Max, Min, Any, All };
+
+/// No axes means that nothing is reduced. Axes may repeat.
+Value* reduce(Builder& b, Reduction reduction, Value* x, Value* axes, bool keep_dims);
+/// `op` is ArgMax or ArgMin. The axis goes, and the first of equals wins.
+Value* arg_extreme(Builder& b, Op op, Value* x, std::int64_t axis, ElementType index_type);
+/// The `k` largest along the last axis, in descending order, and their indices.
+Values top_k(Builder& b, Value* x, Value* k, ElementType index_type);
+Value* cumulative_sum(Builder& b, Value* x, Value* axis, bool exclusive, bool reverse);
+
+/// Row i of the result reduces the slices of `x` whose id is i; negative ids are dropped. `reduction` is Sum, Product,
+/// Max or Min, and an empty segment holds 0, 1, or the lowest or largest finite number. Without `count`, the
+/// largest id is the last.
+Value* reduce_segments(Builder& b, Reduction reduction, Value* x, Value* ids, Value* count);
+
+}  // namespace lathe::core::lowering
