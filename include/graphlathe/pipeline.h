@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graphlathe/info.h"
+#include "graphlathe/model.h"
+#include "graphlathe/options.h"
+
+namespace lathe {
+
+/// What a run did.
+struct Summary {
+  ModelInfo before;
+  ModelInfo after;
+  std::map<std::string, std::uint64_t> rewrites;  ///< How often each rule and pass fired.
+  std::vector<std::string> remarks;               ///< What was chosen or assumed, and which flag would gain more.
+  std::vector<Diagnostic> warnings;
+};
+
+/// As a table for people, without the warnings.
+LATHE_API std::string to_string(const Summary& summary);
+
+/// A new model, and how it came about.
+struct Result {
+  Model model;
+  Summary summary;
+};
+
+/// A simplified copy of an ONNX model.
+LATHE_API Result simplify(const Model& model, const SimplifyOptions& options = {});
+
+/// A model of any format as simplified ONNX.
+LATHE_API Result convert(const Model& model, const ConvertOptions& conversion = {},
+                         const SimplifyOptions& simplification = {});
+
+/// The stages between one file and another.
+struct ShipOptions {
+  LoadOptions load;
+  std::optional<ConvertOptions> convert = ConvertOptions();  ///< Without it, only ONNX is taken.
+  SimplifyOptions simplify;
+  SaveOptions save;
+  std::function<void(std::string_view stage)> progress;  ///< Called as each stage starts.
+};
+
+/// Reads, checks, converts, simplifies and writes. A failure leaves whatever was at `output` as it was.
+LATHE_API Summary ship(const std::filesystem::path& input, const std::filesystem::path& output,
+                       const ShipOptions& options = {});
+
+}  // namespace lathe

@@ -1,0 +1,22 @@
+"""Gets neural networks ready to ship: checks, converts, simplifies, protects and verifies them."""
+
+from . import _native
+from ._errors import Diagnostic, Error, UsageError
+from ._loading import load
+from ._native import Model
+from ._pipeline import convert, simplify
+from ._summary import ModelInfo, Summary
+
+__version__: str = _native.version
+
+__all__ = [
+    "Diagnostic",
+    "Error",
+    "Model",
+    "ModelInfo",
+    "Summary",
+    "UsageError",
+    "convert",
+    "load",
+    "simplify",
+]

@@ -1,0 +1,74 @@
+"""From keyword arguments to the library's options. The keywords are the command's flags, with underscores."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from . import _native
+from ._errors import usage_error
+from ._loading import LoadKeywords, Names, Path, to_names
+
+
+class SimplifyKeywords(TypedDict, total=False):
+    input_shapes: Mapping[str, Sequence[int]]
+    math: Literal["exact", "safe", "fast"]
+    opset: int | None
+    rules: Path | Iterable[Path]
+    only_rules: Names | None
+    enable_rules: Names
+    disable_rules: Names
+    freeze_initializers: bool
+    distinct_dims: bool
+    inline_functions: bool
+    max_rewrites: int | None
+    threads: int
+
+
+class ConvertKeywords(SimplifyKeywords, LoadKeywords, total=False):
+    inputs_as_nchw: Names
+    outputs_as_nchw: Names
+    dequantize: bool
+
+
+def refuse_unknown(function: str, keywords: Mapping[str, Any], known: Any) -> None:
+    """`known` is one of the classes above."""
+    for name in keywords.keys() - known.__annotations__.keys():
+        raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+
+
+def select(keywords: Mapping[str, Any], wanted: Any) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if name in wanted.__annotations__}
+
+
+def simplify_options(keywords: SimplifyKeywords) -> _native.SimplifyOptions:
+    level = keywords.get("math", "safe")
+    if level not in _native.Math.__members__:
+        raise usage_error("bad-argument", f"math is one of exact, safe, fast, not {level!r}")
+    files, only = keywords.get("rules", ()), keywords.get("only_rules")
+    options = _native.SimplifyOptions()
+    options.input_shapes = [
+        _native.InputShape(name, [int(size) for size in shape])
+        for name, shape in (keywords.get("input_shapes") or {}).items()
+    ]
+    options.math = _native.Math[level]
+    options.rules = _native.RuleSelection(
+        [files] if isinstance(files, str | os.PathLike) else list(files),
+        None if only is None else to_names(only),
+        to_names(keywords.get("enable_rules", ())),
+        to_names(keywords.get("disable_rules", ())),
+    )
+    options.opset = keywords.get("opset")
+    options.freeze_initializers = bool(keywords.get("freeze_initializers"))
+    options.distinct_dims = bool(keywords.get("distinct_dims"))
+    options.inline_functions = bool(keywords.get("inline_functions"))
+    options.max_rewrites = keywords.get("max_rewrites")
+    options.threads = keywords.get("threads", 0)
+    return options
+
+
+def convert_options(keywords: ConvertKeywords) -> _native.ConvertOptions:
+    options = _native.ConvertOptions()
+    options.inputs_as_nchw = to_names(keywords.get("inputs_as_nchw", ()))
+    options.outputs_as_nchw = to_names(keywords.get("outputs_as_nchw", ()))
+    options.dequantize = bool(keywords.get("dequantize"))
+    return options

@@ -1,0 +1,60 @@
+"""What a run found. Fields have the names of the command's JSON keys, and `str` gives the command's text."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._errors import Diagnostic
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A model in figures."""
+
+    format: str
+    opsets: dict[str, int]
+    inputs: list[dict[str, str]]
+    """The `name` and `type` of each input that the caller must feed."""
+    outputs: list[dict[str, str]]
+    operators: dict[str, int]
+    """The nodes of each type, those of subgraphs and functions included. Constants are not nodes."""
+    nodes: int
+    parameters: int
+    weight_bytes: int
+    file_bytes: int
+    flops: float | None
+    """In one run, with each dynamic dimension 1; None where they were not counted."""
+    _text: str = field(default="", repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self._text or repr(self)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a run did."""
+
+    before: ModelInfo
+    after: ModelInfo
+    rewrites: dict[str, int]
+    """How often each rule and pass fired."""
+    remarks: list[str]
+    diagnostics: list[Diagnostic]
+    _text: str = field(default="", repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def read_diagnostics(entries: list[dict[str, Any]]) -> list[Diagnostic]:
+    return [Diagnostic(**{**entry, "notes": tuple(entry["notes"])}) for entry in entries]
+
+
+def read_summary(found: dict[str, Any], text: str) -> Summary:
+    return Summary(
+        ModelInfo(**found["before"]),
+        ModelInfo(**found["after"]),
+        found["rewrites"],
+        found["remarks"],
+        read_diagnostics(found["diagnostics"]),
+        text,
+    )

@@ -1,0 +1,81 @@
+"""What verifying needs of a runtime. The module `FORMAT_runner` gives it for a format, through `open_runner`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Values: TypeAlias = dict[str, Any]
+"""By name: arrays, and for ONNX also lists, dictionaries and None."""
+
+
+class UnverifiedError(Exception):
+    """The comparison cannot be made. The arguments are the cause, then notes on what to do."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output, under the name that it has in the ONNX result."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str | None, ...] | None = None
+    """A dynamic dimension is its name, or None. None as a whole where the rank is unknown."""
+    quantization: tuple[float, int] | None = None
+    """Scale and zero point of stored integers. Where the result has floats here, values are converted by it."""
+    step: float = 0.0
+    """Of a quantised model's output: one step in the output's own values, so 1 for stored integers."""
+    containers: tuple[str, ...] = ()
+    """What holds the tensors, outermost first: `seq`, `optional` or `map`."""
+
+
+@dataclass(frozen=True)
+class State:
+    """What the original keeps between runs, and the result takes as an input and gives as an output."""
+
+    input: str
+    output: str
+    first_value: Array
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which part of the original counts: what the user chose, and the names that the result has."""
+
+    signature: str = ""
+    tags: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    result_path: str = ""
+    result_inputs: Sequence[Port] = ()
+    result_outputs: Sequence[Port] = ()
+    result_metadata: dict[str, str] = field(default_factory=dict)
+
+
+class Runner(ABC):
+    """A model on its own runtime, in its own layout and types."""
+
+    runtime: str
+    """For the summary, as in `LiteRT 2.1.0`."""
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    states: Sequence[State] = ()
+    """They are not among `inputs` and `outputs`. A model with state is compared over five runs in a row."""
+
+    @abstractmethod
+    def run(self, feed: Values) -> Values:
+        """One run. Any exception means that the model does not take these inputs."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Puts the state back to its first values."""
+
+    def spread(self) -> dict[str, float]:
+        """By output: how far the runtime's own kernel sets were apart in the last run, in the output's own values.
+
+        The result may be twice that far from `run`, or two of the output's steps.
+        """
+        return {}

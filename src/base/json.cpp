@@ -1,0 +1,74 @@
+#include "base/json.h"
+
+#include <nlohmann/json.hpp>
+
+namespace lathe::core {
+
+struct Json::Value {
+  nlohmann::ordered_json json;
+};
+
+Json::Json() : value_(std::make_unique<Value>()) {}
+Json::Json(bool value) : Json() { value_->json = value; }
+Json::Json(std::int64_t value) : Json() { value_->json = value; }
+Json::Json(double value) : Json() { value_->json = value; }
+Json::Json(std::string_view value) : Json() { value_->json = std::string(value); }
+Json::Json(const Json& other) : Json() { value_->json = other.value_->json; }
+Json::~Json() = default;
+
+Json::Json(const Diagnostic& diagnostic)
+    : Json(object({{"severity", diagnostic.severity == Severity::Error ? "error" : "warning"},
+                   {"code", diagnostic.code},
+                   {"message", diagnostic.message},
+                   {"place", diagnostic.place},
+                   {"notes", diagnostic.notes}})) {}
+
+Json& Json::operator=(const Json& other) {
+  if (this != &other) value_->json = other.value_->json;
+  return *this;
+}
+
+Json Json::array() {
+  Json result;
+  result.value_->json = nlohmann::ordered_json::array();
+  return result;
+}
+
+Json Json::object(std::initializer_list<std::pair<std::string_view, Json>> entries) {
+  Json result;
+  result.value_->json = nlohmann::ordered_json::object();
+  for (const auto& [key, value] : entries) result.set(key, value);
+  return result;
+}
+
+std::optional<Json> Json::parse(std::string_view text) {
+  Json result;
+  result.value_->json = nlohmann::ordered_json::parse(text, nullptr, false);
+  if (result.value_->json.is_discarded()) return std::nullopt;
+  return result;
+}
+
+void Json::push(const Json& item) { value_->json.push_back(item.value_->json); }
+void Json::set(std::string_view key, const Json& value) { value_->json[std::string(key)] = value.value_->json; }
+
+Json Json::operator[](std::string_view key) const {
+  Json result;
+  if (const auto found = value_->json.find(key); found != value_->json.end()) result.value_->json = *found;
+  return result;
+}
+
+std::vector<Json> Json::items() const {
+  std::vector<Json> result(value_->json.is_array() ? value_->json.size() : 0);
+  for (std::size_t i = 0; i < result.size(); ++i) result[i].value_->json = value_->json[i];
+  return result;
+}
+
+std::string Json::text() const { return value_->json.is_string() ? value_->json.get<std::string>() : ""; }
+double Json::number() const { return value_->json.is_number() ? value_->json.get<double>() : 0; }
+bool Json::is_null() const { return value_->json.is_null(); }
+
+std::string Json::dump() const {
+  return value_->json.dump(2, ' ', true, nlohmann::ordered_json::error_handler_t::replace);
+}
+
+}  // namespace lathe::core

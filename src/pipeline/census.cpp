@@ -1,0 +1,91 @@
+#include "pipeline/census.h"
+
+#include <algorithm>
+
+#include "base/platform.h"
+#include "ir/walk.h"
+
+namespace lathe::core::pipeline {
+namespace {
+
+bool is_constant(const Node& node) {
+  return node.is(Op::Constant) || (node.domain() == kTensorFlowDomain && node.type() == "Const");
+}
+
+/// Counts by operator without making a string for each node, which would show on a graph of a million.
+class Tally {
+ public:
+  explicit Tally(ModelInfo& info) : info_(info) {}
+
+  void add(Graph& graph) {
+    for (const Value* initializer : graph.initializers()) add_weight(initializer->tensor);
+    for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) add(*node);
+    if (info_.format != Format::Onnx) return;
+    const std::vector<bool> forwarded = forwarded_outputs(graph);
+    standard_[static_cast<std::size_t>(Op::Identity)] += std::count(forwarded.begin(), forwarded.end(), true);
+  }
+
+  void finish() {
+    for (std::size_t op = 0; op < kOpCount; ++op) {
+      if (standard_[op] > 0) info_.operators[std::string(op_names()[op])] += standard_[op];
+    }
+    for (const auto& [type, count] : info_.operators) info_.nodes += count;
+  }
+
+ private:
+  void add(const Node& node) {
+    if (is_constant(node)) {
+      if (const auto* tensor = node.get<Tensor>("value")) add_weight(*tensor);
+    } else if (node.op() != Op::Other) {
+      ++standard_[static_cast<std::size_t>(node.op())];
+    } else if (info_.format != Format::Onnx || is_default_domain(node.domain())) {
+      ++info_.operators[std::string(node.type())];
+    } else {
+      ++info_.operators[std::string(node.domain()) + "." + std::string(node.type())];
+    }
+  }
+
+  void add_weight(const Tensor& tensor) {
+    if (!tensor) return;
+    info_.parameters += static_cast<std::uint64_t>(tensor.count());
+    info_.weight_bytes += tensor.byte_size();
+  }
+
+  ModelInfo& info_;
+  std::vector<std::uint64_t> standard_ = std::vector<std::uint64_t>(kOpCount);
+};
+
+/// Anonymous symbols are numbered for our own use only.
+std::string describe(const Type& type) {
+  return to_string(map_dims(type, [](const Dim& dim) { return dim.has_anonymous() ? Dim() : dim; }));
+}
+
+}  // namespace
+
+ModelInfo take_census(const Model& model) {
+  ModelInfo info{.format = model.format};
+  for (const OpsetImport& opset : model.opsets) {
+    info.opsets[is_default_domain(opset.domain) ? "ai.onnx" : opset.domain] = opset.version;
+  }
+  const Graph& graph = model.graph();
+  for (const Value* input : graph.inputs()) {
+    if (!input->is_initializer()) info.inputs.push_back({std::string(input->name()), describe(input->type)});
+  }
+  for (std::size_t i = 0; i < graph.outputs().size(); ++i) {
+    const OutputLabel& label = graph.output_label(i);
+    const Value* value = graph.outputs()[i];
+    const Type type = value != nullptr ? value->type : Type();
+    info.outputs.push_back({label.name.empty() && value != nullptr ? std::string(value->name()) : label.name,
+                            describe(label.declared ? refine(type, label.declared->type) : type)});
+  }
+  for (const auto& source : model.sources) info.file_bytes += source->size();
+
+  Tally tally(info);
+  const auto add = [&](Graph& each) { tally.add(each); };
+  for_each_graph(model.graph(), add);
+  for (const Function& function : model.functions) for_each_graph(*function.body, add);
+  tally.finish();
+  return info;
+}
+
+}  // namespace lathe::core::pipeline

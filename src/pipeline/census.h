@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graphlathe/info.h"
+#include "ir/model.h"
+
+namespace lathe::core::pipeline {
+
+/// The figures that one walk gives: all but the FLOPs.
+ModelInfo take_census(const Model& model);
+
+}  // namespace lathe::core::pipeline

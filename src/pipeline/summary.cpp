@@ -1,0 +1,210 @@
+#include "pipeline/summary.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+
+namespace lathe {
+namespace core::pipeline {
+namespace {
+
+using Row = std::vector<std::string>;
+using Counts = std::map<std::string, std::uint64_t>;
+
+constexpr std::size_t kLineWidth = 100;
+
+std::string_view format_name(Format format) {
+  constexpr std::array<std::string_view, 3> kNames = {"onnx", "tensorflow", "tflite"};
+  return kNames[static_cast<std::size_t>(format)];
+}
+
+/// `90.4 MB`, with three significant digits.
+std::string with_prefix(double number, std::string_view unit) {
+  constexpr std::array<std::string_view, 6> kPrefixes = {"", "k", "M", "G", "T", "P"};
+  std::size_t step = 0;
+  for (; number >= 999.5 && step + 1 < kPrefixes.size(); ++step) number /= 1000;
+  return fmt::format("{:.3g}{}{}{}", number, step == 0 && unit.empty() ? "" : " ", kPrefixes[step], unit);
+}
+
+/// Columns of text go left, those from `first_figure` on right.
+std::string table(const std::vector<Row>& rows, std::size_t first_figure) {
+  std::vector<std::size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::vector<std::string> lines;
+  for (const Row& row : rows) {
+    std::string& line = lines.emplace_back();
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - row[i].size(), ' ');
+      line += (i < first_figure ? row[i] + padding : padding + row[i]) + "   ";
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+  }
+  return join(lines, "\n");
+}
+
+/// `heading: a, b, c`, broken into lines.
+std::string wrapped(std::string_view heading, const std::vector<std::string>& items) {
+  std::string text = fmt::format("{}:", heading);
+  std::size_t line_start = 0;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (i > 0 && text.size() - line_start + items[i].size() >= kLineWidth) {
+      line_start = text.size();
+      text += "\n ";
+    }
+    text += " " + items[i] + (i + 1 < items.size() ? "," : "");
+  }
+  return text;
+}
+
+std::vector<std::pair<std::string, std::uint64_t>> most_first(const Counts& counts) {
+  std::vector<std::pair<std::string, std::uint64_t>> entries(counts.begin(), counts.end());
+  std::stable_sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.second > b.second; });
+  return entries;
+}
+
+std::uint64_t count_of(const Counts& counts, const std::string& key) {
+  const auto found = counts.find(key);
+  return found == counts.end() ? 0 : found->second;
+}
+
+std::string change(double before, double after) {
+  if (before == 0 || before == after) return "";
+  const std::string text = fmt::format("{:+.0f}%", 100 * (after - before) / before);
+  return text == "+0%" || text == "-0%" ? "" : text;
+}
+
+/// The rows under the operators: a label, and a figure where there is one.
+struct Total {
+  std::string_view label;
+  std::optional<double> figure;
+  std::string_view unit;
+
+  std::string text() const {
+    if (!figure) return "";
+    return label == "nodes" ? fmt::format("{:.0f}", *figure) : with_prefix(*figure, unit);
+  }
+};
+
+std::array<Total, 4> totals(const ModelInfo& info) {
+  const auto size = static_cast<double>(info.file_bytes);
+  return {{{"nodes", static_cast<double>(info.nodes), ""},
+           {"parameters", static_cast<double>(info.parameters), ""},
+           {"FLOPs", info.flops, ""},
+           {"file size", size > 0 ? std::optional(size) : std::nullopt, "B"}}};
+}
+
+std::string format_line(const ModelInfo& info) {
+  const auto opset = info.opsets.find("ai.onnx");
+  const bool has_opset = info.format == Format::Onnx && opset != info.opsets.end();
+  return std::string(format_name(info.format)) + (has_opset ? fmt::format(", opset {}", opset->second) : "");
+}
+
+/// With `changes_only`, operators whose count stayed share one row.
+std::string side_by_side(const ModelInfo& first, const ModelInfo& second, const Row& heading, bool changes_only) {
+  Counts both = first.operators;
+  both.insert(second.operators.begin(), second.operators.end());
+  std::vector<Row> rows = {heading};
+  if (format_line(first) != format_line(second)) rows.push_back({"format", format_line(first), format_line(second)});
+  std::uint64_t unchanged = 0;
+  for (const auto& [type, count] : both) {
+    const std::uint64_t a = count_of(first.operators, type);
+    const std::uint64_t b = count_of(second.operators, type);
+    if (changes_only && a == b) {
+      unchanged += a;
+    } else {
+      rows.push_back({printable(type), std::to_string(a), std::to_string(b)});
+    }
+  }
+  if (unchanged > 0) rows.push_back({"unchanged", std::to_string(unchanged), std::to_string(unchanged)});
+  rows.emplace_back();
+  const auto a = totals(first);
+  const auto b = totals(second);
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (!a[i].figure && !b[i].figure) continue;
+    const std::string difference = a[i].figure && b[i].figure ? change(*a[i].figure, *b[i].figure) : "";
+    rows.push_back({std::string(a[i].label), a[i].text(), b[i].text(), difference});
+  }
+  return table(rows, 1);
+}
+
+std::string interface(const ModelInfo& info) {
+  std::vector<Row> rows;
+  for (const PortInfo& port : info.inputs) rows.push_back({"input", printable(port.name), printable(port.type)});
+  for (const PortInfo& port : info.outputs) rows.push_back({"output", printable(port.name), printable(port.type)});
+  return table(rows, 3);
+}
+
+Json to_json(const std::vector<PortInfo>& ports) {
+  Json list = Json::array();
+  for (const PortInfo& port : ports) list.push(Json::object({{"name", port.name}, {"type", port.type}}));
+  return list;
+}
+
+}  // namespace
+
+Json to_json(const ModelInfo& info) {
+  return Json::object({{"format", format_name(info.format)},
+                       {"opsets", info.opsets},
+                       {"inputs", to_json(info.inputs)},
+                       {"outputs", to_json(info.outputs)},
+                       {"operators", info.operators},
+                       {"nodes", info.nodes},
+                       {"parameters", info.parameters},
+                       {"weight_bytes", info.weight_bytes},
+                       {"file_bytes", info.file_bytes},
+                       {"flops", info.flops}});
+}
+
+Json to_json(const Summary& summary) {
+  return Json::object({{"ok", true},
+                       {"before", to_json(summary.before)},
+                       {"after", to_json(summary.after)},
+                       {"rewrites", summary.rewrites},
+                       {"remarks", summary.remarks},
+                       {"diagnostics", summary.warnings}});
+}
+
+std::string compare(const ModelInfo& first, const ModelInfo& second, std::string_view first_heading,
+                    std::string_view second_heading) {
+  const Row heading = {"", printable(first_heading), printable(second_heading)};
+  std::string ports = interface(first);
+  if (const std::string other = interface(second); other != ports) {
+    ports = fmt::format("{}:\n{}\n\n{}:\n{}", heading[1], ports, heading[2], other);
+  }
+  return ports + "\n\n" + side_by_side(first, second, heading, false);
+}
+
+}  // namespace core::pipeline
+
+std::string to_string(const ModelInfo& info) {
+  using namespace core::pipeline;  // NOLINT(google-build-using-namespace)
+  std::vector<Row> rows;
+  for (const auto& [type, count] : most_first(info.operators)) {
+    rows.push_back({core::printable(type), std::to_string(count)});
+  }
+  rows.emplace_back();
+  for (const Total& total : totals(info)) {
+    if (total.figure) rows.push_back({std::string(total.label), total.text()});
+  }
+  return fmt::format("{}\n\n{}\n\n{}", format_line(info), interface(info), table(rows, 1));
+}
+
+std::string to_string(const Summary& summary) {
+  using namespace core::pipeline;  // NOLINT(google-build-using-namespace)
+  std::string text = side_by_side(summary.before, summary.after, {"", "before", "after"}, true);
+  std::vector<std::string> rewrites;
+  for (const auto& [name, count] : most_first(summary.rewrites)) {
+    rewrites.push_back(fmt::format("{} {}", core::printable(name), count));
+  }
+  text += "\n\n" + (rewrites.empty() ? "rewrites: none" : wrapped("rewrites", rewrites));
+  for (const std::string& remark : summary.remarks) text += "\nnote: " + core::printable(remark);
+  return text;
+}
+
+}  // namespace lathe

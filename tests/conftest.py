@@ -1,0 +1,46 @@
+"""Fixtures that all tests share. Plain functions are in `oracle.py`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("oracle")
+
+
+class Command:
+    """The `graphlathe` command."""
+
+    def __init__(self):
+        search = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+        self.path = shutil.which("graphlathe", path=search)
+        assert self.path, "the graphlathe command is not installed: run `make test`"
+
+    def __call__(self, *arguments, status=0, **options):
+        """Runs it, and asserts its exit status unless `status` is None. `options` go to `subprocess.run`."""
+        options = {"capture_output": True, "text": True, "timeout": 300} | options
+        done = subprocess.run([self.path, *map(str, arguments)], check=False, **options)
+        assert status in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def json(self, *arguments, **options):
+        """Runs it with `--json`, and returns what it printed."""
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Command()
+
+
+@pytest.fixture(scope="session")
+def public():
+    """The folder of models that other people made, with `onnx/`, `tf/` and `tflite/` in it."""
+    folder = Path(os.environ.get("LATHE_SHARED", Path(__file__).resolve().parents[2] / "shared")) / "public"
+    if not folder.is_dir():
+        pytest.skip(f"no public models in {folder}: set LATHE_SHARED")
+    return folder

@@ -1,0 +1,39 @@
+#!/bin/sh
+# Installs the system packages that graphlathe builds with, if any is missing.
+#   --lint    also the linters
+#   --print   only print the command
+set -eu
+
+if command -v apt-get >/dev/null; then
+  install="apt-get install -y --no-install-recommends"
+  packages="g++ cmake ninja-build ccache python3-dev python3-venv age libcli11-dev libflatbuffers-dev libfmt-dev
+    libgtest-dev libprotozero-dev librapidcheck-dev libsnappy-dev libsodium-dev libxxhash-dev nlohmann-json3-dev"
+  linters="clang-format clang-tidy"
+  has() { dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed'; }
+elif command -v brew >/dev/null; then
+  install="brew install"
+  packages="cmake ninja ccache age cli11 flatbuffers fmt googletest protozero rapidcheck snappy libsodium xxhash
+    nlohmann-json"
+  linters="clang-format llvm"
+  has() { brew list "$1" >/dev/null 2>&1; }
+else
+  echo "neither apt-get nor brew is here: install the libraries that docs/install.md lists"
+  exit 0
+fi
+
+case "${1:-}" in
+  --lint) packages="$packages $linters" ;;
+  --print) echo $install $packages; exit 0 ;;
+esac
+
+wanted=""
+for package in $packages; do has "$package" || wanted="$wanted $package"; done
+[ -n "$wanted" ] || exit 0
+
+case "$install" in
+  apt-get*)
+    [ "$(id -u)" = 0 ] && sudo="" || sudo=sudo
+    $sudo apt-get update -qq
+    $sudo env DEBIAN_FRONTEND=noninteractive $install -qq $wanted ;;
+  *) $install $wanted ;;
+esac
