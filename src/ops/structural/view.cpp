@@ -1,0 +1,219 @@
+// Operators that give a tensor's elements as they are, under another shape, or that give its shape.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/checked.h"
+#include "base/text.h"
+#include "ops/structural/structural.h"
+
+namespace lathe::core::ops::structural {
+namespace {
+
+void set_view(Inference& in, Shape shape) {
+  in.set_shape(0, std::move(shape));
+  if (auto values = in.values(0); values && in.outputs[0].type.static_dims()) in.set_values(0, std::move(*values));
+}
+
+std::vector<Tensor> evaluate_view(const Evaluation& e) {
+  const auto dims = e.outputs[0].static_dims();
+  if (!dims || checked_count(*dims) != e.inputs[0].count()) return {};
+  return {e.inputs[0].reshaped(*dims)};
+}
+
+void infer_identity(Inference& in) {
+  in.set_type(0, in.type(0));
+  if (auto values = in.values(0)) in.set_values(0, std::move(*values));
+}
+
+void infer_shape(Inference& in) {
+  const Shape* shape = in.shape(0);
+  if (shape == nullptr) return in.set_shape(0, Shape(1));
+  const std::int64_t rank = std::ssize(*shape);
+  const auto clamped = [rank](std::int64_t at) { return std::clamp<std::int64_t>(at < 0 ? at + rank : at, 0, rank); };
+  const std::int64_t start = clamped(in.node.get_int("start", 0));
+  const std::int64_t end = std::max(start, clamped(in.node.get_int("end", rank)));
+  in.set_shape(0, Shape{end - start});
+  in.set_values(0, Shape(shape->begin() + start, shape->begin() + end));
+}
+
+std::vector<Tensor> evaluate_shape(const Evaluation& e) {
+  const Ints& dims = e.inputs[0].dims();
+  const std::int64_t rank = std::ssize(dims);
+  const std::int64_t start = std::clamp(e.get_int("start", 0), -rank, rank);
+  const auto first = dims.begin() + (start < 0 ? start + rank : start);
+  return {Tensor::vector(Ints(first, first + e.output_dims()[0]))};
+}
+
+void infer_size(Inference& in) {
+  in.set_shape(0, Shape{});
+  if (const Shape* shape = in.shape(0)) in.set_values(0, {element_count(*shape)});
+}
+
+std::vector<Tensor> evaluate_size(const Evaluation& e) { return {Tensor::of({}, Ints{e.inputs[0].count()})}; }
+
+bool at_least(const Dim& dim, std::int64_t bound) { return at_most(bound, dim); }
+
+/// Whether the Reshape fails, or copies a 0, whenever entry `i` of its target is 0 because one symbol is.
+///
+/// The input is then empty. The result can be so only through a -1, or through another entry that copies a 0.
+bool zero_entry_is_harmless(const Shape& input, const Shape& target, std::size_t i) {
+  if (exact_div(input[i], target[i]).is_known()) return true;
+  if (!exact_div(element_count(input), target[i]).is_known()) return false;
+  if (!std::all_of(target.begin(), target.end(), [](const Dim& entry) { return at_least(entry, 0); })) return false;
+  Shape symbols;
+  target[i].substitute([&](const Dim& symbol) { return symbols.emplace_back(symbol); });
+  for (const Dim& symbol : symbols) {
+    const auto vanishes = [&](const Dim& dim) {
+      return dim.substitute([&](const Dim& other) { return other == symbol ? Dim(0) : other; }) == Dim(0);
+    };
+    if (vanishes(input[i])) continue;
+    for (std::size_t j = 0; j < std::min(input.size(), target.size()); ++j) {
+      if (vanishes(target[j]) && vanishes(input[j])) return false;
+    }
+  }
+  return true;
+}
+
+/// The size that entry `i` of a Reshape's target stands for; unknown if that is, or may be, the rest.
+Dim reshaped_dim(const Inference& in, const Shape& target, std::size_t i) {
+  const Shape* input = in.shape(0);
+  const Dim& entry = target[i];
+  const bool can_copy = input == nullptr || i < input->size();
+  if (input != nullptr && can_copy && entry == (*input)[i]) return entry;
+  if (!at_least(entry, 0)) return {};
+  if (at_least(entry, 1) || in.node.get_int("allowzero", 0) != 0) return entry;
+  if (input == nullptr) return {};
+  if (entry == Dim(0)) {
+    if (!can_copy) in.reject(fmt::format("the target copies dimension {} of {}", i, to_string(*input)));
+    return (*input)[i];
+  }
+  return !can_copy || zero_entry_is_harmless(*input, target, i) ? entry : Dim();
+}
+
+/// The one dimension that `others` leave of `input`.
+Dim remaining_dim(Shape input, const Shape& others) {
+  Dim divisor = 1;
+  for (const Dim& dim : others) {
+    if (dim == Dim(0)) return {};
+    const auto twin = std::find(input.begin(), input.end(), dim);
+    if (twin != input.end()) {
+      input.erase(twin);
+    } else {
+      divisor = divisor * dim;
+    }
+  }
+  const Dim count = element_count(input);
+  const Dim exact = exact_div(count, divisor);
+  return exact.is_known() ? exact : floor_div(count, divisor);
+}
+
+void infer_reshape(Inference& in) {
+  const auto target = in.values(1);
+  if (!target) return;
+  const auto is_invalid = [](const Dim& entry) { return entry.number().value_or(0) < -1; };
+  if (std::count(target->begin(), target->end(), Dim(-1)) > 1 ||
+      std::any_of(target->begin(), target->end(), is_invalid)) {
+    in.reject(fmt::format("the target {} may have one -1, and no other negative entry", to_string(*target)));
+  }
+  Shape result;
+  Shape known;
+  std::size_t open = 0;
+  for (std::size_t i = 0; i < target->size(); ++i) {
+    result.push_back(reshaped_dim(in, *target, i));
+    if (result[i].is_known()) known.push_back(result[i]);
+    if (!result[i].is_known()) open = i;
+  }
+  if (const Shape* input = in.shape(0)) {
+    // Beside a 0, a -1 fails, while a size that is given at run time may be anything.
+    const bool follows =
+        known.size() + 1 == result.size() && ((*target)[open] == Dim(-1) || at_least(element_count(known), 1));
+    if (follows) result[open] = remaining_dim(*input, known);
+    const Dim before = element_count(*input);
+    if (const Dim after = element_count(result); before.is_number() && after.is_number() && before != after) {
+      in.reject(fmt::format("the {} elements of {} do not fit the target {}", to_string(before), to_string(*input),
+                            to_string(*target)));
+    }
+  }
+  set_view(in, std::move(result));
+}
+
+void infer_flatten(Inference& in) {
+  const Shape* shape = in.shape(0);
+  const std::int64_t axis = in.node.get_int("axis", 1);
+  if (shape == nullptr) return in.set_shape(0, Shape{axis == 0 ? Dim(1) : Dim(), Dim()});
+  const auto cut =
+      axis == std::ssize(*shape) ? shape->end() : shape->begin() + std::ptrdiff_t(in.axis(axis, shape->size()));
+  set_view(in, {element_count(Shape(shape->begin(), cut)), element_count(Shape(cut, shape->end()))});
+}
+
+/// Without axes, a dimension goes whenever it happens to be 1.
+void squeeze_all(Inference& in, const Shape& shape) {
+  Shape result;
+  for (const Dim& dim : shape) {
+    if (dim == Dim(1)) continue;
+    if (!never_equal(dim, 1)) return;
+    result.push_back(dim);
+  }
+  set_view(in, std::move(result));
+}
+
+void infer_squeeze(Inference& in) {
+  const Shape* shape = in.shape(0);
+  if (shape == nullptr) return;
+  const auto axes = in.ints("axes", 1);
+  if (!axes) {
+    const auto unknown = in.values(1);
+    if (unknown && unknown->size() <= shape->size()) in.set_shape(0, Shape(shape->size() - unknown->size()));
+    return;
+  }
+  if (axes->empty()) {
+    // An empty list means every axis to ONNX Runtime, and none to ONNX's own inference.
+    const bool is_listed = in.has(1) || in.node.attribute("axes") != nullptr;
+    if (is_listed && std::count(shape->begin(), shape->end(), Dim(1)) > 0) return;
+    return squeeze_all(in, *shape);
+  }
+  std::vector<bool> dropped(shape->size());
+  for (const std::int64_t axis : *axes) dropped[in.axis(axis, shape->size())] = true;
+  Shape result;
+  for (std::size_t i = 0; i < shape->size(); ++i) {
+    if (!dropped[i]) result.push_back((*shape)[i]);
+    if (dropped[i] && never_equal((*shape)[i], 1)) {
+      in.reject(fmt::format("axis {} of {} must have size 1 to be squeezed", i, to_string(*shape)));
+    }
+  }
+  set_view(in, std::move(result));
+}
+
+void infer_unsqueeze(Inference& in) {
+  const Shape* shape = in.shape(0);
+  if (shape == nullptr) return;
+  const auto axes = in.ints("axes", 1);
+  if (!axes) {
+    if (const auto unknown = in.values(1)) in.set_shape(0, Shape(shape->size() + unknown->size()));
+    return;
+  }
+  std::vector<bool> added(shape->size() + axes->size());
+  for (const std::size_t axis : distinct_axes(in, *axes, added.size())) added[axis] = true;
+  Shape result;
+  auto next = shape->begin();
+  for (const bool is_new : added) result.push_back(is_new ? Dim(1) : *next++);
+  set_view(in, std::move(result));
+}
+
+constexpr Operator kOperators[] = {
+    {Op::Identity, infer_identity, evaluate_view, kReshapes},
+    {Op::Reshape, infer_reshape, evaluate_view, kReshapes},
+    {Op::Flatten, infer_flatten, evaluate_view, kReshapes},
+    {Op::Squeeze, infer_squeeze, evaluate_view, kReshapes},
+    {Op::Unsqueeze, infer_unsqueeze, evaluate_view, kReshapes},
+    {Op::Shape, infer_shape, evaluate_shape},
+    {Op::Size, infer_size, evaluate_size},
+};
+
+}  // namespace
+
+std::span<const Operator> view_operators() { return kOperators; }
+
+}  // namespace lathe::core::ops::structural
