@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include "graphlathe/error.h"
 #include "ops/operator.h"
 
 namespace lathe::core::ops::numeric {
