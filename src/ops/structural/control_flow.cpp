@@ -70,6 +70,22 @@ void infer_if(Inference& in) {
   }
 }
 
+/// Takes back all that was inferred of the values that `graph` defines, at every depth.
+void forget_facts(Graph& graph) {
+  const auto forget = [](Value* value) {
+    if (value == nullptr) return;
+    if (!value->is_initializer()) value->tensor = {};
+    value->type = value->tensor ? Type::of(value->tensor) : Type();
+    value->shape_values.reset();
+  };
+  for_each_graph(graph, [&](Graph& inner) {
+    std::for_each(inner.inputs().begin(), inner.inputs().end(), forget);
+    for (const Node* node = inner.first_node(); node != nullptr; node = node->next()) {
+      std::for_each(node->outputs().begin(), node->outputs().end(), forget);
+    }
+  });
+}
+
 /// Infers `body` afresh for one iteration on inputs of the given types. Gives the types of its outputs, as they are
 /// known outside it.
 Types infer_iteration(Graph& body, const Types& inputs, std::vector<Diagnostic>* faults) {
@@ -118,7 +134,10 @@ Types infer_iterations(const Inference& in, Graph& body, Types& inputs, Carried 
     Types outputs = infer_iteration(body, inputs, in.faults);
     bool stable = true;
     for (std::size_t i = 0; i < state.size(); ++i) {
-      Type wider = joined(state[i], outputs[carried.first_output + i]);
+      const Type& next = outputs[carried.first_output + i];
+      Type wider = next.kind == Type::Kind::Optional && state[i].kind != next.kind
+                       ? Type::optional(joined(state[i], *next.inner))
+                       : joined(state[i], next);
       stable = stable && identical(wider, state[i]);
       state[i] = std::move(wider);
     }
@@ -221,15 +240,6 @@ std::optional<Dim> sole_element(const Value* value) {
   return values && values->size() == 1 ? std::optional(values->front()) : std::nullopt;
 }
 
-}  // namespace
-
-std::span<const Operator> control_flow_operators() { return kOperators; }
-
-std::optional<bool> truth_of(const Value* condition) {
-  const auto number = sole_element(condition).value_or(Dim()).number();
-  return number && condition->element() == ElementType::Bool ? std::optional(*number != 0) : std::nullopt;
-}
-
 bool body_keeps_going(const Graph& body) {
   if (body.outputs().empty() || body.inputs().size() < 2) return false;
   const Value* condition = body.outputs()[0];
@@ -239,6 +249,20 @@ bool body_keeps_going(const Graph& body) {
     condition = condition->producer()->input(0);
   }
   return condition == body.inputs()[1] || truth_of(condition) == true;
+}
+
+}  // namespace
+
+std::span<const Operator> control_flow_operators() { return kOperators; }
+
+std::optional<bool> truth_of(const Value* condition) {
+  const auto number = sole_element(condition).value_or(Dim()).number();
+  return number && condition->element() == ElementType::Bool ? std::optional(*number != 0) : std::nullopt;
+}
+
+bool runs_at_least_once(const Node& loop) {
+  const bool has_trips = loop.input(0) == nullptr || at_most(1, sole_element(loop.input(0)).value_or(Dim()));
+  return has_trips && (loop.input(1) == nullptr || truth_of(loop.input(1)) == true);
 }
 
 Dim trip_count(const Node& loop) {
@@ -251,21 +275,6 @@ Dim trip_count(const Node& loop) {
   // Without the input, the standard ignores the body's condition, and ONNX Runtime obeys it.
   if (loop.input(1) == nullptr || truth_of(body->outputs()[0]) != false) return {};
   return loop.input(0) != nullptr ? min(limit, 1) : Dim(1);
-}
-
-void forget_facts(Graph& graph) {
-  const auto forget = [](Value* value) {
-    if (value == nullptr) return;
-    if (!value->is_initializer()) value->tensor = {};
-    value->type = value->tensor ? Type::of(value->tensor) : Type();
-    value->shape_values.reset();
-  };
-  for_each_graph(graph, [&](Graph& inner) {
-    std::for_each(inner.inputs().begin(), inner.inputs().end(), forget);
-    for (const Node* node = inner.first_node(); node != nullptr; node = node->next()) {
-      std::for_each(node->outputs().begin(), node->outputs().end(), forget);
-    }
-  });
 }
 
 }  // namespace lathe::core::ops::structural
