@@ -144,6 +144,14 @@ std::shared_ptr<const InputFile> InputFile::from_memory(std::string_view bytes, 
   return file;
 }
 
+std::shared_ptr<const InputFile> InputFile::from_reader(std::uint64_t size, Reader reader, std::string label) {
+  auto file = std::make_shared<InputFile>();
+  file->name_ = std::move(label);
+  file->reader_ = std::move(reader);
+  file->reader_size_ = size;
+  return file;
+}
+
 InputFile::~InputFile() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
@@ -154,6 +162,7 @@ void InputFile::release_pages() const {
 
 void InputFile::read(std::uint64_t offset, std::span<std::byte> out) const {
   LATHE_ASSERT(fits(offset, out.size(), size()));
+  if (reader_) return reader_(offset, out);
   if (descriptor_ < 0) {
     if (!out.empty()) std::memcpy(out.data(), bytes_.data() + offset, out.size());
     return;
@@ -222,10 +231,10 @@ void OutputFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
 }
 
 void OutputFile::copy(std::uint64_t offset, const InputFile& source, std::uint64_t source_offset, std::uint64_t size) {
-  if (source.descriptor_ < 0) return write(offset, source.view().substr(source_offset, size));
+  if (source.descriptor_ < 0 && !source.reader_) return write(offset, source.view().substr(source_offset, size));
   std::uint64_t done = 0;
 #ifdef __linux__
-  while (done < size) {
+  while (source.descriptor_ >= 0 && done < size) {
     auto from = static_cast<off64_t>(source_offset + done);
     auto to = static_cast<off64_t>(offset + done);
     const ssize_t count = ::copy_file_range(source.descriptor_, &from, descriptor_, &to, size - done, 0);
@@ -243,6 +252,10 @@ void OutputFile::copy(std::uint64_t offset, const InputFile& source, std::uint64
 
 void OutputFile::sync() {
   if (::fsync(descriptor_) != 0) fail_write(errno);
+}
+
+std::string OutputFile::preview_path() const {
+  return temporary_path_.empty() ? fmt::format("/proc/{}/fd/{}", ::getpid(), descriptor_) : temporary_path_;
 }
 
 bool OutputFile::link(const std::string& path) {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -32,6 +33,10 @@ class InputFile {
   static std::shared_ptr<const InputFile> from_memory(std::string_view bytes, std::shared_ptr<const void> owner,
                                                       std::string label);
 
+  using Reader = std::function<void(std::uint64_t offset, std::span<std::byte> out)>;
+  /// Bytes that `reader` gives, on any thread. They have no `view()`, so they serve as external data only.
+  static std::shared_ptr<const InputFile> from_reader(std::uint64_t size, Reader reader, std::string label);
+
   InputFile() = default;
   InputFile(const InputFile&) = delete;
   InputFile& operator=(const InputFile&) = delete;
@@ -39,7 +44,7 @@ class InputFile {
 
   /// The path, or the label of bytes in memory.
   const std::string& name() const { return name_; }
-  std::uint64_t size() const { return bytes_.size(); }
+  std::uint64_t size() const { return reader_ ? reader_size_ : bytes_.size(); }
   /// Nothing for memory.
   std::optional<FileId> id() const { return id_; }
 
@@ -58,6 +63,8 @@ class InputFile {
   std::string name_;
   std::string_view bytes_;
   std::shared_ptr<const void> owner_;
+  Reader reader_;
+  std::uint64_t reader_size_ = 0;
   int descriptor_ = -1;
   std::optional<FileId> id_;
   std::int64_t modified_ns_ = 0;
@@ -80,6 +87,9 @@ class OutputFile {
   void copy(std::uint64_t offset, const InputFile& source, std::uint64_t source_offset, std::uint64_t size);
   /// Waits until the bytes are on the disk.
   void sync();
+
+  /// A path by which other processes can read the file before it is in place.
+  std::string preview_path() const;
 
   /// Puts the file in place, in one step, replacing what was there.
   void commit();

@@ -47,6 +47,8 @@ struct Attribute {
   std::string name;
   AttributeValue value;
   std::string extra;  // Encoded ONNX fields that we carry through.
+  /// A file had it under this name, and it is written so even if the operator has no such attribute.
+  bool plain = false;
 
   // Out of line, or every file would compile the variant's copies again.
   Attribute(std::string_view name, AttributeValue value);
@@ -60,6 +62,8 @@ struct Attribute {
   const T* get() const {
     return std::get_if<T>(&value);
   }
+  /// Of an int, a bool or an element type.
+  std::optional<std::int64_t> as_int() const;
   /// Same name and value. Graphs are equal only to themselves.
   bool operator==(const Attribute& other) const;
   std::uint64_t hash() const;

@@ -98,6 +98,7 @@ class Value {
   const Shape* shape() const { return type.shape ? &*type.shape : nullptr; }
   std::optional<std::size_t> rank() const { return type.rank(); }
 
+  bool has_details() const { return details_ != nullptr; }
   const ValueDetails& details() const;
   ValueDetails& edit_details();
 
@@ -121,6 +122,7 @@ class Value {
   std::uint32_t port_ = 0;
   bool is_input_ = false;
   bool is_initializer_ = false;
+  bool has_moved_ = false;
   bool erased_ = false;
 };
 
@@ -310,8 +312,6 @@ class Graph {
   void link(Node& node, Node* before);
   void unlink(Node& node);
   void discard(Node& node);
-  void drop_all_uses();
-  void mark_erased();
 
   Model* model_;
   Node* parent_ = nullptr;

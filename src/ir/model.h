@@ -97,6 +97,8 @@ class Model {
   /// The files that its tensors may lie in, its own first.
   std::vector<std::shared_ptr<const InputFile>> sources;
   bool had_external_data = false;
+  /// Whether `extra` has a training graph, which refers to the main graph's values by name.
+  bool has_training = false;
   /// Whether the inferred types of all values are current and meant to be written, in place of the declared ones.
   bool carries_inferred_types = false;
   /// What the reader found. A model with an error among these is fit to be checked, and for nothing else.

@@ -16,6 +16,7 @@ namespace {
 
 /// Up to this size a tensor is kept in memory, and hashed whole.
 constexpr std::uint64_t kSmall = 512;
+constexpr std::uint64_t kMostSteps = 12;
 /// Data is scanned in parts of about this size. Every element width divides it.
 constexpr std::uint64_t kScanPart = 3 << 16;
 
@@ -80,6 +81,7 @@ struct Tensor::Storage {
   FileRange range;
   Producer produce;
   std::function<Tensor()> compute;
+  std::uint64_t steps = 1;  // The computations that one read of a deferred tensor sets off.
 };
 
 struct Tensor::State {
@@ -214,6 +216,17 @@ std::optional<double> Tensor::splat() const {
   const double value = decode_real(type(), first);
   if (is_integer(type()) && std::fabs(value) >= 0x1p53) return std::nullopt;
   return value;
+}
+
+Tensor Tensor::derived_from(std::span<const Tensor> sources) const {
+  if (!is_deferred()) return *this;
+  auto storage = std::make_shared<Storage>(*state_->storage);
+  for (const Tensor& source : sources) {
+    if (!source || !source.is_deferred()) continue;
+    if (source.state_->storage == state_->storage) return *this;
+    storage->steps += source.state_->storage->steps;
+  }
+  return storage->steps > kMostSteps ? Tensor(type(), dims(), load()) : Tensor(type(), dims(), std::move(storage));
 }
 
 Tensor Tensor::reshaped(Ints dims) const {

@@ -112,6 +112,10 @@ class Tensor {
   /// The number that every element is, if there is one and a double holds it. Stops at the first that differs.
   std::optional<double> splat() const;
 
+  /// This tensor, noting that it is computed from `sources`. Deferring on top of what is deferred makes reads deeper
+  /// and dearer, so past a limit it is computed now.
+  Tensor derived_from(std::span<const Tensor> sources) const;
+
   /// The same data under other dimensions.
   Tensor reshaped(Ints dims) const;
 

@@ -39,6 +39,9 @@ void sort_nodes(Graph& graph);
 /// input under another name, or is an earlier output too.
 std::vector<bool> forwarded_outputs(const Graph& graph);
 
+/// Whether the node that forwards `value` is a Constant with a copy of it. If not, it is an Identity.
+bool is_forwarded_by_constant(const Value& value);
+
 /// For diagnostics: `model.onnx > node 3 "loop" (Loop) > body > node 0 (Add)`. It costs the length of the lists.
 std::string place(const Node& node);
 std::string place(const Graph& graph);

@@ -13,6 +13,9 @@ class Builder {
  public:
   /// New nodes go before `before`, or at the end.
   explicit Builder(Graph& graph, Node* before = nullptr) : graph_(&graph), before_(before) {}
+  virtual ~Builder() = default;
+  Builder(const Builder&) = default;
+  Builder& operator=(const Builder&) = default;
 
   Graph& graph() const { return *graph_; }
   Model& model() const { return graph_->model(); }
@@ -28,7 +31,7 @@ class Builder {
   Value* like(const Node& model_node, const Values& inputs);
 
   /// An initializer of the main graph, which every subgraph sees.
-  Value* constant(Tensor tensor);
+  virtual Value* constant(Tensor tensor);
   Value* ints(const Ints& values) { return constant(Tensor::vector(values)); }
   Value* scalar(ElementType type, double value) { return constant(Tensor::scalar(type, value)); }
 

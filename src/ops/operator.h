@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graphlathe/error.h"
 #include "ir/graph.h"
 
 namespace lathe::core::ops {

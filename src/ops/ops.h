@@ -17,6 +17,9 @@ namespace lathe::core::ops {
 /// they are, and adds to `faults` if that is given. Returns whether anything new was learnt of the outputs.
 bool infer(Node& node, std::vector<Diagnostic>* faults = nullptr);
 
+/// Drops what was inferred of the node's outputs, and of all in its subgraphs.
+void forget(Node& node);
+
 /// Infers each node of `graph`, in topological order, from the types that its inputs have.
 void infer_graph(Graph& graph, std::vector<Diagnostic>* faults = nullptr);
 
@@ -33,9 +36,15 @@ Tensor evaluate(Op op, const std::vector<Tensor>& inputs, Attributes attributes 
 /// The elements of a small integer or bool value whose size is known: numbers, expressions or unknowns.
 std::optional<std::vector<Dim>> values_of(const Value& value);
 
+/// The elements of an integer or bool value, where all are known numbers.
+std::optional<Ints> ints_of(const Value& value);
+
 /// A list that is the attribute `name` in some opsets and the input `port` in others. Empty where neither is given,
 /// and nothing where the input's elements are not known.
 std::optional<Ints> ints_of(const Node& node, std::string_view name, std::size_t port);
+
+/// Whether we know what the operators of this version of the default domain mean. In any other, all are opaque.
+bool knows_opset(int opset);
 
 bool has_trait(Op op, Trait trait);
 

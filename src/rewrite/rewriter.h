@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ops/builder.h"
+#include "rewrite/constant_pool.h"
 
 namespace lathe::core::rewrite {
 
@@ -31,6 +32,8 @@ struct Rewrite {
   int number = 0;           // Of a numbered identity.
   bool on_request = false;  // Waits to be named.
   bool is_users = false;    // From a user's file: it may loop.
+  /// Tried only on the sink of the main graph, at the end of its phase.
+  bool whole_model = false;
 };
 
 /// What a rewrite works with. New nodes go before the node that it is tried on, and are named after it.
@@ -59,12 +62,31 @@ class Rewriter : public ops::Builder {
   void keep_whole(std::span<Node* const> nodes);
   bool is_kept(const Node& node) const { return node.id() < kept_.size() && kept_[node.id()]; }
 
+  /// Equal constants are one value.
+  Value* constant(Tensor tensor) override;
+  ConstantPool& constants() { return constants_; }
+
+  /// Whether the file may gain `bytes` for the sake of a node less.
+  bool can_spend(std::int64_t bytes) const;
+  /// The same, and if so they count as spent.
+  bool spend(std::int64_t bytes);
+
+  /// Surveys the model anew, and forgets what was kept whole.
+  void start_round();
   /// Runs `rewrite` on `node`.
   bool attempt(const Rewrite& rewrite, bool forced, Node& node);
   /// For the worklist to report the nodes that an attempt makes.
   void note_new(Node& node) { made_.push_back(&node); }
 
  private:
+  bool made_nodes_run(const Node* old) const;
+  bool feeds_rounding(const Value& value) const { return value.id() < rounded_.size() && rounded_[value.id()]; }
+  void mark_rounded(Value* value);
+
+  ConstantPool constants_;
+  std::vector<bool> rounded_;  // By value id: whether element-wise operators carry it into a rounding operator.
+  std::int64_t largest_growth_ = 0;
+  std::optional<std::int64_t> growth_left_;
   Math math_;
   bool forced_ = false;
   const Rewrite* running_ = nullptr;

@@ -14,6 +14,9 @@
 
 namespace lathe::core::onnx {
 
+/// Whether `bytes` start like an ONNX model.
+bool recognises(std::string_view bytes);
+
 /// Gives the file that an external tensor's `location` names, or throws.
 using DataResolver = std::function<std::shared_ptr<const InputFile>(const std::string& location)>;
 

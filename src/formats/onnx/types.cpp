@@ -1,0 +1,112 @@
+#include "formats/onnx/types.h"
+
+#include "base/limits.h"
+#include "formats/onnx/fields.h"
+#include "formats/wire_reader.h"
+
+namespace lathe::core::onnx {
+namespace {
+
+using formats::WireError;
+using formats::WireReader;
+
+bool is_stand_in(std::string_view name) {
+  const bool negative = name.starts_with('-') && name.find_first_not_of("0123456789", 1) == std::string_view::npos;
+  return name.empty() || name == "?" || name == "None" || negative;
+}
+
+Shape decode_shape(std::string_view message) {
+  Shape shape;
+  for (WireReader dims(message); dims.next();) {
+    if (dims.field() != field::shape::kDim) continue;
+    if (shape.size() == kMaxRank)
+      throw WireError{message.data(), false, "a shape has more than " + std::to_string(kMaxRank) + " dimensions"};
+    Dim& dim = shape.emplace_back();
+    for (WireReader in(dims.bytes()); in.next();) {
+      if (in.field() == field::dim::kNumber) dim = in.integer() >= 0 ? Dim(in.integer()) : Dim();
+      if (in.field() == field::dim::kName) dim = is_stand_in(in.bytes()) ? Dim() : Dim::named(in.bytes());
+    }
+  }
+  return shape;
+}
+
+ElementType decode_element(const WireReader& in) {
+  return element_type_from_number(in.integer()).value_or(ElementType::Undefined);
+}
+
+Type decode_tensor(Type::Kind kind, std::string_view message) {
+  Type type{.kind = kind};
+  for (WireReader in(message); in.next();) {
+    if (in.field() == field::tensor_type::kElement) type.element = decode_element(in);
+    if (in.field() == field::tensor_type::kShape) type.shape = decode_shape(in.bytes());
+  }
+  return type;
+}
+
+Type decode(std::string_view message, int depth);
+
+Type decode_holder(Type::Kind kind, std::string_view message, int depth) {
+  const bool is_map = kind == Type::Kind::Map;
+  const std::uint32_t item_field = is_map ? std::uint32_t{field::map_type::kValue} : field::holder_type::kItem;
+  Type type{.kind = kind};
+  Type item;
+  for (WireReader in(message); in.next();) {
+    if (in.field() == item_field) item = decode(in.bytes(), depth + 1);
+    if (is_map && in.field() == field::map_type::kKey) type.element = decode_element(in);
+  }
+  type.inner = std::make_shared<Type>(std::move(item));
+  return type;
+}
+
+Type decode(std::string_view message, int depth) {
+  if (depth > kMaxNesting)
+    throw WireError{message.data(), false, "types are nested more than " + std::to_string(kMaxNesting) + " deep"};
+  Type type;
+  for (WireReader in(message); in.next();) {
+    switch (in.field()) {
+      case field::type::kTensor: type = decode_tensor(Type::Kind::Tensor, in.bytes()); break;
+      case field::type::kSparse: type = decode_tensor(Type::Kind::SparseTensor, in.bytes()); break;
+      case field::type::kSequence: type = decode_holder(Type::Kind::Sequence, in.bytes(), depth); break;
+      case field::type::kOptional: type = decode_holder(Type::Kind::Optional, in.bytes(), depth); break;
+      case field::type::kMap: type = decode_holder(Type::Kind::Map, in.bytes(), depth); break;
+      case field::type::kOpaque: type = {.kind = Type::Kind::Opaque}; break;
+      default: break;
+    }
+  }
+  return type;
+}
+
+}  // namespace
+
+Type decode_type(std::string_view message) { return decode(message, 0); }
+
+void encode_type(Encoder& out, const Type& type, const std::function<std::string_view(const Dim&)>& label) {
+  const auto tensor = [&] {
+    out.integer(field::tensor_type::kElement, static_cast<std::int64_t>(type.element));
+    if (!type.shape) return;
+    out.nested(field::tensor_type::kShape, [&] {
+      for (const Dim& dim : *type.shape) {
+        out.nested(field::shape::kDim, [&] {
+          if (const auto number = dim.number()) return out.integer(field::dim::kNumber, *number);
+          out.text(field::dim::kName, label(dim));
+        });
+      }
+    });
+  };
+  const auto inner = [&] { encode_type(out, *type.inner, label); };
+  const auto holder = [&] { out.nested(field::holder_type::kItem, inner); };
+  switch (type.kind) {
+    case Type::Kind::Tensor: return out.nested(field::type::kTensor, tensor);
+    case Type::Kind::SparseTensor: return out.nested(field::type::kSparse, tensor);
+    case Type::Kind::Sequence: return out.nested(field::type::kSequence, holder);
+    case Type::Kind::Optional: return out.nested(field::type::kOptional, holder);
+    case Type::Kind::Map:
+      return out.nested(field::type::kMap, [&] {
+        out.integer(field::map_type::kKey, static_cast<std::int64_t>(type.element));
+        out.nested(field::map_type::kValue, inner);
+      });
+    default: return;
+  }
+}
+
+}  // namespace lathe::core::onnx

@@ -1,0 +1,125 @@
+#include "ir/model.h"
+
+#include <algorithm>
+#include <deque>
+#include <memory_resource>
+#include <unordered_set>
+#include <utility>
+
+#include "ir/clone.h"
+
+namespace lathe::core {
+namespace {
+
+bool same_domain(std::string_view a, std::string_view b) {
+  return a == b || (is_default_domain(a) && is_default_domain(b));
+}
+
+}  // namespace
+
+struct Model::Arena {
+  std::pmr::monotonic_buffer_resource objects;
+  std::pmr::monotonic_buffer_resource text;
+  std::pmr::deque<Node> nodes{&objects};
+  std::pmr::deque<Value> values{&objects};
+  std::pmr::deque<Graph> graphs{&objects};
+  std::unordered_set<std::string_view> interned;
+};
+
+Model::Model() : arena_(std::make_unique<Arena>()), graph_(new_graph()) {}
+Model::~Model() = default;
+
+Graph* Model::new_graph() { return &arena_->graphs.emplace_back(*this); }
+
+Node* Model::allocate_node(Graph& graph) {
+  return &arena_->nodes.emplace_back(graph, static_cast<std::uint32_t>(node_id_limit()));
+}
+
+Value* Model::allocate_value(Graph& graph) {
+  return &arena_->values.emplace_back(graph, static_cast<std::uint32_t>(value_id_limit()));
+}
+
+std::size_t Model::node_id_limit() const { return arena_->nodes.size(); }
+std::size_t Model::value_id_limit() const { return arena_->values.size(); }
+
+std::string_view Model::keep(std::string_view text) {
+  if (text.empty()) return {};
+  char* copy = static_cast<char*>(arena_->text.allocate(text.size(), 1));
+  std::copy(text.begin(), text.end(), copy);
+  return {copy, text.size()};
+}
+
+std::string_view Model::intern(std::string_view text) {
+  const auto found = arena_->interned.find(text);
+  return found != arena_->interned.end() ? *found : *arena_->interned.insert(keep(text)).first;
+}
+
+int Model::opset(std::string_view domain) const {
+  // Of repeated imports, runtimes take the last.
+  for (auto import = opsets.rbegin(); import != opsets.rend(); ++import) {
+    if (same_domain(import->domain, domain))
+      return static_cast<int>(std::clamp<std::int64_t>(import->version, 0, 1 << 30));
+  }
+  return 0;
+}
+
+void Model::set_opset(std::string_view domain, int version) {
+  bool found = false;
+  for (OpsetImport& import : opsets) {
+    if (!same_domain(import.domain, domain)) continue;
+    import.version = version;
+    found = true;
+  }
+  if (!found) opsets.push_back({std::string(domain), version, {}});
+}
+
+const Function* Model::function(const Node& call) const {
+  for (const Function& candidate : functions) {
+    if (candidate.name == call.type() && same_domain(candidate.domain, call.domain()) &&
+        candidate.overload == call.details().overload) {
+      return &candidate;
+    }
+  }
+  return nullptr;
+}
+
+const std::string* Model::find_metadata(std::string_view key) const {
+  for (const MetadataEntry& entry : metadata) {
+    if (entry.key == key) return &entry.value;
+  }
+  return nullptr;
+}
+
+void Model::set_metadata(std::string_view key, std::string value) {
+  auto entry = std::find_if(metadata.begin(), metadata.end(), [&](const MetadataEntry& old) { return old.key == key; });
+  if (entry == metadata.end()) entry = metadata.insert(entry, {std::string(key), {}});
+  entry->value = std::move(value);
+}
+
+std::unique_ptr<Model> Model::clone() const {
+  auto copy = std::make_unique<Model>();
+  copy->format = format;
+  copy->ir_version = ir_version;
+  copy->opsets = opsets;
+  copy->metadata = metadata;
+  copy->extra = extra;
+  copy->source_name = source_name;
+  copy->sources = sources;
+  copy->had_external_data = had_external_data;
+  copy->has_training = has_training;
+  copy->carries_inferred_types = carries_inferred_types;
+  copy->diagnostics = diagnostics;
+  copy->remarks = remarks;
+  copy->symbol_count_ = symbol_count_;
+  Cloner cloner(/*keep_facts=*/true);
+  cloner.copy_graph(graph(), copy->graph());
+  copy->functions = functions;
+  for (Function& function : copy->functions) {
+    for (Attribute& attribute : function.attribute_defaults) attribute = cloner.copy_attribute(attribute, *copy);
+    const Graph* body = std::exchange(function.body, copy->new_graph());
+    cloner.copy_graph(*body, *function.body);
+  }
+  return copy;
+}
+
+}  // namespace lathe::core

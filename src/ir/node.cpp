@@ -1,0 +1,192 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/failure.h"
+#include "ir/graph.h"
+#include "ir/model.h"
+
+namespace lathe::core {
+namespace {
+
+std::span<Graph* const> graphs_of(const Attribute& attribute) {
+  if (const auto* graph = attribute.get<Graph*>()) return {graph, 1};
+  if (const auto* graphs = attribute.get<std::vector<Graph*>>()) return *graphs;
+  return {};
+}
+
+}  // namespace
+
+void Node::set_name(std::string_view name) { name_ = model().keep(name); }
+
+void Node::changed() {
+  if (Listener* listener = model().listener) listener->node_changing(*this);
+}
+
+void Node::drop_use(std::size_t port) {
+  Value* value = std::exchange(inputs_[port], nullptr);
+  if (value == nullptr) return;
+  const std::uint32_t index = use_indices_[port];
+  const Use moved = value->uses_.back();
+  value->uses_[index] = moved;
+  moved.node->use_indices_[moved.port] = index;
+  value->uses_.pop_back();
+  if (Listener* listener = model().listener) listener->use_dropped(*value);
+}
+
+void Node::set_input(std::size_t port, Value* value) {
+  if (port < inputs_.size() && inputs_[port] == value) return;
+  changed();
+  if (port >= inputs_.size()) {
+    inputs_.resize(port + 1);
+    use_indices_.resize(port + 1);
+  }
+  drop_use(port);
+  if (value == nullptr) return;
+  LATHE_ASSERT(!value->erased_);
+  inputs_[port] = value;
+  use_indices_[port] = static_cast<std::uint32_t>(value->uses_.size());
+  value->uses_.push_back({this, static_cast<std::uint32_t>(port)});
+}
+
+void Node::set_inputs(const Values& values) {
+  if (values.size() != inputs_.size()) changed();
+  for (std::size_t port = values.size(); port < inputs_.size(); ++port) drop_use(port);
+  inputs_.resize(values.size());
+  use_indices_.resize(values.size());
+  for (std::size_t port = 0; port < values.size(); ++port) set_input(port, values[port]);
+}
+
+Value* Node::add_output() {
+  Value* value = model().allocate_value(*graph_);
+  value->producer_ = this;
+  value->port_ = static_cast<std::uint32_t>(outputs_.size());
+  return outputs_.emplace_back(value);
+}
+
+void Node::omit_output(std::size_t port) {
+  if (outputs_.at(port) == nullptr) return;
+  LATHE_ASSERT(!outputs_[port]->is_used());
+  changed();
+  std::exchange(outputs_[port], nullptr)->erased_ = true;
+}
+
+void Node::remove_output(std::size_t port) {
+  omit_output(port);
+  outputs_.erase(outputs_.begin() + static_cast<std::ptrdiff_t>(port));
+  for (; port < outputs_.size(); ++port) {
+    if (outputs_[port] != nullptr) outputs_[port]->port_ = static_cast<std::uint32_t>(port);
+  }
+}
+
+bool Node::is_unused() const {
+  return std::none_of(outputs_.begin(), outputs_.end(),
+                      [](Value* value) { return value != nullptr && value->is_used(); });
+}
+
+const Attribute* Node::attribute(std::string_view name) const {
+  for (const Attribute& candidate : attributes_) {
+    if (candidate.name == name) return &candidate;
+  }
+  return nullptr;
+}
+
+std::int64_t Node::get_int(std::string_view name, std::int64_t fallback) const {
+  const Attribute* found = attribute(name);
+  return found != nullptr ? found->as_int().value_or(fallback) : fallback;
+}
+
+float Node::get_float(std::string_view name, float fallback) const {
+  const auto* real = get<float>(name);
+  return real != nullptr ? *real : fallback;
+}
+
+std::string_view Node::get_string(std::string_view name, std::string_view fallback) const {
+  const auto* text = get<std::string>(name);
+  return text != nullptr ? *text : fallback;
+}
+
+Ints Node::get_ints(std::string_view name, Ints fallback) const {
+  if (const auto* numbers = get<Ints>(name)) return *numbers;
+  return fallback;
+}
+
+Graph* Node::get_graph(std::string_view name) const {
+  const auto* graph = get<Graph*>(name);
+  return graph != nullptr ? *graph : nullptr;
+}
+
+void Node::set(Attribute attribute) {
+  changed();
+  const auto adopted = graphs_of(attribute);
+  for (Graph* graph : adopted) {
+    LATHE_ASSERT(graph != nullptr && (graph->parent_ == nullptr || graph->parent_ == this));
+    graph->parent_ = this;
+    has_subgraphs_ = true;
+  }
+  for (Attribute& old : attributes_) {
+    if (old.name != attribute.name) continue;
+    const bool had_graphs = !graphs_of(old).empty();
+    for (Graph* graph : graphs_of(old)) {
+      if (std::find(adopted.begin(), adopted.end(), graph) == adopted.end()) graph->erase_all();
+    }
+    old = std::move(attribute);
+    if (had_graphs) has_subgraphs_ = !subgraphs().empty();
+    return;
+  }
+  attributes_.push_back(std::move(attribute));
+}
+
+void Node::set(std::string_view name, AttributeValue value) { set(Attribute(name, std::move(value))); }
+
+void Node::remove_attribute(std::string_view name) {
+  const Attribute* found = attribute(name);
+  if (found == nullptr) return;
+  changed();
+  for (Graph* graph : graphs_of(*found)) {
+    if (graph->parent_ == this) graph->erase_all();
+  }
+  attributes_.erase(attributes_.begin() + (found - attributes_.data()));
+  has_subgraphs_ = has_subgraphs_ && !subgraphs().empty();
+}
+
+Graph* Node::release_graph(std::string_view name) {
+  Graph* graph = get_graph(name);
+  LATHE_ASSERT(graph != nullptr);
+  graph->parent_ = nullptr;
+  remove_attribute(name);
+  return graph;
+}
+
+std::vector<Graph*> Node::subgraphs() const {
+  std::vector<Graph*> graphs;
+  if (!has_subgraphs_) return graphs;
+  for (const Attribute& held : attributes_) {
+    for (Graph* graph : graphs_of(held)) graphs.push_back(graph);
+  }
+  return graphs;
+}
+
+void Node::add_control_input(Node& predecessor) {
+  std::vector<Node*>& inputs = edit_details().control_inputs;
+  if (std::find(inputs.begin(), inputs.end(), &predecessor) != inputs.end()) return;
+  inputs.push_back(&predecessor);
+  predecessor.edit_details().control_outputs.push_back(this);
+}
+
+void Node::remove_control_input(Node& predecessor) {
+  if (details_ && std::erase(details_->control_inputs, &predecessor) > 0) {
+    std::erase(predecessor.details_->control_outputs, this);
+  }
+}
+
+const NodeDetails& Node::details() const {
+  static const NodeDetails none;
+  return details_ ? *details_ : none;
+}
+
+NodeDetails& Node::edit_details() {
+  if (!details_) details_ = std::make_unique<NodeDetails>();
+  return *details_;
+}
+
+}  // namespace lathe::core

@@ -1,0 +1,63 @@
+#pragma once
+
+// The form behind a symbolic Dim: a sum of products of atoms, kept canonical so that equal sums are identical.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/dim.h"
+
+namespace lathe::core {
+
+/// What a value can be. The ends may be infinite; beyond 2^53 they are, so that no rounding makes one too tight.
+struct Interval {
+  double low;
+  double high;
+};
+
+/// A symbol, or an operation that sums and products cannot express.
+struct Atom {
+  enum class Kind : std::uint8_t { Symbol, FloorDiv, Min, Max, Broadcast };
+
+  Kind kind = Kind::Symbol;
+  std::string name;
+  Dim a;
+  Dim b;
+  std::uint64_t newest_anonymous = 0;  // The id of an anonymous symbol; otherwise the largest within, or 0.
+  std::uint64_t hash = 0;
+  std::size_t size = 1;
+  Interval range{};
+};
+
+using Factors = std::vector<std::shared_ptr<const Atom>>;
+
+struct Term {
+  std::int64_t coefficient;
+  Factors factors;  // Ordered by hash. None for the constant term.
+};
+
+struct Polynomial {
+  std::vector<Term> terms;  // Highest degree first.
+  std::uint64_t newest_anonymous = 0;
+  std::uint64_t hash = 0;
+  std::size_t size = 0;
+  Interval range{};
+};
+
+class DimAlgebra {
+ public:
+  /// Of a known dimension; none for 0.
+  static std::vector<Term> terms(const Dim& dim);
+  /// The sum of `terms`, which may come in any order.
+  static Dim sum(std::vector<Term> terms);
+  static Dim apply(Atom::Kind kind, const Dim& a, const Dim& b);
+  static Dim of(std::shared_ptr<const Atom> atom) { return sum({{1, {std::move(atom)}}}); }
+  /// The atom that `dim` is, or null.
+  static const Atom* atom(const Dim& dim);
+  static const Polynomial* polynomial(const Dim& dim) { return dim.polynomial_.get(); }
+  static Interval range(const Dim& dim);
+  static bool identical(const Atom& a, const Atom& b);
+};
+
+}  // namespace lathe::core

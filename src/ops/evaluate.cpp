@@ -1,0 +1,142 @@
+#include <algorithm>
+#include <array>
+
+#include "base/checked.h"
+#include "base/limits.h"
+#include "ir/walk.h"
+#include "ops/families.h"
+#include "ops/ops.h"
+#include "ops/signature.h"
+
+namespace lathe::core::ops {
+namespace {
+
+/// The largest result that a kernel is asked for, so that a few bytes of a file cannot claim all memory.
+constexpr std::int64_t kMaxResultBytes = std::int64_t{1} << 33;
+
+bool types_suit(const Node& node, const Signature& signature) {
+  std::array<ElementType, 16> bound{};
+  for (std::size_t port = 0; port < node.inputs().size(); ++port) {
+    const Parameter* parameter = signature.input(port);
+    if (parameter == nullptr) return false;
+    if (node.input(port) == nullptr) {
+      if (parameter->arity != Parameter::Optional) return false;
+      continue;
+    }
+    const ElementType element = node.input(port)->element();
+    if (!contains(parameter->allowed.tensor, element)) return false;
+    if (parameter->type_variable < 0) continue;
+    ElementType& first = bound.at(static_cast<std::size_t>(parameter->type_variable));
+    if (first != ElementType::Undefined && first != element) return false;
+    first = element;
+  }
+  return static_cast<int>(node.inputs().size()) >= signature.min_inputs;
+}
+
+bool is_affordable(const Type& type) {
+  if (!type.is_tensor() || !type.shape || type.element == ElementType::Undefined) return false;
+  const auto dims = type.static_dims();
+  if (!dims) return true;
+  const auto count = checked_count(*dims);
+  return count && *count <= kMaxResultBytes && packed_size(type.element, *count) <= kMaxResultBytes;
+}
+
+bool draws_numbers(const Node& node) {
+  if (!node.is(Op::Dropout)) return has_trait(node.op(), kRandom);
+  const Value* training = node.input(2);
+  return training != nullptr && training->constant_splat() != 0.0;
+}
+
+}  // namespace
+
+std::optional<std::vector<Tensor>> evaluate(const Node& node) {
+  const Operator* known = find_operator(node.op());
+  if (known == nullptr || known->evaluate == nullptr || draws_numbers(node)) return std::nullopt;
+  Evaluation evaluation{node.op(), node.model().opset(), {}, {}, {}};
+  for (const Value* input : node.inputs()) {
+    if (input != nullptr && input->constant() == nullptr) return std::nullopt;
+    evaluation.inputs.push_back(input != nullptr ? *input->constant() : Tensor());
+  }
+  const Signature* signature = find_signature(node.op(), evaluation.opset);
+  if (signature == nullptr || !knows_opset(evaluation.opset) || !types_suit(node, *signature)) return std::nullopt;
+  try {
+    // The outputs' types may date from when less was known, and kernels rely on the shape function's checks.
+    Inference inference(node, evaluation.opset, nullptr);
+    for (std::size_t port = 0; port < node.outputs().size(); ++port) {
+      if (node.output(port) != nullptr) inference.set_element(port, node.output(port)->element());
+    }
+    known->infer(inference);
+    for (std::size_t port = 0; port < node.outputs().size(); ++port) {
+      if (node.output(port) != nullptr && !is_affordable(inference.outputs[port].type)) return std::nullopt;
+      evaluation.outputs.push_back(std::move(inference.outputs[port].type));
+    }
+    evaluation.attributes = node.attributes();
+    std::vector<Tensor> results = known->evaluate(evaluation);
+    results.resize(node.outputs().size());
+    for (std::size_t port = 0; port < results.size(); ++port) {
+      if (node.output(port) == nullptr) continue;
+      if (!results[port] || contradict(Type::of(results[port]), node.output(port)->type)) return std::nullopt;
+      results[port] = results[port].derived_from(evaluation.inputs);
+    }
+    return results;
+  } catch (const Rejection&) {
+    return std::nullopt;
+  }
+}
+
+Tensor evaluate(Op op, const std::vector<Tensor>& inputs, Attributes attributes) {
+  Model scratch;
+  scratch.set_opset("", newest_opset());
+  Values values;
+  for (const Tensor& input : inputs) values.push_back(input ? scratch.graph().add_initializer({}, input) : nullptr);
+  Node* node = scratch.graph().add_node(op, values);
+  for (Attribute& attribute : attributes) node->set(std::move(attribute));
+  infer(*node);
+  if (node->output()->tensor) return node->output()->tensor;
+  const auto results = evaluate(*node);
+  return results ? results->front() : Tensor();
+}
+
+std::optional<std::vector<Dim>> values_of(const Value& value) {
+  if (!is_integer(value.element()) && value.element() != ElementType::Bool) return std::nullopt;
+  if (const Tensor* constant = value.constant()) {
+    if (constant->count() > static_cast<std::int64_t>(kMaxShapeValues)) return std::nullopt;
+    std::vector<Dim> values = to_shape(constant->to_ints());
+    for (Dim& element : values) {
+      if (constant->type() == ElementType::UInt64 && *element.number() < 0) element = Dim();
+    }
+    return values;
+  }
+  if (value.shape_values) return value.shape_values;
+  const auto count = value.shape() != nullptr ? element_count(*value.shape()).number() : std::nullopt;
+  if (!count || *count > static_cast<std::int64_t>(kMaxShapeValues)) return std::nullopt;
+  return std::vector<Dim>(static_cast<std::size_t>(*count));
+}
+
+std::optional<Ints> ints_of(const Value& value) {
+  if (value.constant() != nullptr) return value.constant_ints();
+  return value.shape_values ? to_numbers(*value.shape_values) : std::nullopt;
+}
+
+std::optional<Ints> ints_of(const Node& node, std::string_view name, std::size_t port) {
+  if (const auto* list = node.get<Ints>(name)) return *list;
+  return node.input(port) != nullptr ? ints_of(*node.input(port)) : Ints();
+}
+
+bool knows_opset(int opset) { return opset >= 7 && opset <= newest_opset(); }
+
+bool has_trait(Op op, Trait trait) {
+  const Operator* known = find_operator(op);
+  return known != nullptr && (known->traits & trait) != 0;
+}
+
+bool is_deterministic(const Node& node) {
+  const auto alone = [](const Node& one) { return !one.is(Op::Other) && !draws_numbers(one); };
+  bool deterministic = alone(node);
+  for (const Graph* graph : node.subgraphs()) {
+    for_each_node(*graph, [&](const Node& inner) { deterministic = deterministic && alone(inner); });
+  }
+  return deterministic;
+}
+
+}  // namespace lathe::core::ops

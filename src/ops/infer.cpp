@@ -1,0 +1,216 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/failure.h"
+#include "base/limits.h"
+#include "ir/walk.h"
+#include "ops/families.h"
+#include "ops/ops.h"
+#include "ops/signature.h"
+
+namespace lathe::core::ops {
+namespace {
+
+/// Each costs a walk along the node list, and beyond so many nobody reads them.
+constexpr std::size_t kMaxFaults = 1000;
+/// A constant of up to so many elements may decide a shape, so inference computes it.
+constexpr std::int64_t kSmallConstant = 64;
+
+Type implied_type(const Node& node, const Signature& signature, std::size_t port) {
+  const Parameter* output = signature.output(port);
+  if (output == nullptr) return {};
+  const AllowedTypes& allowed = output->allowed;
+  const bool only_tensors =
+      (allowed.sequence | allowed.optional_tensor | allowed.optional_sequence) == 0 && !allowed.others;
+  if (only_tensors && std::has_single_bit(allowed.tensor)) {
+    return Type::tensor(static_cast<ElementType>(std::countr_zero(allowed.tensor)));
+  }
+  for (std::size_t i = 0; i < node.inputs().size() && output->type_variable >= 0; ++i) {
+    const Parameter* input = signature.input(i);
+    if (input == nullptr || input->type_variable != output->type_variable || node.input(i) == nullptr) continue;
+    if (node.input(i)->element() != ElementType::Undefined) return Type::tensor(node.input(i)->element());
+  }
+  return only_tensors ? Type::tensor(ElementType::Undefined) : Type();
+}
+
+bool has_required_inputs(const Node& node, const Signature& signature) {
+  const auto count = static_cast<std::int64_t>(node.inputs().size());
+  if (count < signature.min_inputs || count > signature.max_inputs) return false;
+  for (std::size_t port = 0; port < node.inputs().size(); ++port) {
+    if (node.input(port) != nullptr) continue;
+    const Parameter* parameter = signature.input(port);
+    if (parameter == nullptr || parameter->arity != Parameter::Optional) return false;
+  }
+  return true;
+}
+
+/// What a file declares, without the names of dimensions, which mean nothing away from the model's inputs.
+Type declared_type(const Value& value) {
+  const Declaration* declared = value.details().declared ? &*value.details().declared : nullptr;
+  for (const Use& use : value.uses()) {
+    if (declared != nullptr || !use.node->is_sink()) continue;
+    const auto& label = use.node->graph().output_label(use.port).declared;
+    if (label) declared = &*label;
+  }
+  if (declared == nullptr) return {};
+  return map_dims(declared->type, [](const Dim& dim) { return dim.is_number() ? dim : Dim(); });
+}
+
+bool is_static(const Graph& graph) {
+  return std::all_of(graph.inputs().begin(), graph.inputs().end(),
+                     [](const Value* input) { return !input->type.is_tensor() || input->type.static_dims(); });
+}
+
+/// Behind an operator that we do not know. A stored size is stale where a model was made dynamic after its export,
+/// so in a dynamic model only the element type and the rank count.
+void take_declared(Inference& inference) {
+  const Node& node = inference.node;
+  const auto follows_inputs = [](const Value* input) { return input != nullptr && !input->type.static_dims(); };
+  const bool dynamic = std::any_of(node.inputs().begin(), node.inputs().end(), follows_inputs) || node.has_subgraphs();
+  const bool trust_sizes = !dynamic && is_static(node.model().graph());
+  for (std::size_t port = 0; port < node.outputs().size(); ++port) {
+    if (node.output(port) == nullptr) continue;
+    Type type = declared_type(*node.output(port));
+    if (!trust_sizes) type = map_dims(type, [](const Dim&) { return Dim(); });
+    inference.outputs[port].type = refine(inference.outputs[port].type, type);
+  }
+  for (Graph* graph : node.subgraphs()) {
+    for (Value* input : graph->inputs()) {
+      if (input->type.kind == Type::Kind::Unknown)
+        input->type = map_dims(declared_type(*input), [](const Dim&) { return Dim(); });
+    }
+    infer_graph(*graph, inference.faults);
+  }
+}
+
+void require_possible(const Inference& inference) {
+  for (const Inference::Output& output : inference.outputs) {
+    if (!output.type.shape) continue;
+    if (output.type.shape->size() > kMaxRank) inference.reject(fmt::format("the result's rank is over {}", kMaxRank));
+    for (const Dim& dim : *output.type.shape) {
+      if (dim.number().value_or(0) < 0)
+        inference.reject("the result would have the shape " + to_string(*output.type.shape));
+    }
+  }
+}
+
+bool record_values(Value& value, std::vector<Dim> values) {
+  const bool tracked = is_integer(value.element()) || value.element() == ElementType::Bool;
+  if (!tracked || value.shape() == nullptr) return false;
+  if (element_count(*value.shape()) != static_cast<std::int64_t>(values.size())) return false;
+  if (value.shape_values && value.shape_values->size() == values.size()) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const Dim& old = (*value.shape_values)[i];
+      if (!values[i].is_known() || old.is_number()) values[i] = old;
+    }
+    if (identical(values, *value.shape_values)) return false;
+  }
+  value.shape_values = std::move(values);
+  return true;
+}
+
+bool record(Value& value, Inference::Output output) {
+  Type type = value.type.kind == Type::Kind::Unknown ? std::move(output.type) : refine(output.type, value.type);
+  if (type.is_tensor() && type.shape) {
+    for (Dim& dim : *type.shape) {
+      if (!dim.is_known()) dim = value.graph().model().new_symbol();
+    }
+  }
+  bool learnt = !identical(type, value.type);
+  if (learnt) value.type = std::move(type);
+  if (output.constant && !value.tensor) {
+    value.tensor = std::move(output.constant);
+    learnt = true;
+  }
+  return (output.values && record_values(value, std::move(*output.values))) || learnt;
+}
+
+/// Float arithmetic on small constants gives Resize its scales and Range its limits.
+void compute_small_constants(Node& node) {
+  const auto is_small = [](const Value* value) {
+    return value == nullptr || (value->shape() != nullptr && at_most(element_count(*value->shape()), kSmallConstant));
+  };
+  const auto is_small_constant = [&](const Value* value) {
+    return value == nullptr || (value->constant() && is_small(value));
+  };
+  if (!std::all_of(node.inputs().begin(), node.inputs().end(), is_small_constant)) return;
+  if (!std::all_of(node.outputs().begin(), node.outputs().end(), is_small)) return;
+  if (node.output() == nullptr || node.output()->tensor) return;
+  auto results = evaluate(node);
+  for (std::size_t port = 0; results && port < node.outputs().size(); ++port) {
+    if (node.output(port) != nullptr) node.output(port)->tensor = std::move((*results)[port]);
+  }
+}
+
+void forget_value(Value* value) {
+  if (value == nullptr) return;
+  value->type = {};
+  value->shape_values.reset();
+  if (!value->is_initializer()) value->tensor = {};
+}
+
+}  // namespace
+
+bool infer(Node& node, std::vector<Diagnostic>* faults) {
+  Inference inference(node, node.model().opset(), faults);
+  const Signature* signature = find_signature(node);
+  const Operator* known = knows_opset(inference.opset) ? find_operator(node.op()) : nullptr;
+  if (signature != nullptr && !has_required_inputs(node, *signature)) return false;
+  for (std::size_t port = 0; signature != nullptr && port < inference.outputs.size(); ++port) {
+    inference.outputs[port].type = implied_type(node, *signature, port);
+  }
+  try {
+    if (signature != nullptr && known != nullptr) {
+      known->infer(inference);
+    } else {
+      take_declared(inference);
+    }
+    require_possible(inference);
+  } catch (Rejection& rejection) {
+    if (faults != nullptr && faults->size() < kMaxFaults) {
+      faults->push_back(error("shape-mismatch", std::move(rejection.message), place(node)));
+    }
+    return false;
+  }
+  bool learnt = false;
+  for (std::size_t port = 0; port < inference.outputs.size(); ++port) {
+    if (node.output(port) != nullptr) learnt |= record(*node.output(port), std::move(inference.outputs[port]));
+  }
+  if (known == nullptr || known->evaluate == nullptr || node.output() == nullptr || node.output()->tensor)
+    return learnt;
+  compute_small_constants(node);
+  return learnt || node.output()->tensor;
+}
+
+void forget(Node& node) {
+  for (Value* output : node.outputs()) forget_value(output);
+  for (const Graph* graph : node.subgraphs()) {
+    for (Value* input : graph->inputs()) forget_value(input);
+    for (Node* inner = graph->first_node(); inner != nullptr; inner = inner->next()) forget(*inner);
+  }
+}
+
+void infer_graph(Graph& graph, std::vector<Diagnostic>* faults) {
+  for (Node* node : topological_order(graph).nodes) infer(*node, faults);
+}
+
+void infer_model(Model& model, bool distinct_dims, std::vector<Diagnostic>* faults) {
+  for (Node* node = model.graph().first_node(); node != nullptr; node = node->next()) forget(*node);
+  for (Value* input : model.graph().inputs()) {
+    if (input->constant() != nullptr) {
+      input->type = Type::of(input->tensor);
+      continue;
+    }
+    // The items of a sequence each have their own sizes, so those get no symbols.
+    const Type stated = input->details().declared ? refine(input->details().declared->type, input->type) : input->type;
+    input->type = map_dims(stated, [&](const Dim& dim) {
+      if (dim.is_number() || (stated.is_tensor() && dim.name() && !distinct_dims)) return dim;
+      return stated.is_tensor() ? model.new_symbol() : Dim();
+    });
+  }
+  infer_graph(model.graph(), faults);
+}
+
+}  // namespace lathe::core::ops

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace lathe::core::rewrite {
+
+/// Finds equal constants by type, shape and sampled bytes, and reads them whole only where those agree.
+class ConstantPool {
+ public:
+  /// The initializer in the pool that equals `tensor`; if there is none, the one that `make` gives, which joins it.
+  Value* find_or_add(const Tensor& tensor, const std::function<Value*()>& make);
+  bool has(const Value& value) const { return value.id() < members_.size() && members_[value.id()]; }
+
+ private:
+  std::unordered_map<std::uint64_t, Value*> by_hash_;
+  std::vector<bool> members_;
+};
+
+}  // namespace lathe::core::rewrite

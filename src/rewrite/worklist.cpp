@@ -1,0 +1,192 @@
+#include "rewrite/worklist.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/failure.h"
+#include "base/text.h"
+#include "ir/walk.h"
+#include "ops/ops.h"
+
+namespace lathe::core::rewrite {
+namespace {
+
+/// Far beyond what rewriting that ends ever needs.
+constexpr std::uint64_t kRewritesPerNode = 50;
+constexpr std::uint64_t kSpareRewrites = 100'000;
+constexpr int kMostRounds = 32;
+/// An unused constant above this size is let go at once; smaller ones may yet be wanted again.
+constexpr std::uint64_t kLargeConstant = 4096;
+
+/// An unknown operator without outputs is there for its effect.
+bool is_dead(const Node& node) {
+  return !node.erased() && !node.is_sink() && node.is_unused() && !node.outputs().empty();
+}
+
+}  // namespace
+
+Worklist::Worklist(Model& model, std::vector<Selected>& rewrites, const Settings& settings)
+    : model_(model), rewrites_(rewrites), settings_(settings), rewriter_(model, settings.math) {
+  for (Selected& selected : rewrites_) {
+    if (selected.rewrite.whole_model) continue;
+    for (const Op root : selected.rewrite.roots) by_root_[static_cast<std::size_t>(root)].push_back(&selected);
+    if (!selected.rewrite.roots.empty()) continue;
+    for (auto& list : by_root_) list.push_back(&selected);
+  }
+  rewrite_limit_ = kSpareRewrites + kRewritesPerNode * model.node_id_limit();
+  model_.listener = this;
+}
+
+Worklist::~Worklist() { model_.listener = nullptr; }
+
+void Worklist::node_added(Node& node) {
+  added_.push_back(&node);
+  rewriter_.note_new(node);
+}
+
+void Worklist::node_changing(Node& node) {
+  if (changed_.empty() || changed_.back() != &node) changed_.push_back(&node);
+}
+
+void Worklist::use_dropped(Value& value) { dropped_.push_back(&value); }
+
+std::uint8_t& Worklist::marks(const Node& node) {
+  if (node.id() >= marks_.size()) marks_.resize(model_.node_id_limit() * 3 / 2);
+  return marks_[node.id()];
+}
+
+void Worklist::enqueue(Node& node, std::uint8_t reasons) {
+  // What changes a subgraph's outputs changes its node.
+  Node* target = node.is_sink() ? node.graph().parent() : &node;
+  if (target == nullptr || target->erased()) return;
+  std::uint8_t& state = marks(*target);
+  if ((state & kQueued) == 0) queue_.push_back(target);
+  state |= kQueued | reasons;
+}
+
+void Worklist::enqueue_users(const Node& node, std::uint8_t reasons) {
+  for (const Value* output : node.outputs()) {
+    if (output == nullptr) continue;
+    for (const Use& use : output->uses()) enqueue(*use.node, reasons);
+  }
+}
+
+void Worklist::erase_dead() {
+  while (!dropped_.empty()) {
+    Value& value = *dropped_.back();
+    dropped_.pop_back();
+    if (value.erased()) continue;
+    Node* producer = value.producer();
+    if (producer != nullptr && is_dead(*producer)) {
+      producer->graph().erase(*producer);
+    } else if (Node* user = value.sole_user(); user != nullptr && producer != nullptr) {
+      enqueue(*user, kTouched);  // A pattern may now consume the producer.
+    } else if (!value.is_used() && producer != nullptr) {
+      enqueue(*producer, kTouched);
+    } else if (!value.is_used() && value.is_input()) {
+      enqueue(value.graph().sink(), kTouched);
+    } else if (!value.is_used() && value.tensor && value.tensor.byte_size() > kLargeConstant) {
+      value.graph().erase(value);
+    }
+  }
+}
+
+void Worklist::follow_changes() {
+  for (auto node = added_.rbegin(); node != added_.rend(); ++node) {
+    if (is_dead(**node)) (*node)->graph().erase(**node);
+  }
+  erase_dead();
+  // New nodes come next, so that the nodes after them see them simplified, in this same pass.
+  for (auto node = added_.rbegin(); node != added_.rend(); ++node) {
+    if ((*node)->erased()) continue;
+    if ((marks(**node) & kQueued) == 0) queue_.push_front(*node);
+    marks(**node) |= kQueued | kTouched | kStale;
+  }
+  for (Node* node : changed_) {
+    if (!node->erased()) enqueue(*node, kTouched | kStale);
+  }
+  added_.clear();
+  changed_.clear();
+}
+
+void Worklist::fail_endless() const {
+  std::vector<std::string> names;
+  const auto by_count = [](const Selected& a, const Selected& b) { return a.fired < b.fired; };
+  const std::uint64_t most = std::max_element(rewrites_.begin(), rewrites_.end(), by_count)->fired;
+  for (const Selected& selected : rewrites_) {
+    if (selected.fired * 8 >= most) names.push_back(quote(selected.rewrite.name));
+  }
+  fail("rule-loop", fmt::format("rewriting does not end: {} kept firing", join(names, " and ")), model_.source_name,
+       {"a rule must make the graph cheaper or step toward one form; leave one out with --disable-rules"});
+}
+
+bool Worklist::attempt(Selected& selected, Node& node) {
+  const bool is_last = settings_.max_rewrites == rewrite_count_ + 1;
+  const bool changed = rewriter_.attempt(selected.rewrite, selected.forced, node);
+  if (!changed) {
+    added_.clear();
+    changed_.clear();
+    dropped_.clear();
+    return false;
+  }
+  ++selected.fired;
+  if (++rewrite_count_ > rewrite_limit_) fail_endless();
+  if (is_last) {
+    last_rewrite_ = selected.rewrite.name;
+    last_place_ = place(node);
+  }
+  follow_changes();
+  enqueue(node, kTouched);
+  return true;
+}
+
+void Worklist::visit(Node& node, Phase phase) {
+  const std::uint8_t reasons = std::exchange(marks(node), 0);
+  if (node.erased()) return;
+  if (is_dead(node)) {
+    ++dead_nodes_;
+    node.graph().erase(node);
+    return follow_changes();
+  }
+  if ((reasons & kStale) != 0 && ops::infer(node)) enqueue_users(node, kTouched | kStale);
+  const bool kept = rewriter_.is_kept(node);
+  for (Selected* selected : by_root_[static_cast<std::size_t>(node.op())]) {
+    const Phase own = selected->rewrite.phase;
+    if (own > phase || (own < phase && (reasons & kTouched) == 0)) continue;
+    if (own == Phase::Algebra && kept && !selected->forced) continue;
+    if (attempt(*selected, node)) return;
+  }
+}
+
+void Worklist::drain(Phase phase) {
+  while (!queue_.empty() && !is_stopped()) {
+    Node* node = queue_.front();
+    queue_.pop_front();
+    visit(*node, phase);
+  }
+}
+
+void Worklist::run_phase(Phase phase) {
+  for_each_node(model_.graph(), [&](Node& node) { enqueue(node, 0); });
+  drain(phase);
+  for (Selected& selected : rewrites_) {
+    if (!selected.rewrite.whole_model || selected.rewrite.phase != phase || is_stopped()) continue;
+    if (attempt(selected, model_.graph().sink())) drain(phase);
+  }
+}
+
+void Worklist::run() {
+  for (int round = 0;; ++round) {
+    const std::uint64_t before = rewrite_count_ + dead_nodes_;
+    for_each_graph(model_.graph(), sort_nodes);
+    ops::infer_model(model_, settings_.distinct_dims);
+    if (is_stopped() || round == kMostRounds) return;
+    rewriter_.start_round();
+    for (const Phase phase : {Phase::Structure, Phase::Fusion, Phase::Algebra}) run_phase(phase);
+    if (rewrite_count_ + dead_nodes_ == before) return;
+  }
+}
+
+}  // namespace lathe::core::rewrite

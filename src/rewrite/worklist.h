@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rewrite/rewriter.h"
+
+namespace lathe::core::rewrite {
+
+/// A rewrite that is switched on.
+struct Selected {
+  Rewrite rewrite;
+  bool forced = false;
+  std::uint64_t fired = 0;
+};
+
+/// Runs inference, dead-code removal and the rewrites together, in all subgraphs, until none has anything to do.
+///
+/// A phase goes over the nodes once, in topological order, and then only over the neighbours of changes. A pattern
+/// may reach further than a neighbour, so the phases are repeated in rounds, each on freshly inferred shapes, until
+/// one changes nothing. That last round is just what simplifying the result again would do.
+class Worklist : private Listener {
+ public:
+  struct Settings {
+    Math math = Math::Safe;
+    bool distinct_dims = false;
+    std::optional<std::uint64_t> max_rewrites;
+  };
+
+  Worklist(Model& model, std::vector<Selected>& rewrites, const Settings& settings);
+  Worklist(const Worklist&) = delete;
+  Worklist& operator=(const Worklist&) = delete;
+  ~Worklist() override;
+
+  /// Throws if a user's rules never come to an end.
+  void run();
+
+  std::uint64_t rewrite_count() const { return rewrite_count_; }
+  std::uint64_t dead_nodes() const { return dead_nodes_; }
+  /// Set where `max_rewrites` was reached.
+  const std::string& last_rewrite() const { return last_rewrite_; }
+  const std::string& last_place() const { return last_place_; }
+
+ private:
+  enum Mark : std::uint8_t {
+    kQueued = 1,
+    kTouched = 2,  // Something near it changed, so the earlier phases' rewrites are tried again.
+    kStale = 4,    // To be inferred again.
+  };
+
+  void node_added(Node& node) override;
+  void node_changing(Node& node) override;
+  void use_dropped(Value& value) override;
+
+  std::uint8_t& marks(const Node& node);
+  void enqueue(Node& node, std::uint8_t reasons);
+  void enqueue_users(const Node& node, std::uint8_t reasons);
+  void follow_changes();
+  void erase_dead();
+  void run_phase(Phase phase);
+  void drain(Phase phase);
+  void visit(Node& node, Phase phase);
+  bool attempt(Selected& selected, Node& node);
+  bool is_stopped() const { return settings_.max_rewrites && rewrite_count_ >= *settings_.max_rewrites; }
+  [[noreturn]] void fail_endless() const;
+
+  Model& model_;
+  std::vector<Selected>& rewrites_;
+  Settings settings_;
+  Rewriter rewriter_;
+  std::array<std::vector<Selected*>, kOpCount + 1> by_root_;
+  std::deque<Node*> queue_;
+  std::vector<std::uint8_t> marks_;  // By node id.
+  // What the running attempt has changed. It counts only if the attempt succeeds.
+  std::vector<Node*> added_;
+  std::vector<Node*> changed_;
+  Values dropped_;
+  std::uint64_t rewrite_count_ = 0;
+  std::uint64_t rewrite_limit_ = 0;
+  std::uint64_t dead_nodes_ = 0;
+  std::string last_rewrite_;
+  std::string last_place_;
+};
+
+}  // namespace lathe::core::rewrite

@@ -1,0 +1,143 @@
+#include <algorithm>
+
+#include "ir/walk.h"
+#include "ops/ops.h"
+#include "simplify/passes.h"
+
+namespace lathe::core::simplify {
+namespace {
+
+/// Beyond so many users of a constant, we do not look at whether all of them will fold.
+constexpr std::size_t kMostSharers = 64;
+
+bool has_only_constants(const Node& node) {
+  return !node.is_sink() && std::all_of(node.inputs().begin(), node.inputs().end(), [](const Value* input) {
+    return input == nullptr || (input->is_initializer() && input->constant() != nullptr);
+  });
+}
+
+/// The bytes that leave the file when `node` folds. Where all users of a constant can fold, each frees its share.
+std::int64_t freed_bytes(const Node& node) {
+  std::uint64_t freed = 0;
+  for (const Value* input : node.inputs()) {
+    if (input == nullptr || input->uses().size() > kMostSharers) continue;
+    const auto folds = [](const Use& use) {
+      return has_only_constants(*use.node) && !use.node->is(Op::DequantizeLinear);
+    };
+    if (std::all_of(input->uses().begin(), input->uses().end(), folds))
+      freed += input->tensor.byte_size() / input->uses().size();
+  }
+  return static_cast<std::int64_t>(freed);
+}
+
+/// From the inferred types, so that nothing large is computed only to be thrown away. Nothing if they do not tell.
+std::optional<std::int64_t> result_bytes(const Node& node) {
+  Dim total = 0;
+  for (const Value* output : node.outputs()) {
+    if (output == nullptr || !output->is_used()) continue;
+    if (output->shape() == nullptr || output->element() == ElementType::String) return std::nullopt;
+    total = total + ceil_div(element_count(*output->shape()) * bit_width(output->element()), 8);
+  }
+  return total.number();
+}
+
+/// A result that inference has worked out, also from inputs that are no constants: the Shape of a static tensor.
+Tensor known_result(const Value& value) {
+  if (value.tensor) return value.tensor;
+  const auto numbers = value.shape_values ? to_numbers(*value.shape_values) : std::nullopt;
+  const auto dims = numbers ? value.type.static_dims() : std::nullopt;
+  return dims ? Tensor::from_ints(value.element(), *dims, *numbers) : Tensor();
+}
+
+bool fold(Node& node, Rewriter& rewriter) {
+  // These two are how a model says that it is quantised.
+  if (node.is(Op::DequantizeLinear) || node.is(Op::QuantizeLinear) || node.outputs().empty()) return false;
+  std::vector<Tensor> results;
+  if (node.outputs().size() == 1 && node.output() != nullptr && !node.has_subgraphs()) {
+    if (Tensor known = known_result(*node.output())) results.push_back(std::move(known));
+  }
+  const bool from_constants = has_only_constants(node);
+  if (results.empty() && !from_constants) return false;
+  const auto expected = result_bytes(node);
+  if (from_constants && !node.is(Op::Constant) && expected && !rewriter.can_spend(*expected - freed_bytes(node)))
+    return false;
+  if (results.empty()) {
+    // Many copies of a long string are large too.
+    const auto is_huge = [](const Value* output) {
+      return output != nullptr && output->element() == ElementType::String &&
+             !(output->shape() != nullptr && at_most(element_count(*output->shape()), 4096));
+    };
+    if (!rewriter.forced() && std::any_of(node.outputs().begin(), node.outputs().end(), is_huge)) return false;
+    auto computed = ops::evaluate(node);
+    if (!computed) return false;
+    results = std::move(*computed);
+  }
+  std::int64_t added = 0;
+  for (std::size_t port = 0; port < results.size(); ++port) {
+    if (node.output(port) == nullptr || !node.output(port)->is_used()) results[port] = {};
+    if (results[port]) added += static_cast<std::int64_t>(results[port].byte_size());
+  }
+  if (from_constants && !node.is(Op::Constant) && !rewriter.spend(added - freed_bytes(node))) return false;
+  Values constants;
+  for (Tensor& result : results) constants.push_back(result ? rewriter.constant(std::move(result)) : nullptr);
+  return rewriter.replace(node, constants);
+}
+
+bool merge_equal_inputs(Node& node, Rewriter& rewriter) {
+  bool merged = false;
+  for (std::size_t port = 0; port < node.inputs().size(); ++port) {
+    Value* input = node.input(port);
+    if (input == nullptr || !input->is_initializer() || rewriter.constants().has(*input)) continue;
+    if (input->constant() == nullptr || input->is_input()) continue;
+    // A rewrite that brings a graph's body into the main graph may bring its initializers too.
+    if (&input->graph() != &node.model().graph()) node.model().graph().move_initializer(*input);
+    Value* first = rewriter.constants().find_or_add(input->tensor, [input] { return input; });
+    if (first->name().empty()) first->set_name(input->name());
+    input->replace_uses_with(first);
+    merged |= first != input;
+  }
+  return merged;
+}
+
+}  // namespace
+
+void gather_constants(Model& model) {
+  Graph& main = model.graph();
+  for_each_graph(main, [&](Graph& graph) {
+    if (&graph == &main) return;
+    for (Value* initializer : graph.initializers()) {
+      if (!initializer->is_input()) main.move_initializer(*initializer);
+    }
+  });
+  for_each_node(main, [&](Node& node) {
+    if (!node.is(Op::Constant) || node.outputs().size() != 1 || node.output() == nullptr) return;
+    const auto* given = node.get<Tensor>("value");
+    if (given == nullptr) ops::infer(node);
+    Tensor tensor = given != nullptr ? *given : node.output()->tensor;
+    if (!tensor) return;
+    node.output()->replace_uses_with(main.add_initializer(node.output()->name(), std::move(tensor)));
+    node.graph().erase(node);
+  });
+}
+
+void drop_unused_constants(Model& model) {
+  for_each_graph(model.graph(), [](Graph& graph) {
+    for (Value* initializer : graph.initializers()) {
+      if (!initializer->is_used() && !initializer->is_input()) graph.erase(*initializer);
+    }
+  });
+}
+
+Rewrite equal_weights() {
+  return {.name = "equal-weights",
+          .summary = "Constants of one type, shape and content become one",
+          .apply = merge_equal_inputs};
+}
+
+Rewrite constant_folding() {
+  return {.name = "fold-constants",
+          .summary = "An operator whose result is known becomes a constant, unless the file would grow much",
+          .apply = fold};
+}
+
+}  // namespace lathe::core::simplify

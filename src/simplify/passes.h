@@ -1,0 +1,24 @@
+#pragma once
+
+// The passes: rewrites that are no local pattern, or compute on weights.
+
+#include <vector>
+
+#include "rewrite/rewriter.h"
+
+namespace lathe::core::simplify {
+
+using rewrite::Phase;
+using rewrite::Rewrite;
+using rewrite::Rewriter;
+using Rewrites = std::vector<Rewrite>;
+
+/// Makes each Constant node and each subgraph's initializer an initializer of the main graph.
+void gather_constants(Model& model);
+void drop_unused_constants(Model& model);
+
+Rewrite equal_weights();
+Rewrite common_subexpressions();
+Rewrite constant_folding();
+
+}  // namespace lathe::core::simplify
