@@ -1,0 +1,293 @@
+// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon) * scale + bias, and the same without the mean and the bias.
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/checked.h"
+#include "ops/ops.h"
+#include "ops/signature.h"
+#include "simplify/fusion/pattern.h"
+
+namespace lathe::core::simplify::fusion {
+namespace {
+
+/// A scale of ones that a fusion has to make up is no larger than this.
+constexpr std::int64_t kLargestMadeScale = 1 << 14;
+
+struct Normalization {
+  Node* root;                // Sqrt, or Pow by a half.
+  bool root_inverts = false;  // Pow by minus a half.
+  Node* square = nullptr;
+  double epsilon = 0;
+  std::size_t axis = 0;  // The first of the axes, which run to the last.
+  Value* x = nullptr;
+  Value* mean = nullptr;  // Null unless it is taken off.
+  Value* scale = nullptr;
+  Value* bias = nullptr;
+  Node* end = nullptr;
+  Nodes nodes;
+
+  Shape normalized() const { return {x->shape()->begin() + static_cast<std::ptrdiff_t>(axis), x->shape()->end()}; }
+};
+
+/// The first axis of a ReduceMean that keeps its axes, if they are the last ones.
+std::optional<std::size_t> trailing_mean(const Node* mean) {
+  if (mean == nullptr || mean->get_int("keepdims", 1) == 0) return std::nullopt;
+  const auto rank = static_cast<std::int64_t>(mean->input(0)->rank().value_or(0));
+  Ints axes = ops::ints_of(*mean, "axes", 1).value_or(Ints());
+  if (axes.empty() || std::ssize(axes) > rank) return std::nullopt;
+  for (std::int64_t& axis : axes) axis += axis < 0 ? rank : 0;
+  std::sort(axes.begin(), axes.end());
+  for (std::int64_t i = 0; i < std::ssize(axes); ++i) {
+    if (axes[static_cast<std::size_t>(i)] != rank - std::ssize(axes) + i) return std::nullopt;
+  }
+  return static_cast<std::size_t>(axes[0]);
+}
+
+Value* squared_value(const Node* node) {
+  if (node == nullptr) return nullptr;
+  const Tensor* exponent = node->is(Op::Pow) ? node->input(1)->constant() : nullptr;
+  const bool squares = exponent != nullptr ? exponent->count() == 1 && exponent->splat() == 2
+                                           : node->is(Op::Mul) && node->input(0) == node->input(1);
+  return squares ? node->input(0) : nullptr;
+}
+
+/// sqrt(mean(x^2) + epsilon).
+std::optional<Normalization> match_deviation(Node& root) {
+  const double power = root.is(Op::Sqrt) ? 0.5 : scalar(root.input(1)).value_or(0);
+  if (std::fabs(power) != 0.5) return std::nullopt;
+  const Line line = as_line(root.input(0));
+  Node* variance = line.base->producer(Op::ReduceMean);
+  const auto axis = trailing_mean(variance);
+  if (!axis || line.scale != 1 || line.offset < 0) return std::nullopt;
+  Node* square = variance->input(0)->producer();
+  Normalization found{&root, power < 0, square, line.offset, *axis, squared_value(square)};
+  if (found.x == nullptr || found.x->shape() == nullptr) return std::nullopt;
+  found.nodes = line.nodes;
+  add_nodes(found.nodes, {&root, variance, square});
+  return found;
+}
+
+/// Moves from x - mean(x) back to x.
+bool take_in_mean(Normalization& found) {
+  Node* difference = found.x->producer(Op::Sub);
+  Node* mean = difference != nullptr ? difference->input(1)->producer(Op::ReduceMean) : nullptr;
+  if (trailing_mean(mean) != found.axis || mean->input(0) != difference->input(0)) return false;
+  found.x = mean->input(0);
+  found.mean = mean->output();
+  add_nodes(found.nodes, {difference, mean});
+  return true;
+}
+
+/// Whether `value` has an element for each that is normalised together, as a scale and a bias must.
+bool is_weight(const Normalization& found, const Value& value) {
+  const Shape wanted = found.normalized();
+  const Shape* shape = value.shape();
+  if (shape == nullptr || shape->size() < wanted.size() || shape->size() > found.x->shape()->size()) return false;
+  const auto first = shape->end() - std::ssize(wanted);
+  return std::equal(first, shape->end(), wanted.begin()) &&
+         std::all_of(shape->begin(), first, [](const Dim& dim) { return dim == 1; });
+}
+
+bool take_out(Values& values, const Value* value) {
+  const auto place = std::find(values.begin(), values.end(), value);
+  if (place == values.end()) return false;
+  values.erase(place);
+  return true;
+}
+
+/// Whether the product is 1 / deviation, or scale / deviation.
+bool take_in_factor(Normalization& found, Product product) {
+  if (!take_out(found.root_inverts ? product.above : product.below, found.root->output())) return false;
+  if (product.coefficient != 1 || !product.below.empty() || product.above.size() > 1) return false;
+  if (!product.above.empty() && !is_weight(found, *product.above[0])) return false;
+  found.scale = product.above.empty() ? nullptr : product.above[0];
+  add_nodes(found.nodes, product.nodes);
+  return true;
+}
+
+/// As PyTorch has it: centred / deviation.
+std::optional<Normalization> match_quotient(Normalization found) {
+  for (Node* end : possible_ends(*found.root)) {
+    Product product = as_product(end->output());
+    if (!take_out(product.above, found.x) || !take_in_factor(found, product)) continue;
+    found.end = end;
+    Normalization centred = found;
+    if (take_in_mean(centred) && is_function_of(*centred.x, centred.nodes, *end)) return centred;
+    return is_function_of(*found.x, found.nodes, *end) ? std::optional(found) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+/// The terms of a sum, whose Add and Sub nodes go into `nodes`.
+void add_terms(Value* value, double sign, std::vector<Product>& terms, Nodes& nodes) {
+  Node* node = value->producer();
+  const bool open = node != nullptr && (nodes.empty() || value->uses().size() == 1) && nodes.size() < 2;
+  if (open && (node->is(Op::Add) || node->is(Op::Sub))) {
+    nodes.push_back(node);
+    add_terms(node->input(0), sign, terms, nodes);
+    add_terms(node->input(1), node->is(Op::Add) ? sign : -sign, terms, nodes);
+    return;
+  }
+  terms.push_back(as_product(value));
+  terms.back().coefficient *= sign;
+}
+
+/// Whether `end` gives x * factor - mean * factor, with or without a bias.
+bool take_in_sum(Normalization& found, Value* factor, Node& end) {
+  std::vector<Product> terms;
+  Nodes nodes;
+  add_terms(end.output(), 1, terms, nodes);
+  Values missing = {found.x, found.mean};
+  Value* bias = nullptr;
+  for (Product& term : terms) {
+    const bool scaled = take_out(term.above, factor);
+    if (term.above.size() != 1 || !term.below.empty()) return false;
+    Value* value = term.above[0];
+    if (term.coefficient != (scaled && value == found.mean ? -1 : 1)) return false;
+    if (scaled ? !take_out(missing, value) : !is_weight(found, *value)) return false;
+    if (!scaled) bias = value;
+    add_nodes(nodes, term.nodes);
+  }
+  add_nodes(nodes, found.nodes);
+  if (!missing.empty() || !is_function_of(*found.x, nodes, end)) return false;
+  found.nodes = nodes;
+  found.bias = bias;
+  found.end = &end;
+  return true;
+}
+
+/// As Keras has it: x * factor + (bias - mean * factor), where factor = scale / deviation.
+std::optional<Normalization> match_sum(Normalization found) {
+  Value* factor = possible_ends(*found.root).back()->output();
+  if (factor->uses().size() != 2 || !take_in_mean(found) || !take_in_factor(found, as_product(factor))) return {};
+  Node* user = factor->uses()[0].node;
+  if (!user->is(Op::Mul)) return std::nullopt;
+  for (Node* end : possible_ends(*user)) {
+    if (take_in_sum(found, factor, *end)) return found;
+  }
+  return std::nullopt;
+}
+
+/// Extends the pattern over a following `op` with a value that `fits`, and gives that value.
+Value* take_in_next(Normalization& found, Op op, const std::function<bool(const Value&)>& fits) {
+  Node* next = sole_user(*found.end, op);
+  Value* operand = next != nullptr ? other_input(*next, found.end->output()) : nullptr;
+  if (operand == nullptr || !fits(*operand)) return nullptr;
+  found.end = next;
+  found.nodes.push_back(next);
+  return operand;
+}
+
+/// Half-precision models normalise in float32 and scale afterwards, which is just what the operators do.
+void take_in_casts(Normalization& found) {
+  Node* up = found.x->producer(Op::Cast);
+  Node* down = sole_user(*found.end, Op::Cast);
+  if (up == nullptr || down == nullptr || found.scale != nullptr || found.bias != nullptr) return;
+  if (found.x->element() != ElementType::Float32 || up->input(0)->element() != ElementType::Float16 ||
+      down->output()->element() != ElementType::Float16 || up->input(0)->shape() == nullptr) {
+    return;
+  }
+  found.x = up->input(0);
+  found.end = down;
+  found.nodes.push_back(down);
+}
+
+std::optional<Normalization> match(Node& root, bool through_casts) {
+  const auto deviation = match_deviation(root);
+  if (!deviation) return std::nullopt;
+  auto matched = match_quotient(*deviation);
+  if (!matched) matched = match_sum(*deviation);
+  if (!matched) return std::nullopt;
+  Normalization& found = *matched;
+  if (through_casts) take_in_casts(found);
+  const auto fits = [&](const Value& value) { return is_weight(found, value); };
+  if (found.scale == nullptr && found.bias == nullptr) found.scale = take_in_next(found, Op::Mul, fits);
+  if (found.mean != nullptr && found.bias == nullptr) found.bias = take_in_next(found, Op::Add, fits);
+  return matched;
+}
+
+Value* filled(Rewriter& rewriter, ElementType type, const Shape& shape, double value) {
+  const Ints dims = to_numbers(shape).value_or(Ints{0});
+  const std::int64_t count = checked_count(dims).value_or(0);
+  if (count == 0 || count > kLargestMadeScale) return nullptr;
+  return rewriter.constant(Tensor::from_reals(type, dims, std::vector(static_cast<std::size_t>(count), value)));
+}
+
+/// A weight without its leading axes of size 1.
+Value* trimmed(Rewriter& rewriter, const Normalization& found, Value* weight) {
+  if (weight == nullptr) return nullptr;
+  Ints axes;
+  while (axes.size() + found.normalized().size() < weight->shape()->size()) axes.push_back(std::ssize(axes));
+  return axes.empty() ? weight : rewriter.squeeze(weight, axes);
+}
+
+/// Over all spatial axes, with weights for each channel or none.
+bool fuse_instance(Normalization found, Rewriter& rewriter) {
+  const Shape& shape = *found.x->shape();
+  const auto per_channel = [&](const Value& value) {
+    const Tensor* tensor = value.constant();
+    if (tensor == nullptr || tensor->rank() > shape.size() || tensor->rank() + 1 < shape.size()) return false;
+    return shape[1] == tensor->count() && shape[1] == tensor->dims()[tensor->rank() + 1 - shape.size()];
+  };
+  const auto weight = [&](Op op, double neutral) {
+    const Value* given = take_in_next(found, op, per_channel);
+    return given != nullptr ? rewriter.constant(given->constant()->reshaped({given->constant()->count()}))
+                            : filled(rewriter, found.x->element(), {shape[1]}, neutral);
+  };
+  const Values inputs = {found.x, weight(Op::Mul, 1), weight(Op::Add, 0)};
+  if (inputs[1] == nullptr || inputs[2] == nullptr) return false;
+  const auto epsilon = static_cast<float>(found.epsilon);
+  return rewriter.replace(*found.end, rewriter.op(Op::InstanceNormalization, inputs, {{"epsilon", epsilon}}));
+}
+
+bool fuse_standard(const Normalization& found, Op op, Rewriter& rewriter) {
+  Value* scale = trimmed(rewriter, found, found.scale);
+  if (scale == nullptr) scale = filled(rewriter, found.x->element(), found.normalized(), 1);
+  if (scale == nullptr) return false;
+  const Attributes attributes = {{"axis", -std::int64_t{std::ssize(found.normalized())}},
+                                 {"epsilon", static_cast<float>(found.epsilon)}};
+  return rewriter.replace(*found.end, rewriter.op(op, {found.x, scale, trimmed(rewriter, found, found.bias)}, attributes));
+}
+
+/// ONNX Runtime fuses the pattern only with Pow, Sqrt and Div, and the scale last.
+bool respell(const Normalization& found, Rewriter& rewriter) {
+  const Node* division = found.root->is(Op::Sqrt) ? sole_user(*found.root, Op::Div) : nullptr;
+  const bool as_wanted = found.square->is(Op::Pow) && division != nullptr && division->input(0) == found.square->input(0);
+  if (as_wanted || found.scale == nullptr || found.epsilon == 0) return false;
+  Ints axes;
+  for (auto axis = -std::ssize(found.normalized()); axis < 0; ++axis) axes.push_back(axis);
+  Spelling s(rewriter);
+  const auto mean = [&](Value* value) { return s.note(rewriter.reduce(Op::ReduceMean, value, axes, true)); };
+  Value* centred = found.mean != nullptr ? s.op(Op::Sub, {found.x, mean(found.x)}) : found.x;
+  Value* deviation = s.op(Op::Sqrt, {s.op(Op::Add, mean(s.op(Op::Pow, centred, 2)), found.epsilon)});
+  Value* result = s.op(Op::Mul, {s.op(Op::Div, {centred, deviation}), trimmed(rewriter, found, found.scale)});
+  if (found.bias != nullptr) result = s.op(Op::Add, {result, trimmed(rewriter, found, found.bias)});
+  return s.replace(*found.end, result);
+}
+
+}  // namespace
+
+bool fuse_normalization(Node& anchor, Rewriter& rewriter) {
+  auto found = match(anchor, false);
+  // The operators compute in float32.
+  if (!found || found->x->element() == ElementType::Float64) return false;
+  // A scale may be computed after the anchor.
+  rewriter.move_to(anchor.graph(), found->end);
+  const bool unweighted = found->scale == nullptr && found->bias == nullptr;
+  const Op op = found->mean != nullptr ? Op::LayerNormalization : Op::RMSNormalization;
+  const bool available = ops::runs_on_cpu(op, rewriter.opset(), found->x->element());
+  const Shape normalized = found->normalized();
+  const bool as_layer = available && normalized.size() == 1 && normalized[0].is_number();
+  if (found->mean != nullptr && unweighted && found->axis == 2 && !as_layer && fuse_instance(*found, rewriter)) return true;
+  if (!available) return respell(*found, rewriter);
+  found = match(anchor, true);
+  return found && fuse_standard(*found, op, rewriter);
+}
+
+Nodes fusible_normalization(Node& anchor) {
+  const auto found = match(anchor, true);
+  return found && found->scale != nullptr ? found->nodes : Nodes();
+}
+
+}  // namespace lathe::core::simplify::fusion
