@@ -13,7 +13,9 @@
 #include "rewrite/rules.h"
 #include "rewrite/worklist.h"
 #include "simplify/control/control.h"
+#include "simplify/fusion/fusion.h"
 #include "simplify/input_shapes.h"
+#include "simplify/opset/opset.h"
 #include "simplify/passes.h"
 #include "simplify/selection.h"
 
@@ -112,7 +114,7 @@ std::optional<Diagnostic> reason_to_leave(const Model& model) {
 
 std::vector<Rewrite> builtin_rewrites() {
   Rewrites all{equal_weights(), common_subexpressions(), constant_folding()};
-  for (Rewrites group : {rewrite::builtin_rules(), control_rewrites()}) {
+  for (Rewrites group : {rewrite::builtin_rules(), control_rewrites(), fusion_rewrites()}) {
     std::move(group.begin(), group.end(), std::back_inserter(all));
   }
   return all;
@@ -132,6 +134,7 @@ Outcome run(Model& model, const SimplifyOptions& options) {
   }
   fix_input_shapes(model, options.input_shapes, options.distinct_dims);
   if (options.inline_functions) inline_functions(model);
+  if (options.opset) raise_opset(model, *options.opset);
   if (auto reason = reason_to_leave(model)) return {.warnings = {std::move(*reason)}};
 
   const std::vector<Trial> trials = plan_trials(model, options);
