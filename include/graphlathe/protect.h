@@ -88,6 +88,9 @@ struct Obfuscation {
   std::vector<Diagnostic> warnings;
 };
 
+/// The figures, as two lines for people.
+LATHE_API std::string to_string(const Obfuscation& obfuscation);
+
 /// Puts parts of an ONNX model behind gates, each with a decoy. `model` stays as it is. No two results are alike.
 LATHE_API Obfuscation obfuscate(const Model& model, const ObfuscateOptions& options);
 
@@ -121,7 +124,8 @@ struct UnlockOptions {
 LATHE_API Model unlock(const std::filesystem::path& path, const UnlockOptions& options);
 /// The original of an obfuscated model; a copy of any other.
 LATHE_API Model unlock(const Model& model, const UnlockOptions& options);
-/// From file to file; a failure leaves no output. Returns what was undone, and throws if there is nothing to undo.
+/// From file to file; a failure leaves no output. `sealed` and `obfuscated` of the result say what was undone.
+/// Throws if there is nothing to undo.
 LATHE_API Protection unlock(const std::filesystem::path& path, const std::filesystem::path& output,
                             const UnlockOptions& options);
 

@@ -5,6 +5,7 @@ from ._errors import Diagnostic, Error, UsageError
 from ._loading import load
 from ._native import Model
 from ._pipeline import convert, simplify
+from ._protect import Key, Obfuscation, keygen, obfuscate, seal, session, token, unlock
 from ._summary import ModelInfo, Summary
 
 __version__: str = _native.version
@@ -12,11 +13,19 @@ __version__: str = _native.version
 __all__ = [
     "Diagnostic",
     "Error",
+    "Key",
     "Model",
     "ModelInfo",
+    "Obfuscation",
     "Summary",
     "UsageError",
     "convert",
+    "keygen",
     "load",
+    "obfuscate",
+    "seal",
+    "session",
     "simplify",
+    "token",
+    "unlock",
 ]

@@ -1,0 +1,143 @@
+#include "protect/obfuscation.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/failure.h"
+#include "base/text.h"
+#include "formats/onnx/onnx.h"
+#include "ir/walk.h"
+#include "ops/ops.h"
+#include "protect/age_header.h"
+#include "protect/gates.h"
+#include "protect/placement.h"
+#include "protect/record.h"
+#include "protect/skeleton.h"
+
+namespace lathe::core::protect {
+namespace {
+
+constexpr int kTokenOpset = 7;                 // The first in which Mul and Greater broadcast.
+constexpr std::int64_t kConstantsVersion = 4;  // The first IR version whose initializers need not be inputs.
+constexpr std::int64_t kFunctionsVersion = 8;
+constexpr std::size_t kMostGuessBits = 128;  // Gates near the token's 256 bits in number are not all independent.
+
+std::unique_ptr<Predicate> parse_predicate(const Secrets& secrets) {
+  return secrets.predicate.empty() ? nullptr : std::make_unique<Predicate>(secrets.predicate);
+}
+
+void require_obfuscatable(const Model& model, bool with_predicate) {
+  require_onnx(model);
+  const Values& inputs = model.graph().inputs();
+  const bool has_token = std::any_of(inputs.begin(), inputs.end(), [](Value* v) { return v->name() == kTokenInput; });
+  if (model.find_metadata(kRecordKey) != nullptr || has_token) {
+    fail("already-obfuscated", "the model is obfuscated already", model.source_name, {"unlock it first"});
+  }
+  const int opset = with_predicate ? kPredicateOpset : kTokenOpset;
+  if (model.opset() != 0 && model.opset() < opset) {
+    fail("opset-too-old", fmt::format("the gates need opset {}, and the model has {}", opset, model.opset()),
+         model.source_name, {fmt::format("raise it with `graphlathe simplify --opset {}`", opset)});
+  }
+}
+
+/// A copy as a file would give it, inferred and sorted, in an IR version that has what the gates need.
+std::unique_ptr<Model> working_copy(const Model& model, const WeightIndex& weights, bool with_predicate) {
+  std::unique_ptr<Model> copy = fill_skeleton(make_skeleton(model, weights), weights, model);
+  if (copy->ir_version < kConstantsVersion) copy->graph().freeze_initializers();
+  copy->ir_version = std::max(copy->ir_version, with_predicate ? kFunctionsVersion : kConstantsVersion);
+  if (with_predicate) copy->set_opset(kPredicateDomain, 1);
+  for_each_graph(copy->graph(), sort_nodes);
+  ops::infer_model(*copy);
+  return copy;
+}
+
+std::uint64_t file_size(const Model& model) {
+  const onnx::Encoding encoding = onnx::encode(model, "data");
+  return encoding.model.size() + (encoding.data ? encoding.data->size() : 0);
+}
+
+void describe(const Placement& placement, bool with_key, Obfuscated& result) {
+  result.gates = placement.sites.size();
+  for (const Site& site : placement.sites) result.operator_gates += site.weights.empty() ? 1U : 0U;
+  result.covered_nodes = placement.covered_nodes;
+  result.eligible_nodes = placement.eligible_nodes;
+  result.guess_bits = with_key ? static_cast<int>(std::min(result.gates, kMostGuessBits)) : 1;
+  if (with_key && result.gates < kFewestGates) {
+    result.warnings.push_back(warning(
+        "few-gates", fmt::format("the model has room for only {}", counted(result.gates, "gate")),
+        result.model->source_name, {fmt::format("1 wrong token in {} will work: seal it too", 1 << result.gates)}));
+  }
+}
+
+}  // namespace
+
+Obfuscated obfuscate(const Model& model, const Secrets& secrets, double ratio) {
+  const std::unique_ptr<Predicate> predicate = parse_predicate(secrets);
+  if (secrets.credentials == nullptr && !predicate) {
+    fail_usage("key-needed", "obfuscating needs a key, a password or a predicate",
+               {"`graphlathe keygen -o KEY` makes a key"});
+  }
+  require_obfuscatable(model, predicate != nullptr);
+  const Record record(secrets.credentials, predicate.get());
+  WeightIndex original_weights;
+  original_weights.add(model);
+  Obfuscated result{working_copy(model, original_weights, predicate != nullptr)};
+  Model& gated = *result.model;
+
+  Random random;
+  const Placement placement = place_gates(gated, ratio, random);
+  if (placement.sites.empty()) {
+    fail("nothing-to-gate", "the model has no activation, pool or layer with weights of its own", model.source_name,
+         {"weights that are also inputs count only after `graphlathe simplify --freeze-initializers`",
+          "`graphlathe seal` protects any model"});
+  }
+  describe(placement, secrets.credentials != nullptr, result);
+  build_gates(gated, placement.sites, record.token(), predicate.get(), random);
+  anonymize(gated);
+
+  WeightIndex weights;
+  weights.add(gated, &original_weights);
+  gated.set_metadata(kRecordKey, record.encode(fingerprint(gated, weights) + make_skeleton(model, weights)));
+  const std::uint64_t size = file_size(gated);
+  result.added_bytes = size - std::min(size, file_size(model));
+  return result;
+}
+
+std::unique_ptr<Model> deobfuscate(std::unique_ptr<Model> model, const Secrets& secrets, bool keep_gates) {
+  if (keep_gates && secrets.predicate.empty()) return model;
+  std::optional<Record> record = Record::of(*model);
+  if (!record || (keep_gates && !record->needs_predicate())) return model;
+  const std::unique_ptr<Predicate> predicate = parse_predicate(secrets);
+  record->accept_key(secrets.credentials);
+  record->accept_predicate(predicate.get());
+  if (keep_gates) {
+    predicate->bind(*model);
+    return model;
+  }
+  const Secret content = record->content();
+  WeightIndex weights;
+  weights.add(*model);
+  const std::string found = fingerprint(*model, weights);
+  if (!content.view().starts_with(found)) {
+    fail_damaged("its nodes or weights are not those that were obfuscated", model->source_name);
+  }
+  return fill_skeleton(content.view().substr(found.size()), weights, *model);
+}
+
+Protection protection_of(const Model& model) {
+  const std::optional<Record> record = Record::of(model);
+  if (!record) return {};
+  return {.obfuscated = true,
+          .needs_key = record->needs_key(),
+          .needs_password = record->needs_password(),
+          .needs_predicate = record->needs_predicate()};
+}
+
+void require_onnx(const Model& model) {
+  if (model.format == Format::Onnx) return;
+  fail("not-onnx", "only an ONNX model can be protected", model.source_name,
+       {"`graphlathe ship` converts and protects in one step"});
+}
+
+}  // namespace lathe::core::protect

@@ -1,0 +1,44 @@
+#pragma once
+
+// Obfuscating a model, and getting the original back.
+
+#include <memory>
+#include <string>
+
+#include "graphlathe/protect.h"
+#include "ir/model.h"
+#include "protect/keys.h"
+
+namespace lathe::core::protect {
+
+/// What the user gave.
+struct Secrets {
+  const Credentials* credentials = nullptr;
+  std::string predicate;
+};
+
+/// The fields are those of `lathe::Obfuscation`.
+struct Obfuscated {
+  std::unique_ptr<Model> model;
+  std::size_t gates = 0;
+  std::size_t operator_gates = 0;
+  std::size_t covered_nodes = 0;
+  std::size_t eligible_nodes = 0;
+  std::uint64_t added_bytes = 0;
+  int guess_bits = 0;
+  std::vector<Diagnostic> warnings;
+};
+
+Obfuscated obfuscate(const Model& model, const Secrets& secrets, double ratio);
+
+/// The original of an obfuscated model; with `keep_gates`, the model with its predicate bound, if one is given.
+/// Any other model comes back as it is.
+std::unique_ptr<Model> deobfuscate(std::unique_ptr<Model> model, const Secrets& secrets, bool keep_gates);
+
+/// Of a model in memory.
+Protection protection_of(const Model& model);
+
+/// Protection works on ONNX, and converts nothing.
+void require_onnx(const Model& model);
+
+}  // namespace lathe::core::protect
