@@ -188,7 +188,7 @@ void copy_strided(const Tensor& source, std::int64_t offset, std::byte* to, Axes
   for (std::int64_t begin = 0; begin < whole.size; begin += step) {
     axes[cut].size = std::min(step, whole.size - begin);
     std::int64_t below = 0;
-    std::int64_t above = width_of(source);
+    std::int64_t above = axes.back().to;
     for (const Axis& axis : axes) (axis.from < 0 ? below : above) += (axis.size - 1) * std::abs(axis.from);
     const Buffer slab = read_part(source, offset + begin * whole.from - below, below + above);
     copy_in_parallel(slab.data() + below, to + begin * whole.to, axes);
