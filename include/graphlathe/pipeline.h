@@ -12,6 +12,8 @@
 #include "graphlathe/info.h"
 #include "graphlathe/model.h"
 #include "graphlathe/options.h"
+#include "graphlathe/protect.h"
+#include "graphlathe/verify.h"
 
 namespace lathe {
 
@@ -22,6 +24,9 @@ struct Summary {
   std::map<std::string, std::uint64_t> rewrites;  ///< How often each rule and pass fired.
   std::vector<std::string> remarks;               ///< What was chosen or assumed, and which flag would gain more.
   std::vector<Diagnostic> warnings;
+  std::optional<Obfuscation> obfuscation;
+  bool sealed = false;
+  std::optional<Verification> verification;  ///< Where the result was verified.
 };
 
 /// As a table for people, without the warnings.
@@ -45,11 +50,15 @@ struct ShipOptions {
   LoadOptions load;
   std::optional<ConvertOptions> convert = ConvertOptions();  ///< Without it, only ONNX is taken.
   SimplifyOptions simplify;
+  std::optional<ObfuscateOptions> obfuscate;
+  std::optional<SealOptions> seal;  ///< Its own `save` is not used.
   SaveOptions save;
-  std::function<void(std::string_view stage)> progress;  ///< Called as each stage starts.
+  std::optional<VerifyOptions> verify = VerifyOptions();  ///< Without it, the result is written unverified.
+  std::function<void(std::string_view stage)> progress;   ///< Called as each stage starts.
 };
 
-/// Reads, checks, converts, simplifies and writes. A failure leaves whatever was at `output` as it was.
+/// Reads, checks, converts, simplifies, protects, verifies and writes. A failure leaves whatever was at `output` as it
+/// was. Where the result does not verify, the error's code is `results-differ` or `cannot-verify`.
 LATHE_API Summary ship(const std::filesystem::path& input, const std::filesystem::path& output,
                        const ShipOptions& options = {});
 

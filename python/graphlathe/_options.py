@@ -1,12 +1,14 @@
 """From keyword arguments to the library's options. The keywords are the command's flags, with underscores."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from . import _native
 from ._errors import usage_error
-from ._loading import LoadKeywords, Names, Path, to_names
+from ._loading import LoadKeywords, Names, Path, load_options, to_names
+from ._protect import KeySource, to_key
 
 
 class SimplifyKeywords(TypedDict, total=False):
@@ -24,10 +26,29 @@ class SimplifyKeywords(TypedDict, total=False):
     threads: int
 
 
-class ConvertKeywords(SimplifyKeywords, LoadKeywords, total=False):
+class InterfaceKeywords(LoadKeywords, total=False):
     inputs_as_nchw: Names
     outputs_as_nchw: Names
+
+
+class ConvertKeywords(SimplifyKeywords, InterfaceKeywords, total=False):
     dequantize: bool
+
+
+class VerifyKeywords(InterfaceKeywords, total=False):
+    data: Path | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+    rtol: float | None
+    atol: float | None
+    timeout: float
+
+
+class ShipKeywords(ConvertKeywords, VerifyKeywords, total=False):
+    external_data: bool | None
+    key: KeySource | None
+    password: str | bytes | None
+    recipients: str | Iterable[str]
+    obfuscate: str | float | None
+    predicate: str | None
 
 
 def refuse_unknown(function: str, keywords: Mapping[str, Any], known: Any) -> None:
@@ -40,7 +61,7 @@ def select(keywords: Mapping[str, Any], wanted: Any) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if name in wanted.__annotations__}
 
 
-def simplify_options(keywords: SimplifyKeywords) -> _native.SimplifyOptions:
+def simplify_options(keywords: Mapping[str, Any]) -> _native.SimplifyOptions:
     level = keywords.get("math", "safe")
     if level not in _native.Math.__members__:
         raise usage_error("bad-argument", f"math is one of exact, safe, fast, not {level!r}")
@@ -66,9 +87,41 @@ def simplify_options(keywords: SimplifyKeywords) -> _native.SimplifyOptions:
     return options
 
 
-def convert_options(keywords: ConvertKeywords) -> _native.ConvertOptions:
+def convert_options(keywords: Mapping[str, Any]) -> _native.ConvertOptions:
     options = _native.ConvertOptions()
     options.inputs_as_nchw = to_names(keywords.get("inputs_as_nchw", ()))
     options.outputs_as_nchw = to_names(keywords.get("outputs_as_nchw", ()))
     options.dequantize = bool(keywords.get("dequantize"))
+    return options
+
+
+def _data_file(data: Any, scratch: str) -> Path:
+    """Arrays by input name, or several such sets, go to a file in `scratch`."""
+    if data is None or isinstance(data, str | os.PathLike):
+        return data or ""
+    import numpy as np
+
+    feeds = [data] if isinstance(data, Mapping) else data
+    path = os.path.join(scratch, "data.npz")
+    np.savez(path, **{f"{index}/in/{name}": value for index, feed in enumerate(feeds) for name, value in feed.items()})
+    return path
+
+
+def ship_options(keywords: Mapping[str, Any], scratch: str) -> _native.ShipOptions:
+    verify = _native.VerifyOptions()
+    verify.data = _data_file(keywords.get("data"), scratch)
+    verify.rtol, verify.atol = keywords.get("rtol"), keywords.get("atol")
+    verify.timeout = keywords.get("timeout", verify.timeout)
+    verify.python = sys.executable
+    options = _native.ShipOptions()
+    options.load = load_options(**select(keywords, LoadKeywords))
+    options.convert = convert_options(keywords)
+    options.simplify = simplify_options(keywords)
+    options.save = _native.SaveOptions(keywords.get("external_data"), keywords.get("threads", 0))
+    options.verify = verify
+    key, ratio = to_key(keywords.get("key"), keywords.get("password")), keywords.get("obfuscate")
+    if ratio is not None or keywords.get("predicate"):
+        options.obfuscate(key, keywords.get("predicate") or "", "small" if ratio is None else str(ratio))
+    if (recipients := to_names(keywords.get("recipients", ()))) or key is not None:
+        options.seal(key, recipients)
     return options

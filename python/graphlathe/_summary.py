@@ -1,9 +1,10 @@
 """What a run found. Fields have the names of the command's JSON keys, and `str` gives the command's text."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from ._errors import Diagnostic
+from ._protect import Obfuscation
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,27 @@ class ModelInfo:
 
 
 @dataclass(frozen=True)
+class Verification:
+    """What comparing two models showed. It is true only where they gave the same results."""
+
+    ok: bool
+    outcome: Literal["same", "differs", "unverified"]
+    runtime: str
+    runs: int
+    largest_error: float
+    remarks: list[str]
+    """What the comparison could not cover."""
+    diagnostics: list[Diagnostic]
+    _text: str = field(default="", repr=False, compare=False)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics)) or self._text or repr(self)
+
+
+@dataclass(frozen=True)
 class Summary:
     """What a run did."""
 
@@ -38,6 +60,9 @@ class Summary:
     rewrites: dict[str, int]
     """How often each rule and pass fired."""
     remarks: list[str]
+    obfuscation: Obfuscation | None
+    sealed: bool
+    verification: Verification | None
     diagnostics: list[Diagnostic]
     _text: str = field(default="", repr=False, compare=False)
 
@@ -49,12 +74,19 @@ def read_diagnostics(entries: list[dict[str, Any]]) -> list[Diagnostic]:
     return [Diagnostic(**{**entry, "notes": tuple(entry["notes"])}) for entry in entries]
 
 
+def read_verification(found: dict[str, Any], text: str = "") -> Verification:
+    return Verification(**{**found, "diagnostics": read_diagnostics(found["diagnostics"]), "_text": text})
+
+
 def read_summary(found: dict[str, Any], text: str) -> Summary:
     return Summary(
         ModelInfo(**found["before"]),
         ModelInfo(**found["after"]),
         found["rewrites"],
         found["remarks"],
+        found["obfuscation"] and Obfuscation(**found["obfuscation"], diagnostics=[]),
+        found["sealed"],
+        found["verification"] and read_verification(found["verification"]),
         read_diagnostics(found["diagnostics"]),
         text,
     )

@@ -48,12 +48,54 @@ void bind_options(nb::module_& module) {
       .def_rw("inputs_as_nchw", &ConvertOptions::inputs_as_nchw)
       .def_rw("outputs_as_nchw", &ConvertOptions::outputs_as_nchw)
       .def_rw("dequantize", &ConvertOptions::dequantize);
+  nb::class_<SaveOptions>(module, "SaveOptions").def(nb::init<std::optional<bool>, int>(), nb::arg().none(), nb::arg());
+  nb::class_<VerifyOptions>(module, "VerifyOptions")
+      .def(nb::init<>())
+      .def_rw("data", &VerifyOptions::data)
+      .def_rw("rtol", &VerifyOptions::rtol, nb::arg().none())
+      .def_rw("atol", &VerifyOptions::atol, nb::arg().none())
+      .def_rw("timeout", &VerifyOptions::timeout)
+      .def_rw("python", &VerifyOptions::python);
+  nb::class_<ShipOptions>(module, "ShipOptions")
+      .def(nb::init<>())
+      .def_rw("load", &ShipOptions::load)
+      .def_rw("convert", &ShipOptions::convert)
+      .def_rw("simplify", &ShipOptions::simplify)
+      .def_rw("save", &ShipOptions::save)
+      .def_rw("verify", &ShipOptions::verify, nb::arg().none())
+      .def(
+          "obfuscate",
+          [](ShipOptions& options, const std::optional<Key>& key, const std::string& predicate,
+             const std::string& ratio) {
+            options.obfuscate = {key, predicate, obfuscation_ratio(ratio), options.save.threads};
+          },
+          nb::arg().none(), nb::arg(), nb::arg())
+      .def(
+          "seal",
+          [](ShipOptions& options, const std::optional<Key>& key, const Names& recipients) {
+            options.seal = {key, recipients};
+          },
+          nb::arg().none(), nb::arg());
 }
 
 }  // namespace
 
 void bind_pipeline(nb::module_& module) {
   bind_options(module);
+  module.def(
+      "info", [](const Model& model) { return findings(info(model)); }, ReleaseGil());
+  module.def(
+      "ship",
+      [](const Path& input, const Path& output, const ShipOptions& options) {
+        return findings(ship(input, output, options));
+      },
+      ReleaseGil());
+  module.def(
+      "verify",
+      [](const Path& original, const Path& result, const ShipOptions& options) {
+        return findings(verify(original, result, options.verify.value(), options.load, options.convert.value()));
+      },
+      ReleaseGil());
   module.def(
       "simplify", [](const Model& model, const SimplifyOptions& options) { return unpack(simplify(model, options)); },
       ReleaseGil());

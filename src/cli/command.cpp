@@ -9,7 +9,6 @@
 
 #include "base/failure.h"
 #include "base/text.h"
-#include "cli/terminal.h"
 
 namespace lathe::cli {
 namespace {
@@ -91,6 +90,11 @@ void Arguments::report(const std::vector<Diagnostic>& diagnostics) const {
   std::vector<Diagnostic> shown = diagnostics;
   if (has("--quiet")) std::erase_if(shown, [](const Diagnostic& each) { return each.severity != Severity::Error; });
   print_diagnostics(shown);
+}
+
+void Arguments::with_progress(const std::function<void(const StageListener&)>& work) const {
+  if (has("--quiet") || !takes_escapes()) return work([](std::string_view) {});
+  show_progress(work);
 }
 
 Flags operator+(Flags first, const Flags& second) {

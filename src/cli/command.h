@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "cli/terminal.h"
 #include "graphlathe/error.h"
 #include "graphlathe/options.h"
 
@@ -22,7 +23,7 @@ namespace lathe::cli {
 
 using core::Json;
 
-/// The exit status. A `lathe::Error` that a command lets go becomes `Faulty` or `Usage`, by its kind.
+/// The exit status. A `lathe::Error` that a command lets go becomes one by its kind and code.
 enum class Status { Done = 0, Faulty = 1, Usage = 2, Unverified = 3 };
 
 /// How often a flag is given.
@@ -58,6 +59,8 @@ class Arguments {
   void print(std::string_view text, const Json& json) const;
   /// Prints on stderr, in colour on a terminal. With `--quiet`, only the errors.
   void report(const std::vector<Diagnostic>& diagnostics) const;
+  /// Runs `work`, showing its progress unless `--quiet`.
+  void with_progress(const std::function<void(const StageListener&)>& work) const;
 
  private:
   std::map<std::string, std::vector<std::string>, std::less<>> given_;

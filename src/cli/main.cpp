@@ -130,6 +130,11 @@ Status run(int argc, char** argv, Arguments& arguments) {
   return Status::Usage;
 }
 
+Status status_of(const Error& error) {
+  if (error.kind() == Error::Kind::Usage) return Status::Usage;
+  return error.code() == "cannot-verify" ? Status::Unverified : Status::Faulty;
+}
+
 Status report_failure(const Arguments& arguments, const std::vector<Diagnostic>& diagnostics, Status status) {
   arguments.report(diagnostics);
   arguments.print("", Json::object({{"ok", false}, {"diagnostics", diagnostics}}));
@@ -141,8 +146,7 @@ Status run_and_report(int argc, char** argv) {
   try {
     return run(argc, argv, arguments);
   } catch (const Error& error) {
-    const bool misused = error.kind() == Error::Kind::Usage;
-    return report_failure(arguments, error.diagnostics(), misused ? Status::Usage : Status::Faulty);
+    return report_failure(arguments, error.diagnostics(), status_of(error));
   } catch (const std::bad_alloc&) {
     return report_failure(arguments, {core::error("out-of-memory", "there is not enough memory")}, Status::Faulty);
   } catch (const std::exception& error) {

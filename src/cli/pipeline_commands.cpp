@@ -1,10 +1,12 @@
 // The commands that are one pipeline, with different stages switched on.
 
+#include <array>
 #include <charconv>
 
 #include "base/failure.h"
+#include "base/process.h"
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/key_flags.h"
 #include "graphlathe/pipeline.h"
 #include "pipeline/summary.h"
 
@@ -28,11 +30,18 @@ Flags simplify_flags() {
   };
 }
 
-Flags convert_flags() {
+/// Which part of a TensorFlow or TFLite model is taken, and in which layout.
+Flags interface_flags() {
   return load_flags() + endpoint_flags() +
          Flags{{"--inputs-as-nchw", "NAMES", "NHWC inputs that the result takes as NCHW", Count::Repeated},
-               {"--outputs-as-nchw", "NAMES", "NHWC outputs that the result gives as NCHW", Count::Repeated},
-               {"--dequantize", "", "Make a quantised TFLite model a float one"}};
+               {"--outputs-as-nchw", "NAMES", "NHWC outputs that the result gives as NCHW", Count::Repeated}};
+}
+
+Flags verify_flags() {
+  return {{"--data", "FILE.npz", "Inputs to compare on (default: seeded ones, at several sizes)"},
+          {"--rtol", "X", "Relative tolerance (default: by element type)"},
+          {"--atol", "X", "Absolute tolerance (default: rtol times the output's usual size)"},
+          {"--timeout", "SECONDS", "How long the comparison may take (default: 600)"}};
 }
 
 /// `name:1,3,224,224`, split at the last colon. The name may be left out.
@@ -69,28 +78,83 @@ SimplifyOptions simplify_options(const Arguments& arguments) {
   return options;
 }
 
-ShipOptions ship_options(const Arguments& arguments) {
-  return {.load = load_options(arguments),
-          .convert = ConvertOptions{.inputs_as_nchw = arguments.list("--inputs-as-nchw"),
-                                    .outputs_as_nchw = arguments.list("--outputs-as-nchw"),
-                                    .dequantize = arguments.has("--dequantize")},
-          .simplify = simplify_options(arguments),
-          .save = save_options(arguments)};
+ConvertOptions convert_options(const Arguments& arguments) {
+  return {.inputs_as_nchw = arguments.list("--inputs-as-nchw"),
+          .outputs_as_nchw = arguments.list("--outputs-as-nchw"),
+          .dequantize = arguments.has("--dequantize")};
 }
 
-Status run_pipeline(const Arguments& arguments, const ShipOptions& options) {
-  const Summary summary = ship(arguments.text("MODEL"), arguments.text("--output"), options);
+VerifyOptions verify_options(const Arguments& arguments) {
+  VerifyOptions options{arguments.text("--data"), arguments.real("--rtol", 0), arguments.real("--atol", 0)};
+  options.timeout = arguments.real("--timeout", 0).value_or(options.timeout);
+  return options;
+}
+
+ShipOptions ship_options(const Arguments& arguments, bool verifies) {
+  for (const Flag& flag : verify_flags()) {
+    if (!verifies && arguments.has(flag.name)) {
+      core::fail_usage("bad-argument", flag.name + " applies only where the result is verified");
+    }
+  }
+  return {.load = load_options(arguments),
+          .convert = convert_options(arguments),
+          .simplify = simplify_options(arguments),
+          .save = save_options(arguments),
+          .verify = verifies ? std::optional(verify_options(arguments)) : std::nullopt};
+}
+
+Status run_pipeline(const Arguments& arguments, ShipOptions options) {
+  Summary summary;
+  arguments.with_progress([&](const StageListener& listener) {
+    options.progress = listener;
+    summary = ship(arguments.text("MODEL"), arguments.text("--output"), options);
+  });
   arguments.report(summary.warnings);
   arguments.print(to_string(summary), core::pipeline::to_json(summary));
   return Status::Done;
 }
 
-Status run_convert(const Arguments& arguments) { return run_pipeline(arguments, ship_options(arguments)); }
+Status run_ship(const Arguments& arguments) {
+  ShipOptions options = ship_options(arguments, !arguments.has("--no-verify"));
+  const double ratio = obfuscation_ratio(arguments.text("--obfuscate", "small"));
+  const std::optional<Key> key = read_key(arguments, KeyUse::Lock);
+  if (arguments.has("--obfuscate") || arguments.has("--predicate")) {
+    options.obfuscate = {key, arguments.text("--predicate"), ratio, options.save.threads};
+  }
+  if (key || arguments.has("--recipient")) options.seal = {key, arguments.list("--recipient")};
+  return run_pipeline(arguments, options);
+}
+
+Status run_convert(const Arguments& arguments) {
+  return run_pipeline(arguments, ship_options(arguments, arguments.has("--verify")));
+}
 
 Status run_simplify(const Arguments& arguments) {
-  ShipOptions options = ship_options(arguments);
+  ShipOptions options = ship_options(arguments, arguments.has("--verify"));
   options.convert.reset();
   return run_pipeline(arguments, options);
+}
+
+Status run_verify(const Arguments& arguments) {
+  std::string result = arguments.text("RESULT");
+  const UnlockOptions opening{read_key(arguments, KeyUse::Open), arguments.text("--predicate")};
+  Verification verification;
+  arguments.with_progress([&](const StageListener& listener) {
+    std::optional<core::ScratchFolder> scratch;
+    if (opening.key || arguments.has("--predicate")) {
+      listener("unlocking");
+      const Model opened = unlock(result, opening);
+      result = scratch.emplace() / "opened.onnx";
+      opened.save(result);
+    }
+    listener("verifying");
+    verification = verify(arguments.text("ORIGINAL"), result, verify_options(arguments), load_options(arguments),
+                          convert_options(arguments));
+  });
+  arguments.report(verification.diagnostics);
+  arguments.print(to_string(verification), core::pipeline::to_json(verification));
+  constexpr std::array kStatuses = {Status::Done, Status::Faulty, Status::Unverified};
+  return kStatuses[static_cast<std::size_t>(verification.outcome)];
 }
 
 }  // namespace
@@ -98,13 +162,30 @@ Status run_simplify(const Arguments& arguments) {
 std::vector<Command> pipeline_commands() {
   const Flags any_model = {{"MODEL", "", "An ONNX, TensorFlow or TFLite model", Count::Required}, output_flag()};
   const Flags onnx_model = {{"MODEL", "", "An ONNX model", Count::Required}, output_flag()};
+  const Flags two_models = {{"ORIGINAL", "", "An ONNX, TensorFlow or TFLite model", Count::Required},
+                            {"RESULT", "", "The ONNX model that was made of it", Count::Required}};
+  const Flags conversion = interface_flags() + Flags{{"--dequantize", "", "Make a quantised TFLite model a float one"}};
+  const Flags on_request =
+      Flags{{"--verify", "", "Write the result only if it behaves as the original"}} + verify_flags();
+  const Flags by_default = Flags{{"--no-verify", "", "Write the result without running it"}} + verify_flags();
+  const Flags protection =
+      key_flags() + Flags{recipient_flag(),
+                          {"--obfuscate", "RATIO", "Gate this share of the nodes: small, medium, large or up to 1"},
+                          predicate_flag()};
   return {
+      {"ship", "Check, convert, simplify, protect and verify, in one go",
+       "graphlathe ship model.onnx -o shipped.onnx\n  graphlathe ship model.tflite -o shipped.age --key-file model.key "
+       "--obfuscate small",
+       any_model + protection + by_default + conversion + simplify_flags() + save_flags(), run_ship},
       {"convert", "Turn a TensorFlow or TFLite model into simplified ONNX",
        "graphlathe convert saved_model/ -o model.onnx --inputs-as-nchw image --verify",
-       any_model + convert_flags() + simplify_flags() + save_flags(), run_convert},
+       any_model + conversion + simplify_flags() + on_request + save_flags(), run_convert},
       {"simplify", "Make an ONNX model smaller, with the same results",
-       "graphlathe simplify model.onnx -o small.onnx --verify", onnx_model + simplify_flags() + save_flags(),
-       run_simplify},
+       "graphlathe simplify model.onnx -o small.onnx --verify",
+       onnx_model + simplify_flags() + on_request + save_flags(), run_simplify},
+      {"verify", "Run an original and a result, and compare their outputs",
+       "graphlathe verify model.tflite model.onnx --data inputs.npz",
+       two_models + verify_flags() + interface_flags() + key_flags() + Flags{predicate_flag()}, run_verify},
   };
 }
 

@@ -1,11 +1,12 @@
 #include "pipeline/census.h"
 
-#include <algorithm>
-
+#include "api/access.h"
 #include "base/platform.h"
 #include "ir/walk.h"
+#include "ops/ops.h"
 
-namespace lathe::core::pipeline {
+namespace lathe {
+namespace core::pipeline {
 namespace {
 
 bool is_constant(const Node& node) {
@@ -22,7 +23,11 @@ class Tally {
     for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) add(*node);
     if (info_.format != Format::Onnx) return;
     const std::vector<bool> forwarded = forwarded_outputs(graph);
-    standard_[static_cast<std::size_t>(Op::Identity)] += std::count(forwarded.begin(), forwarded.end(), true);
+    for (std::size_t i = 0; i < forwarded.size(); ++i) {
+      if (forwarded[i] && !is_forwarded_by_constant(*graph.outputs()[i])) {
+        ++standard_[static_cast<std::size_t>(Op::Identity)];
+      }
+    }
   }
 
   void finish() {
@@ -56,9 +61,11 @@ class Tally {
 };
 
 /// Anonymous symbols are numbered for our own use only.
-std::string describe(const Type& type) {
-  return to_string(map_dims(type, [](const Dim& dim) { return dim.has_anonymous() ? Dim() : dim; }));
+Type named_only(const Type& type) {
+  return map_dims(type, [](const Dim& dim) { return dim.has_anonymous() ? Dim() : dim; });
 }
+
+std::string describe(const Type& type) { return to_string(named_only(type)); }
 
 }  // namespace
 
@@ -76,7 +83,7 @@ ModelInfo take_census(const Model& model) {
     const Value* value = graph.outputs()[i];
     const Type type = value != nullptr ? value->type : Type();
     info.outputs.push_back({label.name.empty() && value != nullptr ? std::string(value->name()) : label.name,
-                            describe(label.declared ? refine(type, label.declared->type) : type)});
+                            describe(label.declared ? refine(named_only(type), label.declared->type) : type)});
   }
   for (const auto& source : model.sources) info.file_bytes += source->size();
 
@@ -88,4 +95,16 @@ ModelInfo take_census(const Model& model) {
   return info;
 }
 
-}  // namespace lathe::core::pipeline
+}  // namespace core::pipeline
+
+ModelInfo info(const Model& model) {
+  const Model copy = model.clone();
+  core::Model& inner = Access::unwrap(copy);
+  if (inner.format != Format::Onnx) return core::pipeline::take_census(inner);
+  core::ops::infer_model(inner);
+  ModelInfo figures = core::pipeline::take_census(inner);
+  figures.flops = core::pipeline::count_flops(inner);
+  return figures;
+}
+
+}  // namespace lathe

@@ -8,4 +8,7 @@ namespace lathe::core::pipeline {
 /// The figures that one walk gives: all but the FLOPs.
 ModelInfo take_census(const Model& model);
 
+/// Of an inferred ONNX model, with each dynamic dimension 1 and each subgraph run once.
+double count_flops(const Model& model);
+
 }  // namespace lathe::core::pipeline

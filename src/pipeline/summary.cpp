@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/text.h"
+#include "protect/summary.h"
 
 namespace lathe {
 namespace core::pipeline {
@@ -15,11 +16,6 @@ using Row = std::vector<std::string>;
 using Counts = std::map<std::string, std::uint64_t>;
 
 constexpr std::size_t kLineWidth = 100;
-
-std::string_view format_name(Format format) {
-  constexpr std::array<std::string_view, 3> kNames = {"onnx", "tensorflow", "tflite"};
-  return kNames[static_cast<std::size_t>(format)];
-}
 
 /// `90.4 MB`, with three significant digits.
 std::string with_prefix(double number, std::string_view unit) {
@@ -60,6 +56,12 @@ std::string wrapped(std::string_view heading, const std::vector<std::string>& it
     text += " " + items[i] + (i + 1 < items.size() ? "," : "");
   }
   return text;
+}
+
+std::string notes(const std::vector<std::string>& remarks) {
+  std::string lines;
+  for (const std::string& remark : remarks) lines += "note: " + printable(remark) + "\n";
+  return lines;
 }
 
 std::vector<std::pair<std::string, std::uint64_t>> most_first(const Counts& counts) {
@@ -148,6 +150,22 @@ Json to_json(const std::vector<PortInfo>& ports) {
 
 }  // namespace
 
+std::string_view format_name(Format format) {
+  constexpr std::array<std::string_view, 3> kNames = {"onnx", "tensorflow", "tflite"};
+  return kNames[static_cast<std::size_t>(format)];
+}
+
+Json to_json(const Verification& verification) {
+  constexpr std::array<std::string_view, 3> kOutcomes = {"same", "differs", "unverified"};
+  return Json::object({{"ok", verification.outcome == Verification::Outcome::Same},
+                       {"outcome", kOutcomes[static_cast<std::size_t>(verification.outcome)]},
+                       {"runtime", verification.runtime},
+                       {"runs", verification.runs},
+                       {"largest_error", verification.largest_error},
+                       {"remarks", verification.remarks},
+                       {"diagnostics", verification.diagnostics}});
+}
+
 Json to_json(const ModelInfo& info) {
   return Json::object({{"format", format_name(info.format)},
                        {"opsets", info.opsets},
@@ -167,6 +185,9 @@ Json to_json(const Summary& summary) {
                        {"after", to_json(summary.after)},
                        {"rewrites", summary.rewrites},
                        {"remarks", summary.remarks},
+                       {"obfuscation", summary.obfuscation ? protect::to_json(*summary.obfuscation) : Json()},
+                       {"sealed", summary.sealed},
+                       {"verification", summary.verification ? to_json(*summary.verification) : Json()},
                        {"diagnostics", summary.warnings}});
 }
 
@@ -195,6 +216,15 @@ std::string to_string(const ModelInfo& info) {
   return fmt::format("{}\n\n{}\n\n{}", format_line(info), interface(info), table(rows, 1));
 }
 
+std::string to_string(const Verification& verification) {
+  if (verification.outcome == Verification::Outcome::Differs) return "the results differ";
+  if (verification.outcome == Verification::Outcome::Unverified) return "not verified";
+  return core::pipeline::notes(verification.remarks) +
+         fmt::format("verified: the same results in {} on {}; the largest error is {:.2g}",
+                     core::counted(verification.runs, "run"), core::printable(verification.runtime),
+                     verification.largest_error);
+}
+
 std::string to_string(const Summary& summary) {
   using namespace core::pipeline;  // NOLINT(google-build-using-namespace)
   std::string text = side_by_side(summary.before, summary.after, {"", "before", "after"}, true);
@@ -202,8 +232,12 @@ std::string to_string(const Summary& summary) {
   for (const auto& [name, count] : most_first(summary.rewrites)) {
     rewrites.push_back(fmt::format("{} {}", core::printable(name), count));
   }
-  text += "\n\n" + (rewrites.empty() ? "rewrites: none" : wrapped("rewrites", rewrites));
-  for (const std::string& remark : summary.remarks) text += "\nnote: " + core::printable(remark);
+  text +=
+      "\n\n" + (rewrites.empty() ? "rewrites: none" : wrapped("rewrites", rewrites)) + "\n" + notes(summary.remarks);
+  if (summary.obfuscation) text += to_string(*summary.obfuscation) + "\n";
+  if (summary.sealed) text += "sealed as an age file\n";
+  if (summary.verification) text += to_string(*summary.verification) + "\n";
+  text.pop_back();
   return text;
 }
 

@@ -7,7 +7,11 @@
 
 namespace lathe::core::pipeline {
 
+/// `onnx`, `tensorflow` or `tflite`.
+std::string_view format_name(Format format);
+
 Json to_json(const ModelInfo& info);
+Json to_json(const Verification& verification);
 Json to_json(const Summary& summary);
 
 /// Two models side by side, under these headings.

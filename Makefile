@@ -1,0 +1,74 @@
+# Each target sets up all that it needs: system packages, and a Python environment in .venv.
+
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+BUILD := $(CURDIR)/build/package
+CORPUS ?= build/corpus
+export PATH := $(BIN):$(PATH)
+
+.PHONY: help setup packages demo test sanitize lint format bench corpus wheel clean
+.NOTPARALLEL:
+
+help:  ## Lists these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F '|' '{ printf "make %-10s %s\n", $$1, $$2 }'
+
+packages:
+	@tools/system_packages.sh
+
+.venv/ready: tools/requirements.txt | packages
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) install --quiet --no-compile -r $<
+	@touch $@
+
+# The C++ tests are built from the same objects as the package.
+setup: .venv/ready  ## Builds graphlathe and installs it in .venv
+	@echo "building graphlathe: the first time takes some minutes"
+	$(PIP) install --quiet --no-build-isolation --no-deps --force-reinstall . --config-settings=build-dir=$(BUILD) \
+	  $(if $(filter test,$(MAKECMDGOALS)),--config-settings=cmake.define.LATHE_TESTS=ON)
+
+demo: setup  ## Ships an ONNX, a TensorFlow and a TFLite model
+	$(BIN)/python tools/demo.py build/demo
+
+test: setup  ## Runs the C++ and Python tests
+	$(BUILD)/lathe_tests --gtest_brief=1
+	LATHE_BUILD=$(BUILD) $(BIN)/python -m pytest -q -n auto --dist loadfile
+
+sanitize: packages  ## Runs the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer
+	cmake --preset sanitize
+	cmake --build build/sanitize --target lathe_tests
+	build/sanitize/lathe_tests --gtest_brief=1
+
+CPP_FILES = $(shell find $(wildcard bench cmake examples include python src tests) -name '*.cpp' -o -name '*.h' -o -name '*.c')
+
+lint: .venv/ready  ## Runs clang-format, ruff, mypy and clang-tidy
+	@tools/system_packages.sh --lint
+	@clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	cmake --preset dev -B build/lint -DPython_EXECUTABLE=$(BIN)/python --log-level=WARNING
+	$(BIN)/python tools/tidy.py build/lint
+
+format: .venv/ready  ## Formats all sources
+	@tools/system_packages.sh --lint
+	@clang-format -i $(CPP_FILES)
+	$(BIN)/ruff format
+
+bench: setup  ## Measures simplify beside its peers, on pretrained models and on the corpus if it is built
+	$(PIP) install --quiet --upgrade -r bench/requirements.txt
+	$(BIN)/python bench/pretrained.py build/pretrained
+	$(BIN)/python bench/simplify.py build/pretrained $(wildcard $(CORPUS))
+
+corpus: packages  ## Builds the benchmark corpus with PyTorch and TensorFlow: 5 GB, and their downloads
+	$(PYTHON) -m venv build/torch && build/torch/bin/pip install --quiet torch torchvision transformers onnx onnxscript
+	build/torch/bin/python bench/corpus_torch.py $(CORPUS)
+	$(PYTHON) -m venv build/tf2onnx
+	build/tf2onnx/bin/pip install --quiet 'tensorflow==2.19.*' tf2onnx onnxruntime onnxslim
+	build/tf2onnx/bin/python bench/corpus_tf.py $(CORPUS)_tf
+
+wheel: .venv/ready  ## Makes an sdist and a wheel that needs no system library, in dist/
+	tools/build_wheel.sh $(BIN)/python
+
+clean:  ## Removes all that was built or installed here
+	rm -rf build dist .venv

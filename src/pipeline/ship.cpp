@@ -1,0 +1,149 @@
+// From one file to another. Nothing is put in place until it has been verified.
+
+#include <algorithm>
+
+#include "api/access.h"
+#include "base/failure.h"
+#include "base/process.h"
+#include "formats/formats.h"
+#include "formats/onnx/onnx.h"
+#include "pipeline/blame.h"
+#include "pipeline/stages.h"
+#include "protect/keys.h"
+
+namespace lathe {
+namespace {
+
+using core::pipeline::announce;
+using core::pipeline::Verifier;
+
+/// Writes a compiled model, protected as the options ask.
+class Delivery {
+ public:
+  Delivery(Model model, std::string output, const ShipOptions& options, Summary& summary)
+      : model_(std::move(model)), output_(std::move(output)), options_(options), summary_(summary) {
+    if (options.obfuscate) {
+      announce(options, "obfuscating");
+      model_ = summary.obfuscation.emplace(obfuscate(model_, *options.obfuscate)).model;
+      for (const Diagnostic& warning : summary.obfuscation->warnings) summary.warnings.push_back(warning);
+    }
+    summary.sealed = options.seal.has_value();
+    announce(options, summary.sealed ? "sealing" : "writing");
+  }
+
+  /// These return the size of what they wrote; the second, nothing where the result does not pass.
+  std::uint64_t write() const {
+    return options_.seal ? seal_to(output_) : core::onnx::save(Access::unwrap(model_), output_, options_.save);
+  }
+
+  std::optional<std::uint64_t> write_verified(const Verifier& verifier) {
+    if (!options_.seal) return save_verified(verifier);
+    if (options_.seal->key) return seal_verified(verifier);
+    // Only the recipients can open it, so it is verified before it is sealed.
+    const Model opened = options_.obfuscate ? unlock(model_, opening()) : model_;
+    return passes(opened, verifier) ? std::optional(write()) : std::nullopt;
+  }
+
+ private:
+  /// As far as a runtime needs it. The gates stay, so that they are verified too.
+  UnlockOptions opening() const {
+    const ObfuscateOptions gates = options_.obfuscate.value_or(ObfuscateOptions());
+    return {.key = gates.key, .predicate = gates.predicate, .keep_gates = true, .threads = options_.save.threads};
+  }
+
+  std::uint64_t seal_to(const std::string& path) const {
+    return seal(model_, path, {options_.seal->key, options_.seal->recipients, options_.save});
+  }
+
+  bool passes(const std::string& path, const Verifier& verifier) {
+    announce(options_, "verifying");
+    return summary_.verification.emplace(verifier.run(path)).outcome == Verification::Outcome::Same;
+  }
+
+  bool passes(const Model& opened, Verifier verifier) {
+    if (options_.obfuscate && options_.obfuscate->key) {
+      const Token bytes = token(opened, *options_.obfuscate->key);
+      verifier.fixed_feed[std::string(kTokenInput)].assign(bytes.begin(), bytes.end());
+    }
+    const core::ScratchFolder scratch;
+    opened.save(scratch / "opened.onnx", options_.save);
+    return passes(scratch / "opened.onnx", verifier);
+  }
+
+  std::optional<std::uint64_t> save_verified(const Verifier& verifier) {
+    std::optional<core::InterruptGuard> guard;  // Outlives the staged files, which have names only while verified.
+    return core::onnx::save_if(Access::unwrap(model_), output_, options_.save, [&](const std::string& staged) {
+      guard.emplace();
+      return options_.obfuscate ? passes(unlock(staged, opening()), verifier) : passes(staged, verifier);
+    });
+  }
+
+  std::optional<std::uint64_t> seal_verified(const Verifier& verifier) {
+    const auto& sources = Access::unwrap(model_).sources;
+    const auto id = core::file_id(output_);
+    const auto is_output = [&](const auto& source) { return id && source->id() == id; };
+    if (!sources.empty() && std::any_of(sources.begin() + 1, sources.end(), is_output)) {
+      core::fail_usage("bad-argument", "the output would overwrite the input's external data");
+    }
+    core::OutputFile file(output_);
+    const core::ScratchFolder scratch;
+    const std::uint64_t size = seal_to(scratch / "sealed");
+    const Model unsealed = unlock(scratch / "sealed", {.key = options_.seal->key, .keep_gates = true});
+    if (!passes(options_.obfuscate ? unlock(unsealed, opening()) : unsealed, verifier)) return std::nullopt;
+    file.copy(0, *core::InputFile::open(scratch / "sealed"), 0, size);
+    if (std::any_of(sources.begin(), sources.end(), is_output)) file.sync();
+    file.commit();
+    return size;
+  }
+
+  Model model_;
+  std::string output_;
+  const ShipOptions& options_;
+  Summary& summary_;
+};
+
+[[noreturn]] void refuse(const Verification& verification, const Verifier& verifier, const ShipOptions& options,
+                         std::uint64_t rewrite_count) {
+  Diagnostic diagnostic = verification.diagnostics.front();
+  diagnostic.place = verifier.original;
+  if (verification.outcome == Verification::Outcome::Differs) {
+    for (std::string& note : blame(verifier, options, rewrite_count)) diagnostic.notes.push_back(std::move(note));
+  }
+  diagnostic.notes.emplace_back("nothing was written");
+  throw Error({diagnostic});
+}
+
+}  // namespace
+
+Summary ship(const std::filesystem::path& input, const std::filesystem::path& output, const ShipOptions& options) {
+  core::protect::require_no_key_file(output.string());
+  announce(options, "reading");
+  auto [model, summary, outcome] = core::pipeline::compile(core::formats::read(input.string(), options.load), options);
+  Delivery delivery(Access::wrap(std::move(model)), output.string(), options, summary);
+  if (!options.verify) {
+    summary.after.file_bytes = delivery.write();
+    return summary;
+  }
+  const Verifier verifier{input.string(), summary.before.format, *options.verify, options.load,
+                          options.convert.value_or(ConvertOptions())};
+  const std::optional<std::uint64_t> size = delivery.write_verified(verifier);
+  if (!size) refuse(*summary.verification, verifier, options, outcome.rewrite_count);
+  summary.after.file_bytes = *size;
+  return summary;
+}
+
+Verification verify(const std::filesystem::path& original, const std::filesystem::path& result,
+                    const VerifyOptions& options, const LoadOptions& load, const ConvertOptions& conversion) {
+  const Model before = Model::load(original, load);
+  const Model after = Model::load(result);
+  if (after.format() != Format::Onnx) {
+    core::fail_usage("not-onnx", "the result must be an ONNX model", {"the original comes first, then the result"});
+  }
+  if (protection(before).obfuscated || protection(after).obfuscated) {
+    core::fail("key-needed", "an obfuscated model gives wrong answers without its key", "",
+               {"unlock it first, or give the result's --key-file, --password or --predicate"});
+  }
+  return Verifier{original.string(), before.format(), options, load, conversion}.run(result.string());
+}
+
+}  // namespace lathe

@@ -1,0 +1,83 @@
+#include "pipeline/stages.h"
+
+#include <utility>
+
+#include "api/access.h"
+#include "base/failure.h"
+#include "base/parallel.h"
+#include "formats/formats.h"
+#include "pipeline/census.h"
+#include "simplify/input_shapes.h"
+
+namespace lathe {
+namespace core::pipeline {
+namespace {
+
+template <typename T>
+void append(std::vector<T>& to, const std::vector<T>& from) {
+  for (const T& item : from) to.push_back(item);
+}
+
+/// Shapes and opset are settled here, so they are taken out of `simplification`.
+std::unique_ptr<Model> lower(Model& model, ConvertOptions conversion, SimplifyOptions& simplification) {
+  conversion.opset = std::exchange(simplification.opset, std::nullopt).value_or(conversion.opset);
+  if (const auto shapes = std::exchange(simplification.input_shapes, {}); !shapes.empty()) {
+    simplify::fix_input_shapes(model, shapes, simplification.distinct_dims);
+  }
+  return formats::lower(model, conversion);
+}
+
+}  // namespace
+
+Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options) {
+  const ThreadLimit limit(options.simplify.threads);
+  if (model->format != Format::Onnx && !options.convert) {
+    fail("not-onnx", "`simplify` takes ONNX, and this is a TensorFlow or TFLite model", model->source_name,
+         {"`convert` makes simplified ONNX of it"});
+  }
+  Summary summary{.warnings = model->diagnostics};
+  fail_on_errors(summary.warnings);
+  summary.before = take_census(*model);
+
+  SimplifyOptions simplification = options.simplify;
+  if (model->format != Format::Onnx) {
+    announce(options, "converting");
+    model->diagnostics.clear();
+    model = lower(*model, *options.convert, simplification);
+    append(summary.warnings, model->diagnostics);
+  } else if (options.convert && (options.convert->dequantize || !options.convert->inputs_as_nchw.empty() ||
+                                 !options.convert->outputs_as_nchw.empty())) {
+    fail_usage("bad-argument", "--inputs-as-nchw, --outputs-as-nchw and --dequantize do not apply to an ONNX model");
+  }
+
+  announce(options, "simplifying");
+  simplify::Outcome outcome = simplify::run(*model, simplification);
+  summary.rewrites = outcome.rewrites;
+  summary.remarks = model->remarks;
+  append(summary.remarks, outcome.remarks);
+  append(summary.warnings, outcome.warnings);
+  summary.after = take_census(*model);
+  summary.after.file_bytes = 0;
+  return {std::move(model), std::move(summary), std::move(outcome)};
+}
+
+}  // namespace core::pipeline
+
+namespace {
+
+Result compile_copy(const Model& model, const ShipOptions& options) {
+  core::pipeline::Compiled compiled = core::pipeline::compile(Access::unwrap(model).clone(), options);
+  return {Access::wrap(std::move(compiled.model)), std::move(compiled.summary)};
+}
+
+}  // namespace
+
+Result simplify(const Model& model, const SimplifyOptions& options) {
+  return compile_copy(model, {.convert = std::nullopt, .simplify = options});
+}
+
+Result convert(const Model& model, const ConvertOptions& conversion, const SimplifyOptions& simplification) {
+  return compile_copy(model, {.convert = conversion, .simplify = simplification});
+}
+
+}  // namespace lathe

@@ -1,0 +1,28 @@
+#pragma once
+
+// The stages between reading and writing.
+
+#include <memory>
+#include <string_view>
+
+#include "graphlathe/pipeline.h"
+#include "ir/model.h"
+#include "simplify/simplify.h"
+
+namespace lathe::core::pipeline {
+
+/// A simplified ONNX model, and how it came about.
+struct Compiled {
+  std::unique_ptr<Model> model;
+  Summary summary;
+  simplify::Outcome outcome;
+};
+
+/// Checks a model as it was read, lowers it if need be, and simplifies it.
+Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options);
+
+inline void announce(const ShipOptions& options, std::string_view stage) {
+  if (options.progress) options.progress(stage);
+}
+
+}  // namespace lathe::core::pipeline
