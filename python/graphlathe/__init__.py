@@ -1,26 +1,40 @@
 """Gets neural networks ready to ship: checks, converts, simplifies, protects and verifies them."""
 
 from . import _native
+from ._check import CheckResult, check, extract
 from ._errors import Diagnostic, Error, UsageError
 from ._loading import load
-from ._native import Model
+from ._native import Graph, Model, Node, Value
 from ._pipeline import convert, info, ship, simplify, verify
 from ._protect import Key, Obfuscation, keygen, obfuscate, seal, session, token, unlock
 from ._summary import ModelInfo, Summary, Verification
+from ._types import Descriptor, ElementType, Endpoint, Layout, Match, Quantization
 
 __version__: str = _native.version
 
 __all__ = [
+    "CheckResult",
+    "Descriptor",
     "Diagnostic",
+    "ElementType",
+    "Endpoint",
     "Error",
+    "Graph",
     "Key",
+    "Layout",
+    "Match",
     "Model",
     "ModelInfo",
+    "Node",
     "Obfuscation",
+    "Quantization",
     "Summary",
     "UsageError",
+    "Value",
     "Verification",
+    "check",
     "convert",
+    "extract",
     "info",
     "keygen",
     "load",

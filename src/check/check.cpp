@@ -1,0 +1,92 @@
+#include "check/check.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/failure.h"
+#include "base/text.h"
+#include "check/control_flow.h"
+#include "check/findings.h"
+#include "ir/walk.h"
+#include "ops/ops.h"
+
+namespace lathe::core::check {
+namespace {
+
+constexpr std::string_view kNnapiTargets[] = {"nnapi-1.0", "nnapi-1.1", "nnapi-1.2", "nnapi-1.3"};
+
+void check_rules(const Model& model, Findings& findings) {
+  check_structure(model, findings);
+  check_operators(model, findings);
+  check_boundaries(model, findings);
+}
+
+void check_target(const Model& model, int minor, Findings& findings, std::vector<std::string>& remarks) {
+  findings.add(Grade::Fault, "unknown-target", fmt::format("this build has no profile of NNAPI 1.{}", minor), "");
+  for_each_node(model.graph(), [&](const Node& node) {
+    const std::optional<ControlFlow> flow = control_flow_of(node);
+    if (!flow || flow->kind != ControlFlow::Kind::Loop) return;
+    remarks.push_back(fmt::format("the loop at {} has m={}, k={}, n={}", place(node), flow->m, flow->k, flow->n));
+  });
+}
+
+/// The reader only warns of these, since ONNX Runtime takes them and the writer mends them. ONNX forbids them.
+constexpr std::string_view kMendedFaults[] = {"unsorted-nodes", "duplicate-initializer"};
+
+std::vector<Diagnostic> infer(Model& model) {
+  std::vector<Diagnostic> faults;
+  if (model.format == Format::Onnx) ops::infer_model(model, false, &faults);
+  return faults;
+}
+
+CheckResult judge(const Model& model, const Target& target, std::vector<Diagnostic> inferred) {
+  Findings findings(Grade::Hazard);
+  findings.add_all(model.diagnostics);
+  check_rules(model, findings);
+  findings.add_inferred(std::move(inferred));
+  check_declarations(model, findings);
+  check_hazards(model, findings);
+  CheckResult result;
+  if (target.nnapi) check_target(model, *target.nnapi, findings, result.remarks);
+  result.diagnostics = findings.take();
+  return result;
+}
+
+}  // namespace
+
+Target parse_target(std::string_view text) {
+  if (text.empty()) return {};
+  const auto* found = std::find(std::begin(kNnapiTargets), std::end(kNnapiTargets), text);
+  if (found == std::end(kNnapiTargets)) {
+    fail_usage("unknown-target", fmt::format("there is no target {}", quote(text)),
+               {"the targets are nnapi-1.0, nnapi-1.1, nnapi-1.2 and nnapi-1.3"});
+  }
+  return {static_cast<int>(found - std::begin(kNnapiTargets))};
+}
+
+CheckResult check_model(const Model& model, const Target& target) {
+  if (model.format != Format::Onnx) return judge(model, target, {});
+  const std::unique_ptr<Model> copy = model.clone();
+  return judge(*copy, target, infer(*copy));
+}
+
+CheckResult check_file(Model& model, const Target& target) {
+  for (Diagnostic& diagnostic : model.diagnostics) {
+    if (std::find(std::begin(kMendedFaults), std::end(kMendedFaults), diagnostic.code) == std::end(kMendedFaults))
+      continue;
+    diagnostic.severity = Severity::Error;
+  }
+  Findings names(Grade::Fault);
+  check_graph_names(model, names);
+  for (Diagnostic& diagnostic : names.take()) model.diagnostics.push_back(std::move(diagnostic));
+  return judge(model, target, infer(model));
+}
+
+std::vector<Diagnostic> blocking_faults(const Model& model) {
+  Findings findings(Grade::Blocking);
+  check_rules(model, findings);
+  return findings.take();
+}
+
+}  // namespace lathe::core::check

@@ -1,0 +1,89 @@
+// The commands that look into a model, and cut it.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/failure.h"
+#include "base/text.h"
+#include "cli/command.h"
+#include "graphlathe/check.h"
+#include "graphlathe/graph.h"
+
+namespace lathe::cli {
+namespace {
+
+Status run_check(const Arguments& arguments) {
+  const std::string path = arguments.text("MODEL");
+  const CheckResult result = check(path, {.target = arguments.text("--target"), .load = load_options(arguments)});
+  const auto is_error = [](const Diagnostic& each) { return each.severity == Severity::Error; };
+  const std::size_t errors = std::count_if(result.diagnostics.begin(), result.diagnostics.end(), is_error);
+  const std::size_t warnings = result.diagnostics.size() - errors;
+  std::string text;
+  for (const std::string& remark : result.remarks) text += core::printable(remark) + "\n";
+  text += fmt::format("{}: {}, {}", core::printable(path), core::counted(errors, "error"),
+                      core::counted(warnings, "warning"));
+  arguments.report(result.diagnostics);
+  arguments.print(
+      text, Json::object({{"ok", result.ok()}, {"diagnostics", result.diagnostics}, {"remarks", result.remarks}}));
+  return result.ok() ? Status::Done : Status::Faulty;
+}
+
+/// Adds a line for each value to `text`.
+Json list_ports(std::string_view noun, const std::vector<std::string>& names, const std::vector<Value>& values,
+                std::string& text) {
+  Json list = Json::array();
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (noun == "input" && values[i].is_initializer()) continue;
+    const std::string type = values[i].type_text();
+    text += fmt::format("\n  {:<6} {} {}", noun, core::quote(names[i]), core::printable(type));
+    list.push(Json::object({{"name", names[i]}, {"type", type}}));
+  }
+  return list;
+}
+
+Status run_extract(const Arguments& arguments) {
+  const std::vector<std::string> inputs = arguments.list("--inputs"), outputs = arguments.list("--outputs");
+  if (inputs.empty() && outputs.empty()) {
+    core::fail_usage("bad-argument", "there is nowhere to cut", {"name values with --inputs, --outputs or both"});
+  }
+  const SaveOptions options = save_options(arguments);
+  const std::string path = arguments.text("--output");
+  const Model model = Model::load(arguments.text("MODEL"));
+  const Model part = model.extract(inputs, outputs);
+  part.save(path, options);
+
+  const Graph graph = part.graph();
+  const std::size_t kept = graph.nodes().size(), all = model.graph().nodes().size();
+  std::string text = fmt::format("{}: {} of {}", core::printable(path), kept, core::counted(all, "node"));
+  std::vector<std::string> input_names;
+  for (const Value& input : graph.inputs()) input_names.push_back(input.name());
+  Json json = Json::object({{"ok", true}, {"output", path}, {"nodes_before", all}, {"nodes", kept}});
+  json.set("inputs", list_ports("input", input_names, graph.inputs(), text));
+  json.set("outputs", list_ports("output", graph.output_names(), graph.outputs(), text));
+  json.set("diagnostics", model.warnings());
+  arguments.report(model.warnings());
+  arguments.print(text, json);
+  return Status::Done;
+}
+
+}  // namespace
+
+std::vector<Command> check_commands() {
+  const Flags check_flags = {
+      {"MODEL", "", "An ONNX, TensorFlow or TFLite model", Count::Required},
+      {"--target", "TARGET", "Also apply the rules of nnapi-1.0, nnapi-1.1, nnapi-1.2 or nnapi-1.3"}};
+  const Flags extract_flags = {
+      {"MODEL", "", "An ONNX model", Count::Required},
+      output_flag(),
+      {"--inputs", "NAMES", "The values that become inputs (default: the model's own, as needed)", Count::Repeated},
+      {"--outputs", "NAMES", "The values that become outputs (default: the model's own)", Count::Repeated}};
+  return {
+      {"check", "List every fault in a model, each with its place", "graphlathe check model.tflite --target nnapi-1.3",
+       check_flags + load_flags() + endpoint_flags(), run_check},
+      {"extract", "Cut a model between named values",
+       "graphlathe extract model.onnx -o head.onnx --inputs features --outputs logits", extract_flags + save_flags(),
+       run_extract}};
+}
+
+}  // namespace lathe::cli
