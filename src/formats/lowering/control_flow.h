@@ -28,7 +28,18 @@ using LoopBody = std::function<Values(Builder&, const Values& arguments)>;
 
 /// `while (condition(values)) values = body(values)`, and the last values. Both callbacks are called several times:
 /// the body is lowered for the shapes that go in, and again for more general ones if it changes them.
+///
+/// With `trip_count`, an int64 scalar, the loop also ends after so many iterations, and `condition` may be empty. What
+/// the body gives past the last value is stacked along a new first axis, and follows the last values. The number of
+/// the iteration is the first input of the body's graph.
 Values while_loop(Builder& b, const std::vector<LoopValue>& values, const LoopCondition& condition,
-                  const LoopBody& body);
+                  const LoopBody& body, Value* trip_count = nullptr);
+
+/// Gives the next states, from the states and one slice of the inputs.
+using ScanStep = std::function<Values(Builder&, const Values& states, Value* input)>;
+
+/// Steps along `axis` of `inputs`, with states that keep their shapes. Gives the last states, and then the first state
+/// as it was after each step, stacked along `axis` in the order of the inputs.
+Values scan(Builder& b, const Values& states, Value* inputs, std::int64_t axis, bool backward, const ScanStep& step);
 
 }  // namespace lathe::core::lowering

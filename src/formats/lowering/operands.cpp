@@ -1,0 +1,149 @@
+#include "formats/lowering/operands.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "ops/ops.h"
+#include "ops/signature.h"
+
+namespace lathe::core::lowering {
+namespace {
+
+/// The types that can stand in for `type`, best first.
+std::vector<ElementType> substitutes(ElementType type) {
+  using enum ElementType;
+  if (type == Bool) return {UInt8, Int32, Int64, Float32};
+  if (is_float(type)) return {Float32, Float64};
+  if (!is_integer(type)) return {};
+  if (bit_width(type) < 32) return {Int32, Int64, Float32};
+  if (bit_width(type) == 32) return {Int64, Float64};
+  return {};
+}
+
+void require_operator(const Builder& b, Op op) {
+  for (int opset = b.opset(); opset <= ops::newest_runtime_opset(); ++opset) {
+    if (ops::find_signature(op, opset) != nullptr) return require_opset(b, opset, to_string(op));
+  }
+}
+
+}  // namespace
+
+std::int64_t rank_of(const Value* x) {
+  if (!x->rank()) refuse("the rank of an operand is not known");
+  return static_cast<std::int64_t>(*x->rank());
+}
+
+std::int64_t front_axis(std::int64_t axis, std::int64_t rank) {
+  if (axis < -rank || axis >= rank) refuse(fmt::format("axis {} is out of range for rank {}", axis, rank));
+  return axis < 0 ? axis + rank : axis;
+}
+
+std::optional<std::int64_t> static_size(const Value* x, std::int64_t axis) {
+  if (x->shape() == nullptr) return std::nullopt;
+  return (*x->shape())[front_axis(axis, rank_of(x))].number();
+}
+
+Ints axes_from(std::int64_t first, std::int64_t last) {
+  Ints axes;
+  for (std::int64_t axis = first; axis < last; ++axis) axes.push_back(axis);
+  return axes;
+}
+
+std::optional<Ints> known_ints(const Value* value) {
+  if (std::optional<Ints> constant = value->constant_ints()) return constant;
+  const std::optional<std::vector<Dim>> values = ops::values_of(*value);
+  return values ? to_numbers(*values) : std::nullopt;
+}
+
+Ints ints_of(const Value* value, std::string_view what) {
+  std::optional<Ints> known = known_ints(value);
+  if (!known) refuse(fmt::format("{} must be constant", what));
+  return *std::move(known);
+}
+
+std::int64_t int_of(const Value* value, std::string_view what) {
+  const Ints known = ints_of(value, what);
+  if (known.size() != 1) refuse(fmt::format("{} must be one number", what));
+  return known[0];
+}
+
+double real_of(const Value* value, std::string_view what) {
+  const Tensor* constant = value->constant();
+  if (constant == nullptr || !constant->is_real() || constant->count() != 1) {
+    refuse(fmt::format("{} must be one constant number", what));
+  }
+  return constant->to_reals()[0];
+}
+
+Value* shape_of(Builder& b, Value* x) {
+  const std::optional<Ints> dims = x->type.static_dims();
+  return dims ? b.ints(*dims) : b.op(Op::Shape, {x});
+}
+
+Value* sizes_of(Builder& b, Value* x, const Ints& axes) {
+  Ints sizes;
+  for (const std::int64_t axis : axes) {
+    const std::optional<std::int64_t> size = static_size(x, axis);
+    if (!size) return b.op(Op::Gather, {shape_of(b, x), b.ints(axes)});
+    sizes.push_back(*size);
+  }
+  return b.ints(sizes);
+}
+
+Value* index_vector(Builder& b, Value* x) {
+  if (const std::optional<Ints> known = known_ints(x)) return b.ints(*known);
+  x = b.cast(x, ElementType::Int64);
+  return x->rank() == 1U ? x : b.reshape(x, {-1});
+}
+
+Value* as_scalar(Builder& b, Value* x) { return x->rank() == 0U ? x : b.reshape(x, {}); }
+
+Value* scalar_like(Builder& b, const Value* x, double number) {
+  const ElementType type = x->element();
+  if (!is_float(type) && !is_integer(type) && type != ElementType::Bool) {
+    refuse(fmt::format("{} is not a real number type", to_string(type)));
+  }
+  return b.scalar(type, number);
+}
+
+Value* reshape(Builder& b, Value* x, Value* target) {
+  target = index_vector(b, target);
+  const std::optional<Ints> known = known_ints(target);
+  if (known && std::count(known->begin(), known->end(), 0) == 0) return b.op(Op::Reshape, {x, target});
+  if (known) require_opset(b, 14, "a Reshape to an empty tensor");
+  // Before opset 14 a 0 copies the input's size. The input is empty then too, so the two agree or the run fails.
+  if (b.opset() < 14) return b.op(Op::Reshape, {x, target});
+  return b.op(Op::Reshape, {x, target}, {{"allowzero", std::int64_t{1}}});
+}
+
+ElementType computing_type(const Builder& b, Op op, ElementType type) {
+  require_operator(b, op);
+  if (ops::runs_on_cpu(op, b.opset(), type)) return type;
+  for (const ElementType substitute : substitutes(type)) {
+    if (ops::runs_on_cpu(op, b.opset(), substitute)) return substitute;
+  }
+  refuse(fmt::format("ONNX Runtime has no {} for {}", to_string(op), to_string(type)));
+}
+
+Value* apply(Builder& b, Op op, const Values& inputs, Attributes attributes) {
+  const std::size_t data_port = op == Op::Where ? 1 : 0;
+  const ElementType type = inputs[data_port]->element();
+  const ElementType computing = computing_type(b, op, type);
+  if (computing == type) return b.op(op, inputs, std::move(attributes));
+
+  const ops::Signature& signature = *ops::find_signature(op, b.opset());
+  const int variable = signature.input(data_port)->type_variable;
+  Values widened = inputs;
+  for (std::size_t port = 0; port < inputs.size(); ++port) {
+    const ops::Parameter* parameter = signature.input(port);
+    if (inputs[port] == nullptr || parameter == nullptr || inputs[port]->element() != type) continue;
+    if (parameter->type_variable == variable || !ops::contains(parameter->on_cpu, type)) {
+      widened[port] = b.cast(inputs[port], computing);
+    }
+  }
+  Value* result = b.op(op, widened, std::move(attributes));
+  return signature.output(0)->type_variable == variable ? b.cast(result, type) : result;
+}
+
+}  // namespace lathe::core::lowering

@@ -1,0 +1,145 @@
+#include "formats/tflite/call.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "ops/ops.h"
+
+namespace lathe::core::tflite {
+namespace {
+
+using namespace lowering;
+using enum ElementType;
+
+/// Few operators take packed integers.
+Value* in_whole_bytes(Builder& b, Value* x) {
+  const Tensor* constant = x->constant();
+  if (!is_integer(x->element()) || bit_width(x->element()) >= 8 || constant == nullptr) return x;
+  const ElementType type = is_unsigned(x->element()) ? UInt8 : Int8;
+  return b.constant(Tensor::deferred(type, constant->dims(), [packed = *constant, type] {
+    return Tensor::from_ints(type, packed.dims(), packed.to_ints());
+  }));
+}
+
+Value* permuted(Builder& b, Value* x, const Ints& perm) {
+  if (perm.empty()) return x;
+  if (x->rank() && rank_of(x) != std::ssize(perm)) refuse(fmt::format("an operand does not have rank {}", perm.size()));
+  return b.transpose(x, perm);
+}
+
+Value* to_real(Builder& b, Value* x, const Value& source, const Ints& perm, bool as_float) {
+  if (x->element() == Float16 && x->constant() != nullptr && as_float) {
+    if (Tensor wide = ops::evaluate(Op::Cast, {*x->constant()}, {{"to", static_cast<std::int64_t>(Float32)}})) {
+      x = b.constant(std::move(wide));
+    }
+  }
+  const Quantization* known = quantization_of(source);
+  if (known == nullptr || !is_integer(x->element())) return permuted(b, x, perm);
+  if (as_float) return permuted(b, dequantize(b, x, *known, true), perm);
+  Quantization quantization = *known;
+  if (!perm.empty()) quantization.axis = std::find(perm.begin(), perm.end(), quantization.axis) - perm.begin();
+  if (bit_width(x->element()) < 4) x = in_whole_bytes(b, x);
+  return dequantize(b, permuted(b, x, perm), quantization, false);
+}
+
+/// The constant that `value` is a DEQUANTIZE of, or null.
+const Value* dequantized_constant(const Value& value) {
+  const Node* producer = value.producer();
+  if (producer == nullptr || producer->type() != "DEQUANTIZE" || value.element() != Float32) return nullptr;
+  const Value* source = producer->input(0);
+  return source != nullptr && source->is_initializer() && source->constant() != nullptr ? source : nullptr;
+}
+
+}  // namespace
+
+std::optional<Bounds> bounds_of(std::string_view activation) {
+  if (activation == "NONE") return Bounds{};
+  if (activation == "RELU") return Bounds{.low = 0};
+  if (activation == "RELU6") return Bounds{0, 6};
+  if (activation == "RELU_N1_TO_1") return Bounds{-1, 1};
+  if (activation == "RELU_0_TO_1") return Bounds{0, 1};
+  return std::nullopt;
+}
+
+Call::Call(Builder& builder, const Node& node, const Lowering& lowering, Values inputs, bool as_float)
+    : b(builder), node(node), op(lowering.op), as_float(as_float), kind_(lowering.kind), inputs_(std::move(inputs)) {}
+
+const Value& Call::operand(std::size_t port) const {
+  if (!has(port)) refuse(fmt::format("input {} is missing", port));
+  return *node.input(port);
+}
+
+const Value& Call::result(std::size_t port) const {
+  if (node.output(port) == nullptr) refuse(fmt::format("output {} is missing", port));
+  return *node.output(port);
+}
+
+Values Call::all() const {
+  Values values{in(0)};
+  for (std::size_t port = 1; port < inputs_.size(); ++port) values.push_back(in(port));
+  return values;
+}
+
+Value* Call::raw(std::size_t port) const {
+  operand(port);
+  return inputs_[port];
+}
+
+Value* Call::data(std::size_t port) const { return as_float ? real(port) : in_whole_bytes(b, raw(port)); }
+
+Value* Call::real(std::size_t port, const Ints& perm) const {
+  if (const Value* source = dequantized_constant(operand(port)); source != nullptr && !perm.empty()) {
+    return b.cast(to_real(b, b.constant(*source->constant()), *source, perm, as_float), Float32);
+  }
+  const bool stays_narrow = operand(port).element() == Float16 && node.type() != "DEQUANTIZE";
+  return to_real(b, raw(port), operand(port), perm, as_float && !stays_narrow);
+}
+
+Value* Call::real_from(Value* data, std::size_t port) const { return to_real(b, data, operand(port), {}, as_float); }
+
+Value* Call::weights(std::size_t port, const Ints& perm) const {
+  const Value& source = operand(port);
+  const Quantization* known = quantization_of(source);
+  if (known == nullptr || result().element() != Float32 || source.element() != UInt8) return real(port, perm);
+  // The first converters wrote symmetric int8 weights under the type uint8.
+  const Tensor* constant = raw(port)->constant();
+  if (constant == nullptr || known->scales.size() != 1) refuse("its uint8 weights are not those of a hybrid operator");
+  Value* stored = b.constant(Tensor(Int8, constant->dims(), constant->load()));
+  return dequantize(b, permuted(b, stored, perm), {known->scales, {0}}, as_float);
+}
+
+Value* Call::bias(std::size_t port, std::size_t input_port, std::size_t weights_port) const {
+  if (!has(port)) return nullptr;
+  Value* stored = raw(port)->rank() == 1U ? raw(port) : b.reshape(raw(port), {-1});
+  const Quantization* input = quantization_of(operand(input_port));
+  const Quantization* weights = quantization_of(operand(weights_port));
+  if (input == nullptr || weights == nullptr || !is_integer(stored->element())) return stored;
+  Quantization product{weights->scales, Ints(weights->scales.size(), 0)};
+  for (float& scale : product.scales) scale *= input->scales[0];
+  return dequantize(b, stored, product, as_float);
+}
+
+Bounds Call::fused_activation() const {
+  const std::string_view name = node.get_string("fused_activation_function", "NONE");
+  const std::optional<Bounds> bounds = bounds_of(name);
+  if (!bounds) refuse(fmt::format("LiteRT's kernels do not agree on the fused activation {}", name));
+  return *bounds;
+}
+
+Value* Call::stored_as(Value* real, const Value& source, const Bounds& bounds) const {
+  const Quantization* quantization = quantization_of(source);
+  if (quantization == nullptr || real->element() != Float32) return clamp(b, real, bounds);
+  return quantize(b, real, *quantization, source.element(), bounds, as_float);
+}
+
+Value* Call::finish(Value* real, std::size_t port, const Bounds& bounds) const {
+  return stored_as(real, result(port), bounds);
+}
+
+void Call::update(std::size_t port, Value* real) {
+  Value* stored = stored_as(real, operand(port), {});
+  inputs_[port] = stored;
+}
+
+}  // namespace lathe::core::tflite

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "formats/tflite/call.h"
+#include "formats/tflite/variables.h"
+
+namespace lathe::core::tflite {
+
+/// Lowers the graphs of one model, with their control flow and variables. Single operators are in the tables.
+/// Throughout, `state` has the current value of each variable, or null where it has none.
+class Walk {
+ public:
+  Walk(const Model& source, const Variables& variables, lowering::Refusals& refusals, bool as_float);
+
+  /// Adds the nodes of `graph` to the builder's graph, and gives its outputs.
+  Values lower_graph(Builder b, const Graph& graph, const Values& arguments, Values& state);
+
+  /// The type that the result has for a value of the source.
+  Type type_of(const Value& source) const;
+  /// `x` in the form in which values like `source` cross a boundary.
+  Value* carried(Builder& b, Value* x, const Value& source) const;
+
+ private:
+  Values lower_node(Builder& b, const Node& node, Values& state);
+  Values lower_by_parts(Builder& b, const Node& node, const Lowering& lowering, const Values& inputs) const;
+  void check_results(const Node& node, const Values& results) const;
+  void note(const Node& node, std::string reason);
+  /// Takes the place of what could not be lowered, so that the walk goes on and finds the other refusals.
+  Value* stand_in(Builder& b, const Value* source) const;
+
+  Value* lowered(Builder& b, const Value& source, const Values& state);
+  Values carried(Builder& b, std::span<Value* const> sources, const Values& state);
+  std::size_t variable_of(const Node& node) const;
+
+  Values lower_if(Builder& b, const Node& node, Values& state);
+  Values lower_while(Builder& b, const Node& node, Values& state);
+  Values lower_composite(Builder& b, const Node& node, Values& state);
+  Values lower_call_once(Builder& b, const Node& node, Values& state);
+  Values lower_handle(Builder& b, const Node& node, Values& state);
+  Values lower_read(Builder& b, const Node& node, Values& state);
+  Values lower_assign(Builder& b, const Node& node, Values& state);
+
+  const Variables& variables_;
+  lowering::Refusals& refusals_;
+  bool as_float_;
+  Values values_;  // By the id of the source's value.
+};
+
+}  // namespace lathe::core::tflite

@@ -1,0 +1,41 @@
+"""Each lowering of a TFLite operator, against LiteRT's reference kernels."""
+
+import numpy as np
+import pytest
+from oracle import assert_close
+
+pytest.importorskip("ai_edge_litert")
+
+from tflite_cases import CASES
+from tflite_models import Converted, LiteRt, assert_converts, single
+
+NAMED = [pytest.param(case, id=f"{case.name}-{index}") for index, case in enumerate(CASES)]
+
+
+def check(case, dynamic=False, **options):
+    model, feed = single(case.name, case.operands, case.outputs, case.options, dynamic)
+    return assert_converts(model, [feed] * (5 if case.stateful else 1), case.steps, case.tolerance, **options)
+
+
+@pytest.mark.parametrize("case", NAMED)
+def test_operator(case):
+    check(case)
+    check(case, opset=13, optimise=True)
+    if case.dynamic:
+        check(case, dynamic=True)
+        check(case, dynamic=True, opset=23)
+
+
+def real(array, spec):
+    return (array.astype(np.float32) - spec.zero) * np.float32(spec.scale) if spec.scale is not None else array
+
+
+@pytest.mark.parametrize("case", [each for each in NAMED if each.values[0].steps is not None])
+def test_dequantized_operator(case):
+    model, feed = single(case.name, case.operands, case.outputs, case.options)
+    converted = Converted(model, dequantize=True)
+    assert not {"QuantizeLinear", "DequantizeLinear"} & {node.op_type for node in converted.proto.graph.node}
+    fed = [spec for spec in case.operands if spec is not None and spec.role == "input"]
+    actual = converted.run([real(array, spec) for array, spec in zip(feed, fed, strict=True)])
+    expected = real(LiteRt(model).run(feed)[0], case.outputs)
+    assert_close(actual, [expected], rtol=0, atol=1.5 * case.outputs.scale)
