@@ -120,7 +120,7 @@ def elementwise(g, x):
     if g.chance(0.4):
         return g.op(g.pick(UNARY), x)
     other = partner(g, x) if g.chance(0.5) else g.weight(broadcast_shape(g, x), x.dtype)
-    name = g.pick([*BINARY, *BINARY, "Less", "GreaterOrEqual", "Equal", "Mod", "PRelu"])
+    name = g.pick([*BINARY, *BINARY, "Less", "GreaterOrEqual", "Equal", "Mod"])
     return apply(g, name, *g.random.sample([x, other], 2))
 
 

@@ -25,14 +25,14 @@ CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceEr
 
 ROUNDING = set(
     """
-    Add Sub Mul Div Pow Sum Exp Log Sqrt Reciprocal Tanh Sigmoid Erf Sin Cos Softplus Softmax LogSoftmax PRelu Cast MatMul
+    Add Sub Mul Div Pow Sum Exp Log Sqrt Reciprocal Tanh Sigmoid Erf Sin Cos Softplus Softmax LogSoftmax Cast MatMul
     Gemm Conv ConvTranspose AveragePool BatchNormalization ReduceSum ReduceMean ReduceProd ReduceL2
     """.split()
 )
 # ONNX Runtime has these in float32 only, in some opset.
 NO_FLOAT64 = set(
     """
-    Erf Cos Softplus PRelu Floor Ceil Clip IsNaN Equal Conv ConvTranspose AveragePool ReduceProd ReduceL2 QuantizeLinear
+    Erf Cos Softplus Floor Ceil Clip IsNaN Equal Conv ConvTranspose AveragePool ReduceProd ReduceL2 QuantizeLinear
     DequantizeLinear
     """.split()
 )

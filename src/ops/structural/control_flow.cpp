@@ -8,7 +8,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "ir/walk.h"
 #include "ops/ops.h"
 #include "ops/structural/structural.h"
 
@@ -70,26 +69,10 @@ void infer_if(Inference& in) {
   }
 }
 
-/// Takes back all that was inferred of the values that `graph` defines, at every depth.
-void forget_facts(Graph& graph) {
-  const auto forget = [](Value* value) {
-    if (value == nullptr) return;
-    if (!value->is_initializer()) value->tensor = {};
-    value->type = value->tensor ? Type::of(value->tensor) : Type();
-    value->shape_values.reset();
-  };
-  for_each_graph(graph, [&](Graph& inner) {
-    std::for_each(inner.inputs().begin(), inner.inputs().end(), forget);
-    for (const Node* node = inner.first_node(); node != nullptr; node = node->next()) {
-      std::for_each(node->outputs().begin(), node->outputs().end(), forget);
-    }
-  });
-}
-
 /// Infers `body` afresh for one iteration on inputs of the given types. Gives the types of its outputs, as they are
 /// known outside it.
 Types infer_iteration(Graph& body, const Types& inputs, std::vector<Diagnostic>* faults) {
-  forget_facts(body);
+  for (Node* node = body.first_node(); node != nullptr; node = node->next()) forget(*node);
   Model& model = body.model();
   const std::uint64_t first_own_symbol = model.symbol_count();
   for (std::size_t i = 0; i < inputs.size(); ++i) {

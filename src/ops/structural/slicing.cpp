@@ -17,7 +17,7 @@ constexpr std::int64_t kFar = std::numeric_limits<std::int32_t>::max();
 
 /// A list that is an attribute in old opsets and an input in new ones, with its symbolic entries.
 std::optional<Shape> symbolic_list(const Inference& in, std::string_view name, std::size_t port) {
-  return in.has(port) ? in.values(port) : to_shape(in.node.get_ints(name));
+  return in.has(port) && in.node.get<Ints>(name) == nullptr ? in.values(port) : to_shape(in.node.get_ints(name));
 }
 
 Ints axes_or_first(Ints axes, std::size_t count) { return axes.empty() ? first_numbers(count) : std::move(axes); }

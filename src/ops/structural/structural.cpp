@@ -13,7 +13,8 @@
 namespace lathe::core::ops::structural {
 namespace {
 
-bool holds_shape_values(const Type& type) {
+bool holds_shape_values(const Inference::Output& output) {
+  const Type& type = output.type;
   if (!is_integer(type.element) && type.element != ElementType::Bool) return false;
   const auto dims = type.static_dims();
   const auto count = dims ? checked_count(*dims) : std::nullopt;
@@ -32,7 +33,7 @@ Tensor pooled(const Inference& in, std::size_t port, std::vector<Dim>& pool) {
 }
 
 Tensor known_tensor(const Inference& in, std::size_t port) {
-  if (const Tensor* constant = in.constant(port)) return *constant;
+  if (const Tensor* constant = in.constant(port)) return is_integer(constant->type()) ? *constant : Tensor();
   const auto numbers = in.ints(port);
   const auto dims = in.type(port).static_dims();
   return numbers && dims ? Tensor::of(*dims, *numbers) : Tensor();
@@ -99,9 +100,7 @@ Dim same_dim(const Inference& in, const Dim& a, const Dim& b, std::string_view w
 void infer_same_shape(Inference& in) { in.set_shape(0, in.type(0).shape); }
 
 void move_values(Inference& in, Kernel kernel, std::initializer_list<std::size_t> data_ports) {
-  for (const Inference::Output& output : in.outputs) {
-    if (!holds_shape_values(output.type)) return;
-  }
+  if (in.outputs.empty() || !std::all_of(in.outputs.begin(), in.outputs.end(), holds_shape_values)) return;
   Evaluation positions{in.node.op(), in.opset, in.node.attributes(), {}, {}};
   std::vector<Dim> pool{0};
   for (std::size_t port = 0; port < in.node.inputs().size(); ++port) {

@@ -12,8 +12,8 @@ namespace lathe::core::ops::structural {
 namespace {
 
 void set_view(Inference& in, Shape shape) {
+  if (auto values = in.values(0); values && to_numbers(shape)) in.set_values(0, std::move(*values));
   in.set_shape(0, std::move(shape));
-  if (auto values = in.values(0); values && in.outputs[0].type.static_dims()) in.set_values(0, std::move(*values));
 }
 
 std::vector<Tensor> evaluate_view(const Evaluation& e) {
@@ -165,7 +165,8 @@ void infer_squeeze(Inference& in) {
   const auto axes = in.ints("axes", 1);
   if (!axes) {
     const auto unknown = in.values(1);
-    if (unknown && unknown->size() <= shape->size()) in.set_shape(0, Shape(shape->size() - unknown->size()));
+    const std::size_t count = unknown ? unknown->size() : 0;
+    if (count > 0 && count <= shape->size()) in.set_shape(0, Shape(shape->size() - count));
     return;
   }
   if (axes->empty()) {

@@ -84,6 +84,8 @@ bool cannot_fail(const Node& node) {
   return ops::has_trait(node.op(), ops::kElementwise) && always_broadcasts(node);
 }
 
+bool surely_runs(const Node& loop) { return loop.is(Op::Loop) && ops::structural::runs_at_least_once(loop); }
+
 bool is_invariant(const Node& node) {
   // Runtimes fuse these two with their neighbours in one graph.
   if (node.is(Op::QuantizeLinear) || node.is(Op::DequantizeLinear)) return false;
@@ -98,13 +100,18 @@ bool is_invariant(const Node& node) {
 bool forward_carried_values(Node& node, Rewriter& /*rewriter*/) {
   const auto loop = LoopView::of(node);
   bool changed = false;
+  const auto forward = [&](Value* copy, Value* value) {
+    if (!is_used(copy) || !can_stand_for(*value, *copy)) return;
+    copy->replace_uses_with(value);
+    changed = true;
+  };
   for (std::size_t i = 0; loop && i < loop->carried; ++i) {
-    Value* initial = loop->initial(i);
-    if (loop->next(i) != loop->argument(i) && loop->next(i) != initial) continue;
-    for (Value* copy : {loop->argument(i), node.output(i)}) {
-      if (!is_used(copy) || !can_stand_for(*initial, *copy)) continue;
-      copy->replace_uses_with(initial);
-      changed = true;
+    Value* next = loop->next(i);
+    if (next == loop->argument(i) || next == loop->initial(i)) {
+      forward(loop->argument(i), loop->initial(i));
+      forward(node.output(i), loop->initial(i));
+    } else if (&next->graph() != &loop->body && surely_runs(node)) {
+      forward(node.output(i), next);
     }
   }
   return changed;
@@ -146,12 +153,13 @@ bool drop_loop_results(Node& node, Rewriter& /*rewriter*/) {
 bool hoist_invariants(Node& node, Rewriter& rewriter) {
   const auto loop = LoopView::of(node);
   if (!loop) return false;
-  const bool runs = node.is(Op::Loop) && ops::structural::runs_at_least_once(node);
+  const bool runs = surely_runs(node);
   bool changed = false;
   for (Node* inner : topological_order(loop->body).nodes) {
     if (rewriter.is_kept(*inner) || !is_invariant(*inner) || !(runs || cannot_fail(*inner))) continue;
-    const auto can_leave = [](const Value* output) { return output == nullptr || can_stand_for(*output, *output); };
-    if (!std::all_of(inner->outputs().begin(), inner->outputs().end(), can_leave)) continue;
+    // The body would need an Identity in its place.
+    const auto is_result = [](const Value* output) { return output != nullptr && output->is_output(); };
+    if (std::any_of(inner->outputs().begin(), inner->outputs().end(), is_result)) continue;
     node.graph().move_node(*inner, &node);
     changed = true;
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "graphlathe/error.h"
 #include "ir/clone.h"
 #include "ir/walk.h"
 #include "ops/families.h"
