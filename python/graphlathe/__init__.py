@@ -7,6 +7,7 @@ from ._loading import load
 from ._native import Graph, Model, Node, Value
 from ._pipeline import convert, info, ship, simplify, verify
 from ._protect import Key, Obfuscation, keygen, obfuscate, seal, session, token, unlock
+from ._rules import RuleCheck, RuleInfo, check_rules, list_rules
 from ._summary import ModelInfo, Summary, Verification
 from ._types import Descriptor, ElementType, Endpoint, Layout, Match, Quantization
 
@@ -28,15 +29,19 @@ __all__ = [
     "Node",
     "Obfuscation",
     "Quantization",
+    "RuleCheck",
+    "RuleInfo",
     "Summary",
     "UsageError",
     "Value",
     "Verification",
     "check",
+    "check_rules",
     "convert",
     "extract",
     "info",
     "keygen",
+    "list_rules",
     "load",
     "obfuscate",
     "seal",

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "graphlathe/rules.h"
 #include "rewrite/rewriter.h"
 
 namespace lathe::core::rewrite {
@@ -13,5 +14,9 @@ std::vector<Rewrite> builtin_rules();
 /// A user's rules, each checked numerically. Throws for a mistake in the file or a rule that is false, and adds a
 /// warning for each rule that could not be checked.
 std::vector<Rewrite> load_rules(const std::filesystem::path& file, std::vector<Diagnostic>& warnings);
+
+/// What the checker says of each rule. These throw only for a file that cannot be read or parsed.
+std::vector<RuleCheck> check_builtin_rules();
+std::vector<RuleCheck> check_rule_file(const std::filesystem::path& file);
 
 }  // namespace lathe::core::rewrite

@@ -1,0 +1,319 @@
+#include "rewrite/settings.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "ir/number_format.h"
+#include "ops/ops.h"
+
+namespace lathe::core::rewrite {
+namespace {
+
+struct Default {
+  Op op;  // `Op::Other` for every operator that has the setting.
+  std::string_view name;
+  double number;
+  std::string_view text;
+};
+
+constexpr Default kDefaults[] = {
+    {Op::Other, "keepdims", 1},      {Op::Other, "noop_with_empty_axes", 0},
+    {Op::Other, "saturate", 1},      {Op::Other, "round_mode", 0, "up"},
+    {Op::Other, "transA", 0},        {Op::Other, "transB", 0},
+    {Op::Other, "group", 1},         {Op::Other, "select_last_index", 0},
+    {Op::ArgMax, "axis", 0},         {Op::ArgMin, "axis", 0},
+    {Op::Celu, "alpha", 1},          {Op::Elu, "alpha", 1},
+    {Op::Flatten, "axis", 1},        {Op::Gather, "axis", 0},
+    {Op::GatherElements, "axis", 0}, {Op::Gelu, "approximate", 0, "none"},
+    {Op::Gemm, "alpha", 1},          {Op::Gemm, "beta", 1},
+    {Op::HardSigmoid, "alpha", 0.2}, {Op::HardSigmoid, "beta", 0.5},
+    {Op::LeakyRelu, "alpha", 0.01},  {Op::Mod, "fmod", 0},
+    {Op::Pad, "value", 0},           {Op::Pad, "mode", 0, "constant"},
+    {Op::Reshape, "allowzero", 0},   {Op::Split, "axis", 0},
+    {Op::Swish, "alpha", 1},         {Op::ThresholdedRelu, "alpha", 1},
+    {Op::Trilu, "upper", 1},
+};
+
+/// Pad's `value` was renamed when it became an input.
+std::string_view setting_name(const ops::Parameter& input) {
+  return input.name == "constant_value" ? "value" : input.name;
+}
+
+bool contains(const std::vector<std::string_view>& names, std::string_view name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+Ints first_axes(std::size_t count) {
+  Ints axes(count);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Datum fixed_default(Op op, std::string_view name) {
+  for (const Default& entry : kDefaults) {
+    if ((entry.op != op && entry.op != Op::Other) || entry.name != name) continue;
+    return entry.text.empty() ? Datum(entry.number) : Datum(std::string(entry.text));
+  }
+  return {};
+}
+
+Datum default_of(const Node& node, std::string_view name) {
+  const Value* data = node.input(0);
+  if (data == nullptr || node.is(Op::Other)) return {};
+  const int opset = node.model().opset();
+  if (node.is(Op::Transpose) && name == "perm" && data->rank()) {
+    const Ints axes = first_axes(*data->rank());
+    return Ints(axes.rbegin(), axes.rend());
+  }
+  if (node.is(Op::Slice) && (name == "axes" || name == "steps")) {
+    const auto starts = node.input(1) != nullptr ? ops::values_of(*node.input(1)) : to_shape(node.get_ints("starts"));
+    if (!starts) return {};
+    return name == "axes" ? first_axes(starts->size()) : Ints(starts->size(), 1);
+  }
+  if (node.is(Op::Clip) && (name == "min" || name == "max")) {
+    const double largest = largest_finite(opset < 11 ? ElementType::Float32 : data->element());
+    return name == "min" ? -largest : largest;
+  }
+  if (name == "axis" && (node.is(Op::Softmax) || node.is(Op::LogSoftmax) || node.is(Op::Hardmax))) {
+    return std::int64_t{opset < 13 ? 1 : -1};
+  }
+  if (name == "axes" && ops::has_trait(node.op(), ops::kReduces)) return Ints();
+  return fixed_default(node.op(), name);
+}
+
+Datum from_attribute(const Attribute& attribute) {
+  if (const auto* integer = attribute.get<std::int64_t>()) return *integer;
+  if (const auto* real = attribute.get<float>()) return double{*real};
+  if (const auto* list = attribute.get<Ints>()) return *list;
+  if (const auto* text = attribute.get<std::string>()) return *text;
+  return {};
+}
+
+bool is_list(const ops::Parameter& input) { return input.type_variable != 0 && input.name != "ratio"; }
+
+Datum from_input(const Value& value, bool as_list) {
+  if (as_list && is_integer(value.element())) {
+    const auto values = ops::values_of(value);
+    const auto list = values ? to_numbers(*values) : std::nullopt;
+    return list ? Datum(*list) : Datum();
+  }
+  const auto number =
+      value.constant() != nullptr && value.constant()->count() == 1 ? value.constant_splat() : std::nullopt;
+  return number ? Datum(*number) : Datum();
+}
+
+std::optional<AttributeValue> to_attribute(const Datum& datum, ops::AttributeType type) {
+  using enum ops::AttributeType;
+  const auto number = to_number(datum);
+  const auto* list = std::get_if<core::Ints>(&datum);
+  if (type == Int && number && in_type(*number, ElementType::Int64)) return static_cast<std::int64_t>(*number);
+  if (type == Float && number && in_type(*number, ElementType::Float32)) return static_cast<float>(*number);
+  if (type == Ints && list != nullptr) return *list;
+  if (type == String && std::holds_alternative<std::string>(datum)) return std::get<std::string>(datum);
+  return std::nullopt;
+}
+
+Ints from_front(const Datum& datum, std::size_t rank) {
+  Ints axes = std::holds_alternative<Ints>(datum) ? std::get<Ints>(datum) : Ints();
+  if (const auto axis = to_number(datum); axis && std::fabs(*axis) < 0x1p31) axes = {static_cast<std::int64_t>(*axis)};
+  for (std::int64_t& axis : axes) axis += axis < 0 ? static_cast<std::int64_t>(rank) : 0;
+  return axes;
+}
+
+}  // namespace
+
+std::optional<double> to_number(const Datum& datum) {
+  if (const auto* integer = std::get_if<std::int64_t>(&datum)) return static_cast<double>(*integer);
+  if (const auto* real = std::get_if<double>(&datum)) return *real;
+  return std::nullopt;
+}
+
+bool same(const Datum& a, const Datum& b) {
+  if (a == b) return !std::holds_alternative<std::monostate>(a);
+  const auto x = to_number(a);
+  const auto y = to_number(b);
+  return x && y && (*x == *y || in_type(*x, ElementType::Float32) == y || in_type(*y, ElementType::Float32) == x);
+}
+
+bool has_setting_inputs(Op op) {
+  constexpr std::array kOps{Op::Clip,  Op::Dropout, Op::Expand,  Op::Pad,  Op::Reshape, Op::Resize,
+                            Op::Slice, Op::Split,   Op::Squeeze, Op::Tile, Op::Trilu,   Op::Unsqueeze};
+  return ops::has_trait(op, ops::kReduces) || std::find(kOps.begin(), kOps.end(), op) != kOps.end();
+}
+
+std::vector<std::string_view> setting_names(Op op) {
+  std::vector<std::string_view> names;
+  const auto add = [&](std::string_view name) {
+    if (!contains(names, name)) names.push_back(name);
+  };
+  for (const ops::Signature* signature = ops::find_signature(op, ops::newest_opset()); signature != nullptr;
+       signature = signature->since > 7 ? ops::find_signature(op, signature->since - 1) : nullptr) {
+    for (const ops::AttributeSignature& attribute : signature->attributes) add(attribute.name);
+    for (std::size_t port = 1; port < signature->inputs.size() && has_setting_inputs(op); ++port) {
+      add(setting_name(signature->inputs[port]));
+    }
+  }
+  return names;
+}
+
+std::optional<std::size_t> setting_port(const ops::Signature& signature, std::string_view name) {
+  for (std::size_t port = 1; port < signature.inputs.size(); ++port) {
+    if (setting_name(signature.inputs[port]) == name) return port;
+  }
+  return std::nullopt;
+}
+
+Datum read_setting(const Node& node, std::string_view name) {
+  if (const Attribute* attribute = node.attribute(name)) return from_attribute(*attribute);
+  const ops::Signature* signature = node.is(Op::Other) ? nullptr : ops::find_signature(node);
+  const auto port = signature != nullptr ? setting_port(*signature, name) : std::nullopt;
+  if (port && node.input(*port) != nullptr) return from_input(*node.input(*port), is_list(signature->inputs[*port]));
+  return default_of(node, name);
+}
+
+bool setting_is(const Node& node, std::string_view name, const Datum& wanted) {
+  const Datum found = read_setting(node, name);
+  if (same(found, wanted)) return true;
+  const Value* ranked = node.is(Op::Unsqueeze) ? node.output() : node.input(0);
+  if ((name != "axis" && name != "axes") || node.is(Op::Other) || node.is(Op::OneHot)) return false;
+  if (ranked == nullptr || !ranked->rank()) return false;
+  const Ints axes = from_front(found, *ranked->rank());
+  return !axes.empty() && axes == from_front(wanted, *ranked->rank());
+}
+
+bool same_settings(const Node& a, const Node& b, const std::vector<std::string_view>& except) {
+  if (a.is(Op::Other)) return a.attributes() == b.attributes();
+  const ops::Signature* signature = ops::find_signature(a);
+  if (signature == nullptr || a.op() != b.op()) return false;
+  for (const std::string_view name : setting_names(a.op())) {
+    if (contains(except, name) || same(read_setting(a, name), read_setting(b, name))) continue;
+    const auto port = setting_port(*signature, name);
+    if (port && a.input(*port) != b.input(*port)) return false;
+    const Attribute* first = a.attribute(name);
+    const Attribute* second = b.attribute(name);
+    if (first != second && (first == nullptr || second == nullptr || !(*first == *second))) return false;
+  }
+  return true;
+}
+
+std::optional<Ints> reduced_axes(const Node& reduction) {
+  const Datum given = read_setting(reduction, "axes");
+  const Value* data = reduction.input(0);
+  if (!std::holds_alternative<Ints>(given) || data == nullptr || !data->rank()) return std::nullopt;
+  const std::size_t rank = *data->rank();
+  Ints axes = from_front(given, rank);
+  if (axes.empty()) return reduction.get_int("noop_with_empty_axes", 0) != 0 ? axes : first_axes(rank);
+  std::sort(axes.begin(), axes.end());
+  axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
+  if (axes.front() < 0 || axes.back() >= static_cast<std::int64_t>(rank)) return std::nullopt;
+  return axes;
+}
+
+std::optional<double> in_type(double number, ElementType type) {
+  if (!is_float(type) && !is_integer(type) && type != ElementType::Bool) return std::nullopt;
+  const double held = decode_real(type, encode_real(type, number));
+  if (!is_float(type)) return held == number && std::fabs(number) < 0x1p63 ? std::optional(held) : std::nullopt;
+  return held == number || std::fabs(held - number) <= std::fabs(number) / 128 ? std::optional(held) : std::nullopt;
+}
+
+double largest_finite(ElementType type) {
+  if (type == ElementType::Float64) return std::numeric_limits<double>::max();
+  if (type == ElementType::Float32) return std::numeric_limits<float>::max();
+  return is_float(type) ? decode_real(type, encode_real(type, 1e300, true)) : HUGE_VAL;
+}
+
+Draft::Draft(ops::Builder& builder, Op op, Values inputs)
+    : builder_(builder), op_(op), signature_(ops::find_signature(op, builder.opset())), inputs_(std::move(inputs)) {}
+
+bool Draft::set(std::string_view name, const Datum& value) {
+  if (signature_ == nullptr) return false;
+  if (const ops::AttributeSignature* attribute = signature_->attribute(name)) {
+    const auto converted = to_attribute(value, attribute->type);
+    if (!converted) return false;
+    std::erase_if(attributes_, [&](const Attribute& old) { return old.name == name; });
+    const auto* list = std::get_if<Ints>(&value);
+    if (list == nullptr || !list->empty()) attributes_.emplace_back(name, *converted);
+    return true;
+  }
+  if (const auto port = setting_port(*signature_, name)) return set_input(*port, value);
+  // An opset that lacks a setting behaves as its default does.
+  const auto* steps = name == "steps" ? std::get_if<Ints>(&value) : nullptr;
+  return steps != nullptr ? *steps == Ints(steps->size(), 1) : same(value, fixed_default(op_, name));
+}
+
+bool Draft::set_input(std::size_t port, const Datum& value) {
+  if (inputs_.empty() || inputs_[0] == nullptr) return false;
+  inputs_.resize(std::max(inputs_.size(), port + 1));
+  const ops::Parameter& parameter = signature_->inputs[port];
+  const auto number = to_number(value);
+  if (const auto* list = std::get_if<Ints>(&value)) {
+    inputs_[port] = builder_.ints(*list);
+  } else if (number) {
+    ElementType type = parameter.type_variable == 0 ? inputs_[0]->element() : ElementType::Int64;
+    for (const ElementType other : {ElementType::Float32, ElementType::Bool}) {
+      if (!ops::contains(parameter.allowed.tensor, type)) type = other;
+    }
+    // This is what a missing bound of Clip reads as.
+    const double open_bound = parameter.name == "min" ? -largest_finite(type) : largest_finite(type);
+    const bool omitted = op_ == Op::Clip && *number == open_bound;
+    if (!omitted && !in_type(*number, type)) return false;
+    inputs_[port] = omitted ? nullptr : builder_.scalar(type, *number);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void Draft::inherit(const Node& node, const std::vector<std::string_view>& own) {
+  for (const Attribute& attribute : node.attributes()) {
+    if (!contains(own, attribute.name)) attributes_.push_back(attribute);
+  }
+  if (signature_ == nullptr || !has_setting_inputs(op_)) return;
+  for (std::size_t port = inputs_.size(); port < std::min(node.inputs().size(), signature_->inputs.size()); ++port) {
+    inputs_.push_back(contains(own, setting_name(signature_->inputs[port])) ? nullptr : node.input(port));
+  }
+}
+
+/// `Clip(A, 0, 6)` is good in an opset where the bounds are attributes.
+bool Draft::move_inputs_to_attributes() {
+  const ops::Signature* newest = ops::find_signature(op_, ops::newest_opset());
+  while (has_setting_inputs(op_) && inputs_.size() > signature_->inputs.size()) {
+    const ops::Parameter* parameter = newest->input(inputs_.size() - 1);
+    const Value* input = inputs_.back();
+    inputs_.pop_back();
+    if (input == nullptr) continue;
+    if (parameter == nullptr || !set(setting_name(*parameter), from_input(*input, is_list(*parameter)))) return false;
+  }
+  return true;
+}
+
+bool Draft::is_valid() const {
+  if (signature_->deprecated || static_cast<int>(inputs_.size()) < signature_->min_inputs) return false;
+  std::array<ElementType, 16> bound{};
+  for (std::size_t port = 0; port < inputs_.size(); ++port) {
+    const ops::Parameter* parameter = signature_->input(port);
+    if (parameter == nullptr || (inputs_[port] == nullptr && parameter->arity != ops::Parameter::Optional))
+      return false;
+    if (inputs_[port] == nullptr) continue;
+    const ElementType element = inputs_[port]->element();
+    if (!ops::contains(parameter->allowed.tensor, element)) return false;
+    if (parameter->type_variable < 0) continue;
+    ElementType& first = bound.at(static_cast<std::size_t>(parameter->type_variable));
+    if (first != ElementType::Undefined && first != element) return false;
+    first = element;
+  }
+  return std::all_of(signature_->attributes.begin(), signature_->attributes.end(), [&](const auto& wanted) {
+    const auto is_given = [&](const Attribute& attribute) { return attribute.name == wanted.name; };
+    return !wanted.required || std::any_of(attributes_.begin(), attributes_.end(), is_given);
+  });
+}
+
+Node* Draft::make() {
+  if (signature_ == nullptr || !move_inputs_to_attributes() || !is_valid()) return nullptr;
+  return builder_.node(op_, inputs_, std::move(attributes_), static_cast<std::size_t>(signature_->min_outputs));
+}
+
+}  // namespace lathe::core::rewrite

@@ -1,0 +1,74 @@
+#pragma once
+
+// A setting is what rules write in square brackets: an attribute, or an input that is one in other opsets, as `axes`
+// is. Rules name it, and this file knows where the model's opset keeps it.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ops/builder.h"
+#include "ops/signature.h"
+
+namespace lathe::core::rewrite {
+
+/// What a term stands for. `monostate` is "not known", with which no guard holds and nothing is built.
+using Datum = std::variant<std::monostate, Value*, std::int64_t, double, Ints, std::string>;
+
+std::optional<double> to_number(const Datum& datum);
+/// Known and equal. Reals are compared as attributes store them, in float32.
+bool same(const Datum& a, const Datum& b);
+
+/// Whether the inputs after the first are settings, which a pattern need not list.
+bool has_setting_inputs(Op op);
+/// The names of the attributes and the inputs after the first, over all opsets.
+std::vector<std::string_view> setting_names(Op op);
+
+/// As given, or else its default.
+Datum read_setting(const Node& node, std::string_view name);
+/// As `same`, but an axis may be counted from either end.
+bool setting_is(const Node& node, std::string_view name, const Datum& wanted);
+
+/// The axes that a reduction works on, from the front and in order.
+std::optional<Ints> reduced_axes(const Node& reduction);
+
+/// The number as `type` holds it; nothing where it overflows, vanishes or is no integer and has to be one.
+std::optional<double> in_type(double number, ElementType type);
+
+/// A standard node that is about to be made.
+class Draft {
+ public:
+  Draft(ops::Builder& builder, Op op, Values inputs);
+
+  /// False where the opset has no place for it.
+  bool set(std::string_view name, const Datum& value);
+  /// Takes over the settings of `node`, except those in `own`.
+  void inherit(const Node& node, const std::vector<std::string_view>& own);
+  /// Makes the node; null unless the opset has the operator, with these inputs, types and attributes.
+  Node* make();
+
+ private:
+  bool set_input(std::size_t port, const Datum& value);
+  bool move_inputs_to_attributes();
+  bool is_valid() const;
+
+  ops::Builder& builder_;
+  Op op_;
+  const ops::Signature* signature_;
+  Values inputs_;
+  Attributes attributes_;
+};
+
+/// Whether two nodes of one operator agree in all settings but those in `except`.
+bool same_settings(const Node& a, const Node& b, const std::vector<std::string_view>& except);
+
+/// The port of the input that goes by `name`, if the signature has one.
+std::optional<std::size_t> setting_port(const ops::Signature& signature, std::string_view name);
+
+/// The largest finite number of a float type; infinity for all others.
+double largest_finite(ElementType type);
+
+}  // namespace lathe::core::rewrite
