@@ -7,13 +7,14 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import graphlathe as gl
 import numpy as np
 import onnx
 import oracle
 import pytest
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
+
+import graphlathe as gl
 
 CACHE = Path(__file__).parents[1] / "build" / f"backend-cases-{onnx.__version__}-{np.__version__}.pickle"
 
@@ -29,7 +30,7 @@ NOT_FOLDED = set(
     RandomUniformLike RegexFullMatch Resize RMSNormalization RNN RoiAlign RotaryEmbedding Scan SequenceAt
     SequenceConstruct SequenceEmpty SequenceInsert SequenceLength SequenceMap SoftmaxCrossEntropyLoss SplitToSequence
     STFT StringNormalizer StringSplit TfIdfVectorizer Unpack Upsample
-    """.split()
+    """.split()  # noqa: SIM905
 )
 
 # Cases that a kernel declines, by name.

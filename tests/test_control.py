@@ -1,8 +1,9 @@
 """The limits of inlining and of inference in nested loops. The rewrites themselves are in rewrites/control."""
 
-import graphlathe as gl
 import oracle
 import pytest
+
+import graphlathe as gl
 
 CALLER = '<ir_version: 9, opset_import: ["" : 18, "local" : 1]> g (float[2,3] x) => (float[2,3] y) { y = local.F0(x) }'
 
@@ -42,7 +43,8 @@ def test_deeply_nested_loops_that_all_grow_their_value():
     depth = 24
     body = f"t{depth} = Concat<axis = 0>(x, x, x)"
     for i in reversed(range(depth)):
-        body = f"""r{i} = Loop(n, "", x) <body = b{i} (int64 i{i}, bool c{i}, float[?] s{i}) => (bool d{i}, float[?] u{i})
+        body = f"""r{i} = Loop(n, "", x) <body = b{i} (int64 i{i}, bool c{i}, float[?] s{i})
+            => (bool d{i}, float[?] u{i})
             {{ d{i} = Identity(c{i})  {body}  u{i} = Concat<axis = 0>(s{i}, t{i + 1}) }}>  t{i} = Sin(r{i})"""
     model = oracle.parse(f"g (int64 n, float[2] x) => (float[?] t0) {{ {body} }}")
     (size,) = oracle.to_proto(gl.simplify(model, only_rules=[])).graph.output[0].type.tensor_type.shape.dim

@@ -8,14 +8,15 @@ tries that many seeds, from that one on. A fault is shown on the smallest part o
 import os
 from collections import Counter
 
-import graphlathe as gl
 import numpy as np
 import onnx
 import oracle
 import pytest
-import random_motifs
+from generator.graph import RUNTIME_ERRORS, RandomGraph
+from generator.growth import grow
 from onnx import TensorProto, helper, numpy_helper
-from random_graph import RUNTIME_ERRORS, RandomGraph
+
+import graphlathe as gl
 
 COUNT = int(os.environ.get("LATHE_GRAPHS", "250"))
 FIRST = int(os.environ.get("LATHE_SEED", "0"))
@@ -27,14 +28,14 @@ ROUNDING = set(
     """
     Add Sub Mul Div Pow Sum Exp Log Sqrt Reciprocal Tanh Sigmoid Erf Sin Cos Softplus Softmax LogSoftmax Cast MatMul
     Gemm Conv ConvTranspose AveragePool BatchNormalization ReduceSum ReduceMean ReduceProd ReduceL2
-    """.split()
+    """.split()  # noqa: SIM905
 )
 # ONNX Runtime has these in float32 only, in some opset.
 NO_FLOAT64 = set(
     """
     Erf Cos Softplus Floor Ceil Clip IsNaN Equal Conv ConvTranspose AveragePool ReduceProd ReduceL2 QuantizeLinear
     DequantizeLinear
-    """.split()
+    """.split()  # noqa: SIM905
 )
 
 
@@ -202,14 +203,15 @@ def false_shape(g, outputs):
             ]
             if len(dims) != len(actual) or stated != list(actual):
                 inferred = [dim.dim_param or dim.dim_value for dim in dims]
-                return f"{info.name} is {actual}, not {inferred}, where {g.worlds[world]}\n{onnx.printer.to_text(g.model([g.values[info.name]]))}"
+                text = onnx.printer.to_text(g.model([g.values[info.name]]))
+                return f"{info.name} is {actual}, not {inferred}, where {g.worlds[world]}\n{text}"
     return None
 
 
 def try_seed(seed, tally):
     """A report of the fault, if there is one."""
     g = RandomGraph(seed)
-    outputs = random_motifs.grow(g)
+    outputs = grow(g)
     options = {"opset": g.pick([max(g.opset, 18), 23])} if g.chance(0.2) else {}
     tally.update({"graphs": 1, "with an empty dimension": int(0 in g.worlds[-1].values())})
     if report := false_shape(g, outputs):

@@ -2,16 +2,18 @@
 
 import itertools
 
-import graphlathe as gl
 import numpy as np
 import onnx
 import oracle
 import pytest
 from onnx import helper, numpy_helper
 
+import graphlathe as gl
+
 FAR = 2**63 - 1
-LISTS = f"""<int64[2] starts = {{-1, 3}}, int64[2] ends = {{-{FAR}, 60}}, int64[2] axes = {{0, 2}}, int64[2] steps = {{-2, 3}},
-    int64[6] pads = {{1, -2, 3, 0, 4, -1}}, int64[3] rows = {{5, -1, 5}}, int64[2] sizes = {{20, 50}}, int64[3] twice = {{1, 2, 1}}>"""
+LISTS = f"""<int64[2] starts = {{-1, 3}}, int64[2] ends = {{-{FAR}, 60}}, int64[2] axes = {{0, 2}},
+    int64[2] steps = {{-2, 3}}, int64[6] pads = {{1, -2, 3, 0, 4, -1}}, int64[3] rows = {{5, -1, 5}},
+    int64[2] sizes = {{20, 50}}, int64[3] twice = {{1, 2, 1}}>"""
 MOVES = [
     *(f"y = Transpose<perm = {list(perm)}>(w)" for perm in itertools.permutations(range(3))),
     "y = Slice(w, starts, ends, axes, steps)",
@@ -62,7 +64,8 @@ def test_transposing_any_weights(shape, element, tmp_path):
 def inferred_shape(body):
     model = oracle.parse(
         f"""g (float[B,S,8] x) => (float[] y)
-        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] rest = {{-1}}, int64[1] eight = {{8}}, int64[1] far = {{{FAR}}}>
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] rest = {{-1}}, int64[1] eight = {{8}},
+         int64[1] far = {{{FAR}}}>
         {{ b = Shape<end = 1>(x)  s = Shape<start = 1, end = 2>(x)  {body} }}"""
     )
     dims = oracle.to_proto(gl.simplify(model, only_rules=[])).graph.output[0].type.tensor_type.shape.dim

@@ -1,40 +1,15 @@
-"""The pieces that random graphs are made of: what rules and passes look for, and things that are almost that.
+"""Motifs of views, indexing, reductions and layers."""
 
-A motif takes the graph and one of its values, and gives a new value.
-"""
-
-import ast
 import math
 
 import numpy as np
 from onnx import helper
-from random_graph import UnfitError, Value, require
+
+from .arithmetic import BINARY, apply, broadcast_shape, cast, elementwise, formula, partner
+from .graph import require
 
 FAR = 2**63 - 1
-UNARY = "Abs Neg Relu Tanh Sigmoid Exp Log Sqrt Reciprocal Floor Ceil Round Sign Erf Sin Softplus Identity".split()
-BINARY = "Add Sub Mul Div Min Max".split()
-REDUCTIONS = "ReduceSum ReduceSum ReduceMin ReduceMax ReduceMean ReduceProd ReduceL2".split()
-
-# A is the given value, other capitals are values that broadcast with it, and small letters are constants.
-FORMULAS = """
-    A+0; A-0; A*1; A/1; A**1; A*0; 0-A; A*-1; A-A; A/A; A*C+A*B; (A+k)+m; (A-k)+m; k-(A+m); A+-A; (A+B)+-A; A+-B; A--B
-    (A+B)+(-A+C); A-k; A*C-A*B; A*C-B*C; Log(Exp(A)); Exp(Log(A)); Log(A**B); Log(Sqrt(A)); Log(Rsqrt(A)); Exp(A)**B
-    A**2; A**-1; A**0.5; A**3; (A**2)**0.5; Sqrt(A*A); Rsqrt(A**-2); Rsqrt(1/A); Rsqrt(Reciprocal(A)); --A; Abs(-A)
-    (A*k)*(B*m); (A*k)*m; (A/k)*m; (A*k)/m; (A/k)/m; (A*k+m)*n; Exp(A)*Exp(B); (Exp(A)*C)*Exp(B); Sqrt(A)*Sqrt(A)
-    (Exp(A)*C)*(Exp(B)*D); (A*Sqrt(B))*(C*Sqrt(B)); (A*Sqrt(B))*Sqrt(B); Sqrt(A)*Sqrt(B); Rsqrt(A)*Rsqrt(A); A/Sqrt(A)
-    (A*Rsqrt(B))*Rsqrt(B); (A*Rsqrt(B))*(C*Rsqrt(B)); Rsqrt(A)*Rsqrt(B); A*Rsqrt(A); Abs(A)*Abs(B); (Abs(A)*C)*Abs(B)
-    (Abs(A)*C)*(Abs(B)*D); -A*k; -A/k; -A*-B; Exp(A)/Exp(B); A/Exp(B); A/B**k; A/Sqrt(B); A/Rsqrt(B); A/k; (A/B)/(C/D)
-    (A/B)/C; A/(B/C); A*Reciprocal(B); A*(1/B); Max(Max(A,k),m); Min(Max(A,k),m); Max(A,0); Max(A,A); Relu(Relu(A))
-    Abs(Relu(A)); Relu(Abs(A)); Floor(A*k*m); Floor(Ceil(A)); Where(A<B,C,C); Where(Not(A<B),A,B); Where(A<k,m,A)
-    Where(Abs(A)<0,B,C); Where(IsNaN(A),0,A); Where(Equal(A,A),A,B); Where(And(A<B,k<m),A,B); Where(Or(A<B,k<m),B,k)
-    A*Sigmoid(A); 1/(1+Exp(-A)); Log(1+Exp(A)); A*Tanh(Softplus(A)); A*Tanh(Log(Exp(A)+1)); Clip(A+3,0,6)/6
-    A*Clip(A+3,0,6)/6; Clip(Clip(A,-1,1),0.5,2); Clip(Relu(A),-1,6); Relu(Clip(A,-2,-1)); Sum(A); Sum(A,B,k)
-    A*0.5*(1+Erf(A/1.4142135)); A*(Erf(A*0.70710678)+1)*0.5; 0.5*A*(1+Tanh(0.79788456*(A+0.044715*A**3)))
-    (A-Mean(A))/Sqrt(Mean((A-Mean(A))**2)+0.00001)*k+m; A*Rsqrt(Mean(A**2)+0.00001)*k; A/Sqrt(Mean(A*A)+0.001)
-    Total(-A); Total(A*k); Total(A/k); Exp(A)/Total(Exp(A)); Log(Softmax(A)); Where(IsNaN(Softmax(A)),0,Softmax(A))
-"""
-TREES = [ast.parse(text.strip(), mode="eval").body for text in FORMULAS.strip().replace("\n", ";").split(";")]
-SYMBOLS = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Div: "Div", ast.Pow: "Pow", ast.Lt: "Less"}
+REDUCTIONS = "ReduceSum ReduceSum ReduceMin ReduceMax ReduceMean ReduceProd ReduceL2".split()  # noqa: SIM905
 
 
 def axis_of(g, rank):
@@ -50,85 +25,6 @@ def axes_of(g, rank):
 def static(size):
     require(isinstance(size, int) and size > 0)
     return size
-
-
-def broadcast_shape(g, x):
-    """Of a constant that broadcasts with `x`, and now and then widens it."""
-    if g.chance(0.5):
-        return []
-    shape = [size if isinstance(size, int) and g.chance(0.6) else 1 for size in x.shape][g.pick(range(x.rank + 1)) :]
-    return [g.pick([1, 2]), *[1] * (x.rank - len(shape)), *shape] if g.chance(0.1) else shape
-
-
-def partner(g, x):
-    """A value that broadcasts with `x`."""
-    fitting = [
-        value
-        for value in g.pool
-        if value.dtype == x.dtype
-        and all(a == b or 1 in (a, b) for a, b in zip(value.shape[::-1], x.shape[::-1], strict=False))
-    ]
-    return g.pick(fitting) if fitting and g.chance(0.7) else g.input(broadcast_shape(g, x), x.dtype, g.chance(0.5))
-
-
-def apply(g, name, *operands):
-    x = operands[0]
-    if name == "Rsqrt":
-        return g.op("Reciprocal", g.op("Sqrt", x))
-    if name in ("Mean", "Total"):
-        return g.op("ReduceMean" if name == "Mean" else "ReduceSum", x, axes=[x.rank - 1 if g.chance(0.9) else 0])
-    if name in ("Div", "Mod") and x.dtype.kind != "f":
-        require(all(array.all() for array in operands[1].data))
-    return g.op(name, *(operands[::-1] if name in ("Add", "Mul") and g.chance(0.5) else operands))
-
-
-def formula(g, x):
-    tree = g.pick(TREES)
-    text = ast.unparse(tree)
-    if any(word in text for word in ("qrt", "Log", "**")) and g.chance(0.5):
-        x = g.op(g.pick(["Abs", "Exp", "Sigmoid", "Relu"]), x)
-    known, slip = {"A": x}, g.pick([0, 0, 0.15])
-
-    def build(node):
-        key = ast.unparse(node)
-        if key not in known or g.chance(slip):
-            known[key] = build_anew(node, key)
-        return known[key]
-
-    def build_anew(node, key):
-        if key.lstrip("-")[0].isdigit() and isinstance(node, ast.Constant | ast.UnaryOp):
-            shape = broadcast_shape(g, x) if "Clip" not in text and g.chance(0.2) else []
-            return g.constant(np.full(shape, float(key) + (0.25 if g.chance(slip) else 0)), x.dtype)
-        if isinstance(node, ast.Name):
-            return partner(g, x) if key.isupper() else g.weight(broadcast_shape(g, x), x.dtype)
-        if isinstance(node, ast.UnaryOp):
-            return g.op("Neg", build(node.operand))
-        if isinstance(node, ast.Call):
-            return apply(g, node.func.id, *map(build, node.args))
-        if isinstance(node, ast.Compare):
-            return g.op("Less", build(node.left), build(node.comparators[0]))
-        return apply(
-            g, g.pick(BINARY) if g.chance(slip) else SYMBOLS[type(node.op)], build(node.left), build(node.right)
-        )
-
-    return build(tree)
-
-
-def elementwise(g, x):
-    if x.dtype.kind == "b":
-        return g.op("Not", x) if g.chance(0.4) else g.op(g.pick(["And", "Or", "Xor"]), x, partner(g, x))
-    if g.chance(0.4):
-        return g.op(g.pick(UNARY), x)
-    other = partner(g, x) if g.chance(0.5) else g.weight(broadcast_shape(g, x), x.dtype)
-    name = g.pick([*BINARY, *BINARY, "Less", "GreaterOrEqual", "Equal", "Mod"])
-    return apply(g, name, *g.random.sample([x, other], 2))
-
-
-def cast(g, x):
-    for _ in range(g.pick([1, 2, 2])):
-        to = np.dtype(g.pick([g.float, g.float, x.dtype, "float32", "float16", "float64", "int32", "int64", "bool"]))
-        x = g.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(to))
-    return x
 
 
 def transpose(g, x):
@@ -401,120 +297,8 @@ def twice(g, x):
     return g.op("Max", first, motif(g, x))
 
 
-def subgraph(g, nodes, inputs, outputs):
-    """Call it within the scope of `nodes`. Only the iteration and the condition of a Loop get a shape."""
-    own = [g.op("Identity", value) for value in outputs]
-    shapes = [[] if value.name[0] == "i" else None for value in inputs]
-    return helper.make_graph(nodes, f"g{len(g.values)}", list(map(Value.info, inputs, shapes)), [v.info() for v in own])
-
-
-def some_steps(g, x, motifs):
-    for _ in range(g.pick([0, 1, 1, 2])):
-        g.pool.append(x)
-        x = g.pick(motifs)(g, x)
-    return x
-
-
-def condition(g, x):
-    how = g.pick(["input", "constant", "size", "shared"])
-    if how == "size":
-        test = g.op(g.pick(["Equal", "Greater"]), size_of(g, x, g.pick(range(x.rank))), g.constant([g.pick([0, 1, 2])]))
-        return g.op("Squeeze", test, axes=[0])
-    flags = [g.values[name] for name, shape in g.inputs.items() if g.values[name].dtype == bool and not shape]
-    flag = (
-        g.constant(g.chance(0.5), bool)
-        if how == "constant"
-        else g.pick(flags)
-        if flags and how == "shared"
-        else g.input([], bool)
-    )
-    return g.op("Not", flag) if g.chance(0.2) else flag
-
-
-def branch(g, x):
-    require(g.depth < 3)
-    test, graphs = condition(g, x), {}
-    for name in ("then_branch", "else_branch"):
-        with g.scope() as nodes:
-            graphs[name] = subgraph(
-                g, nodes, [], [some_steps(g, x, [formula, elementwise, slices, branch, loop]) for _ in "ab"]
-            )
-    results = g.op("If", test, results=2, **graphs)
-    return g.op("Max", *results) if g.chance(0.3) else g.pick(results)
-
-
-def loop(g, x):
-    require(g.depth < 2)
-    trips = g.constant(g.pick([0, 1, 1, 2, 3])) if g.chance(0.6) else g.op("Gather", g.op("Shape", x), g.constant(0))
-    require(all(count <= 5 for count in trips.data))
-    start = condition(g, x) if g.chance(0.3) else g.constant(True, bool)
-    initial = [x if g.chance(0.8) else g.weight([2], x.dtype), partner(g, x)]
-    with g.scope() as nodes:
-        counter, going = (g.define("i", [np.array(first)] * len(g.worlds)) for first in (0, True))
-        state = [g.define("s", value.data) for value in initial]
-        g.pool += [*state, g.op("Cast", counter, to=x.element)]
-        # These stay finite and defined in later iterations, which the graph does not see.
-        gentle = [lambda g, v: g.op(g.pick(["Add", "Sub", "Max"]), v, partner(g, v)), lambda g, v: g.op("Abs", v)]
-        following = [
-            some_steps(g, g.pick([v, v, v, x, *state]), [*gentle, *gentle, concat, transpose, sizes_added])
-            for v in state
-        ]
-        ends = g.pick([going, going, g.constant(g.chance(0.7), bool), g.op("Less", counter, g.constant(1))])
-        # Without an iteration, the shape of a scan output is whatever the runtime has inferred.
-        runs = all(count > 0 and go for count, go in zip(trips.data, start.data, strict=True))
-        scanned = [some_steps(g, g.pick([x, *state]), gentle)] if runs else []
-        body = subgraph(g, nodes, [counter, going, *state], [ends, *following, *scanned])
-    return g.pick(g.op("Loop", trips, start, *initial, body=body, results=2 + len(scanned)))
-
-
-def sizes_added(g, x):
-    return g.op("Add", x, g.op("Cast", g.op("Size", x), to=x.element))
-
-
 PLAIN = [
     *[formula] * 8,
     *[elementwise, views, sandwich, reshape, slices, linear, convolution, sizes] * 2,
     *[cast, transpose, expand, split, concat, pad, gather, reduce, reduce, softmax, quantize],
 ]
-MOTIFS = [*PLAIN, attention, on_constants, on_constants, on_constants, twice, branch, branch, loop, loop]
-
-
-def is_ordinary(value):
-    return all((np.abs(array.astype(np.float64)) <= 1e3).all() for array in value.data if value.name[0] == "v")
-
-
-def grow(g):
-    """Adds motifs to an empty graph. Gives its outputs, each with the laxest `--math` level that must preserve it."""
-    for _ in range(g.pick([1, 2])):
-        shape = [g.pick(["N", "M", 1, 2, 3, 4, 6]) for _ in range(g.pick([1, 2, 2, 3, 3, 4]))]
-        g.pool.append(g.input(shape, g.pick([g.float] * 6 + [np.int64, np.int32]), g.chance(0.3)))
-    outputs, left = {}, g.pick(range(2, 9))
-    while left > 0 or not outputs:
-        first_node, first_value = len(g.nodes), len(g.values)
-        x = g.pool[-1] if g.chance(0.6) else g.pick(g.pool)
-        try:
-            result = g.pick(MOTIFS)(g, x)
-            require(result.name[0] == "v")
-        except UnfitError:
-            del g.nodes[first_node:]
-            continue
-        left -= 1
-        made = list(g.values.values())[first_value:]
-        if not all(map(is_ordinary, made)):
-            # An integer made of NaN or of a huge number is undefined.
-            if result.dtype.kind == "f" and all(
-                node.op_type not in ("Cast", "Loop", "If") for node in g.nodes[first_node:]
-            ):
-                only_nan = not any((np.abs(a) > 1e3).any() for v in made if v.dtype.kind == "f" for a in v.data)
-                outputs[result] = "safe" if only_nan else "exact"
-            continue
-        if g.chance(0.8):
-            outputs.pop(x, None)
-        outputs[result] = "fast"
-        if g.chance(0.25):
-            inner = g.values[g.pick(g.nodes[first_node:] or g.nodes).output[0]]
-            if inner.name[0] == "v" and inner in made:
-                outputs[inner] = "fast"
-                g.pool.append(inner)
-        g.pool.append(result)
-    return outputs
