@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace lathe::core::tensorflow {
+
+/// Gives the values at the node's ports the shapes that are stored with it: `_output_shapes`, and the tensor
+/// descriptors of graphs made for Huawei's Graph Engine. Its producers must have had their turn.
+void apply_stored_descriptors(Node& node);
+
+}  // namespace lathe::core::tensorflow

@@ -1,0 +1,37 @@
+#pragma once
+
+// Which tensors of a graph are the model's inputs and outputs.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/tensorflow/messages.h"
+#include "graphlathe/options.h"
+#include "ir/model.h"
+
+namespace lathe::core::tensorflow {
+
+struct Endpoint {
+  std::string name;    // In the model.
+  std::string tensor;  // In the graph, as `node:port`.
+  std::optional<Shape> shape;
+};
+
+/// Placeholders that the outputs need are inputs too. With no outputs, the whole graph is read.
+struct Endpoints {
+  std::vector<Endpoint> inputs;
+  std::vector<Endpoint> outputs;
+};
+
+/// `signature`, which may be empty, with what the user named in its place.
+Endpoints named_endpoints(const Endpoints& signature, const LoadOptions& options, const NodeList& nodes);
+
+/// Gives a graph that was read whole the outputs that its author most likely meant.
+void find_outputs(Graph& graph);
+
+/// `x:0 float32[?,3], y:0 bool[]`.
+std::string describe_inputs(const Graph& graph);
+std::string describe_outputs(const Graph& graph);
+
+}  // namespace lathe::core::tensorflow

@@ -1,0 +1,406 @@
+#include "formats/tensorflow/importer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/failure.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "formats/tensorflow/data_types.h"
+#include "formats/tensorflow/definitions.h"
+#include "formats/tensorflow/descriptors.h"
+#include "formats/tensorflow/nodes.h"
+#include "ir/walk.h"
+
+namespace lathe::core::tensorflow {
+namespace {
+
+/// Functions that call others twice can make a small file stand for a huge graph.
+constexpr std::size_t kMaxExpansion = 1 << 21;
+/// Of an operator that we do not know, whose outputs are told from their uses.
+constexpr std::size_t kMaxGuessedPorts = 1 << 10;
+
+/// Up to producer version 21 a placeholder's empty shape meant an unknown one. Freezing drops the version: such a graph
+/// counts as that old if it spells out no shape at all.
+bool has_scalar_placeholders(const GraphDef& graph) {
+  constexpr std::int64_t kLastWithout = 21;
+  constexpr std::uint32_t kShapeValue = 7;
+  if (graph.producer > 0) return graph.producer > kLastWithout;
+  return std::any_of(graph.body.nodes.begin(), graph.body.nodes.end(), [](const NodeDef& node) {
+    return node.op == "Placeholder" && !field_bytes(node.attribute("shape"), kShapeValue).empty();
+  });
+}
+
+bool takes_functions(const Node& node) {
+  return is_conditional(node) || is_while(node) || is_one_of(node, {"PartitionedCall", "StatefulPartitionedCall"});
+}
+
+/// What the graph and all its functions share.
+struct Import {
+  Model& model;
+  GraphDef& source;
+  const std::shared_ptr<const InputFile>& file;
+  bool has_scalar_placeholders;
+  std::unordered_map<std::string_view, std::optional<Definition>> definitions;
+  std::vector<std::string> callers;
+
+  const Definition* definition(std::string_view op) {
+    const auto [place, is_new] = definitions.try_emplace(op);
+    if (is_new) place->second = find_definition(op);
+    return place->second ? &*place->second : nullptr;
+  }
+};
+
+/// Reads the nodes of the main graph, or of one use of a function.
+class Scope {
+ public:
+  /// `bindings` are what the placeholders among a function's attributes stand for.
+  Scope(Import& import, const NodeList& list, Graph& graph, const Attributes& bindings)
+      : import_(import), list_(list), graph_(graph), bindings_(bindings), nodes_(list.nodes.size()) {}
+
+  void read_main(const Endpoints& endpoints) {
+    const std::vector<bool> needed = needed_nodes(endpoints);
+    add_nodes(needed);
+    std::vector<std::pair<Value*, const Endpoint*>> feeds;
+    for (const Endpoint& input : endpoints.inputs) feeds.emplace_back(endpoint_value(input), &input);
+    connect();
+    for (const Endpoint& output : endpoints.outputs) add_output(output);
+    describe_values();
+    for (const auto& feed : feeds) make_input(*feed.first, feed.second->name, feed.second->shape);
+    finish_inputs(endpoints.outputs.empty());
+  }
+
+  void read_function(const FunctionDef& function) {
+    for (const ArgumentDef& input : function.inputs)
+      arguments_[input.name] = graph_.add_input(input.name, argument_type(input));
+    add_nodes(std::vector<bool>(list_.nodes.size(), true));
+    connect();
+    for (const ArgumentDef& output : function.outputs) {
+      const auto result = function.results.find(output.name);
+      const std::string_view text = result != function.results.end() ? result->second : std::string_view();
+      Value* value = find_value(parse_reference(text));
+      if (value == nullptr) {
+        report(error("undefined-value",
+                     fmt::format("result {} is {}, which nothing gives", quote(output.name), quote(text)),
+                     function_place()));
+        value = graph_.add_undefined(text);
+      }
+      value->type = refine(value->type, argument_type(output));
+      graph_.add_output(value, output.name);
+    }
+    describe_values();
+  }
+
+ private:
+  void report(Diagnostic fault) { import_.model.diagnostics.push_back(std::move(fault)); }
+  std::string function_place() const {
+    return fmt::format("{} > function {}", import_.model.source_name, quote(graph_.name));
+  }
+
+  const Attribute* binding(std::string_view name) const {
+    const auto found =
+        std::find_if(bindings_.begin(), bindings_.end(), [&](const Attribute& a) { return a.name == name; });
+    return found != bindings_.end() ? &*found : nullptr;
+  }
+
+  Type argument_type(const ArgumentDef& argument) {
+    const Attribute* bound = argument.type_attribute.empty() ? nullptr : binding(argument.type_attribute);
+    const auto* given = bound != nullptr ? bound->get<ElementType>() : nullptr;
+    const auto element =
+        given != nullptr ? std::optional(*given) : element_type_of(without_reference(argument.data_type));
+    if (element && !argument.is_list) return value_type(*element);
+    report(error("function-argument",
+                 fmt::format("argument {} is not one tensor of a known type", quote(argument.name)), function_place()));
+    return {};
+  }
+
+  std::optional<std::size_t> index_of(std::string_view name) const {
+    const auto found = list_.index.find(name);
+    return found != list_.index.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  /// The nodes behind the outputs, up to the inputs; with no outputs, all but those that only the inputs need.
+  std::vector<bool> needed_nodes(const Endpoints& endpoints) {
+    std::vector<bool> needed(list_.nodes.size(), endpoints.outputs.empty());
+    for (const Endpoint& input : endpoints.inputs) {
+      const Reference reference = parse_reference(input.tensor);
+      fed_.emplace(reference.node, reference.index);
+    }
+    std::vector<std::string_view> pending;
+    for (const Endpoint& output : endpoints.outputs) pending.push_back(output.tensor);
+    while (!pending.empty()) {
+      const Reference reference = parse_reference(pending.back());
+      pending.pop_back();
+      const auto index = index_of(reference.node);
+      if (!index || needed[*index] || fed_.contains({reference.node, reference.index})) continue;
+      needed[*index] = true;
+      pending.insert(pending.end(), list_.nodes[*index].inputs.begin(), list_.nodes[*index].inputs.end());
+    }
+    for (const auto& tensor : fed_) {
+      const auto index = index_of(tensor.first);
+      if (!index || needed[*index]) continue;
+      needed[*index] = true;
+      cut_off_.insert(*index);
+    }
+    return needed;
+  }
+
+  void add_nodes(const std::vector<bool>& needed) {
+    for (std::size_t i = 0; i < needed.size(); ++i) {
+      if (!needed[i]) continue;
+      const NodeDef& source = list_.nodes[i];
+      Node& node = *graph_.add_node(kTensorFlowDomain, source.op, {}, 0);
+      nodes_[i] = &node;
+      node.set_name(source.name);
+      if (index_of(source.name) != i)
+        report(error("duplicate-name", "an earlier node has the same name", node_place(node)));
+      add_attributes(source, node);
+      add_outputs(source, node);
+    }
+  }
+
+  void add_attributes(const NodeDef& source, Node& node) {
+    for (const Entry& entry : source.attributes) {
+      try {
+        AttributeValue value = parse_attribute(entry.value, import_.file);
+        substitute(value);
+        node.set(entry.key, std::move(value));
+      } catch (const BadValue& fault) {
+        report(
+            error("attribute-type", fmt::format("attribute {} {}", quote(entry.key), fault.message), node_place(node)));
+        faulty_.insert(&node);
+      }
+    }
+    const Definition* definition = import_.definition(source.op);
+    if (definition == nullptr) return;
+    for (const AttributeDefinition& declared : definition->attributes) {
+      const Attribute* given = node.attribute(declared.name);
+      if (given == nullptr && declared.default_text) node.set(declared.name, declared.default_value());
+      if (given != nullptr && given->get<std::monostate>() != nullptr) {
+        if (AttributeValue list = std::monostate{}; !misfit(declared, list)) node.set(declared.name, std::move(list));
+      }
+    }
+  }
+
+  void substitute(AttributeValue& value) const {
+    if (const auto* placeholder = std::get_if<AttributeReference>(&value)) {
+      const Attribute* bound = binding(placeholder->name);
+      if (bound == nullptr)
+        throw BadValue{fmt::format("is the placeholder {}, which nothing fills", quote(placeholder->name))};
+      value = bound->value;
+    } else if (auto* func = std::get_if<NamedAttributes>(&value)) {
+      for (Attribute& inner : func->attributes) substitute(inner.value);
+    }
+  }
+
+  Value* add_port(Node& node, Type type) {
+    if (import_.model.value_id_limit() + import_.model.node_id_limit() > kMaxExpansion + import_.file->size()) {
+      fail("too-large", "the graph is too large once its functions are written out", node_place(node));
+    }
+    Value* value = node.add_output();
+    value->set_name(fmt::format("{}:{}", node.name(), value->port()));
+    value->type = std::move(type);
+    return value;
+  }
+
+  void add_outputs(const NodeDef& source, Node& node) {
+    if (import_.definition(source.op) == nullptr && import_.source.function(source.op) != nullptr) {
+      Graph* body = read_callee({std::string(source.op), node.attributes()}, node);
+      if (body == nullptr) return;
+      node.set("f", body);
+      for (std::size_t i = 0; i < body->outputs().size(); ++i) {
+        add_port(node, body->outputs()[i]->type);
+        ports_[&node].push_back({body->output_label(i).name, std::nullopt, {}});
+      }
+      return;
+    }
+    const Definition* definition = import_.definition(source.op);
+    auto ports = definition != nullptr ? expand_ports(definition->outputs, node) : std::nullopt;
+    if (!ports) return;
+    for (const Port& port : *ports) add_port(node, value_type(port.element));
+    ports_[&node] = std::move(*ports);
+    if (takes_functions(node)) attach_functions(node);
+    describe_source(node);
+  }
+
+  /// Constants and placeholders say what they give.
+  void describe_source(Node& node) const {
+    if (!is_one_of(node, {"Const", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "VariableV2"})) return;
+    Value& output = *node.output();
+    if (!output.type.is_tensor()) return;
+    if (const Tensor* value = node.get<Tensor>("value"); value != nullptr && node.type() == "Const") {
+      if (value->type() != output.element()) {
+        import_.model.diagnostics.push_back(error("attribute-type",
+                                                  fmt::format("attribute \"value\" is {}, where \"dtype\" is {}",
+                                                              to_string(value->type()), to_string(output.element())),
+                                                  node_place(node)));
+      }
+      output.type = Type::of(*value);
+      output.tensor = *value;
+    } else if (const auto* shape = node.get<TypeAttribute>("shape")) {
+      if (import_.has_scalar_placeholders || node.type() != "Placeholder" || shape->type.rank() != 0)
+        output.type.shape = shape->type.shape;
+    }
+  }
+
+  void attach_functions(Node& node) {
+    for (const Attribute& attribute : Attributes(node.attributes())) {
+      if (attribute.name.starts_with('_') || attribute.name.ends_with("_tensor_desc")) continue;
+      if (const auto* func = attribute.get<NamedAttributes>()) {
+        if (Graph* body = read_callee(*func, node)) node.set(attribute.name, body);
+      } else if (const auto* funcs = attribute.get<std::vector<NamedAttributes>>()) {
+        std::vector<Graph*> bodies;
+        for (const NamedAttributes& each : *funcs) bodies.push_back(read_callee(each, node));
+        if (std::find(bodies.begin(), bodies.end(), nullptr) == bodies.end()) node.set(attribute.name, bodies);
+      }
+    }
+  }
+
+  Graph* read_callee(const NamedAttributes& func, const Node& caller) {
+    std::vector<std::string>& callers = import_.callers;
+    const FunctionDef* function = import_.source.function(func.name);
+    if (function == nullptr) {
+      report(error("undefined-function", fmt::format("the library has no function {}", quote(func.name)),
+                   node_place(caller)));
+    } else if (std::find(callers.begin(), callers.end(), func.name) != callers.end()) {
+      report(
+          error("recursive-function", fmt::format("function {} calls itself", quote(func.name)), node_place(caller)));
+    } else if (std::ssize(callers) >= kMaxNesting ||
+               import_.model.node_id_limit() > kMaxExpansion + import_.file->size()) {
+      fail("too-large", "functions are nested too deeply, or called too often", node_place(caller));
+    } else {
+      Graph* body = import_.model.new_graph();
+      body->name = func.name;
+      callers.push_back(func.name);
+      Scope(import_, function->body, *body, func.attributes).read_function(*function);
+      callers.pop_back();
+      return body;
+    }
+    return nullptr;
+  }
+
+  Node* find_node(std::string_view name) const {
+    const auto index = index_of(name);
+    return index ? nodes_[*index] : nullptr;
+  }
+
+  Value* find_value(const Reference& reference) {
+    if (reference.argument.empty() && arguments_.contains(reference.node)) return arguments_.at(reference.node);
+    Node* node = find_node(reference.node);
+    if (node == nullptr || reference.is_control) return nullptr;
+    const auto known = ports_.find(node);
+    if (known == ports_.end()) {
+      while (reference.index < kMaxGuessedPorts && node->outputs().size() <= reference.index) add_port(*node, {});
+      return node->output(reference.index);
+    }
+    if (reference.argument.empty()) return node->output(reference.index);
+    const std::vector<Port>& ports = known->second;
+    const auto first =
+        std::find_if(ports.begin(), ports.end(), [&](const Port& p) { return p.argument == reference.argument; });
+    if (reference.index >= static_cast<std::size_t>(ports.end() - first)) return nullptr;
+    const std::size_t port = static_cast<std::size_t>(first - ports.begin()) + reference.index;
+    return ports[port].argument == reference.argument ? node->output(port) : nullptr;
+  }
+
+  void connect_input(Node& node, std::string_view text) {
+    const Reference reference = parse_reference(text);
+    Node* producer = find_node(reference.node);
+    if (reference.is_control && producer != nullptr) return node.add_control_input(*producer);
+    if (reference.is_control && arguments_.contains(reference.node)) return;
+    Value* value = find_value(reference);
+    if (value == nullptr) {
+      report(error("undefined-value", fmt::format("input {} is given by nothing", quote(text)), node_place(node)));
+      if (reference.is_control) return;
+      value = graph_.add_undefined(text);
+    } else if (is_merge(node) && producer != nullptr && is_next_iteration(*producer) &&
+               node.attribute(kBackEdgeAttribute) == nullptr) {
+      node.set(kBackEdgeAttribute, std::string(producer->name()));
+      value = nullptr;
+    }
+    node.set_input(node.inputs().size(), value);
+  }
+
+  void connect() {
+    for (std::size_t i = 0; i < nodes_.size(); ++i) {
+      if (nodes_[i] == nullptr || cut_off_.contains(i)) continue;
+      Node& node = *nodes_[i];
+      for (const std::string_view input : list_.nodes[i].inputs) connect_input(node, input);
+      const Definition* definition = import_.definition(node.type());
+      if (definition != nullptr && !faulty_.contains(&node)) check_node(node, *definition, import_.model.diagnostics);
+    }
+  }
+
+  void describe_values() {
+    for (Node* node : topological_order(graph_).nodes) {
+      const bool is_cut_off = !cut_off_.empty() && cut_off_.contains(index_of(node->name()).value_or(0));
+      if (is_cut_off) node->remove_attribute("input_tensor_desc");
+      apply_stored_descriptors(*node);
+    }
+  }
+
+  Value* endpoint_value(const Endpoint& endpoint) {
+    Value* value = find_value(parse_reference(endpoint.tensor));
+    if (value == nullptr)
+      fail("unknown-tensor", fmt::format("the graph has no tensor {}", quote(endpoint.tensor)),
+           import_.model.source_name);
+    return value;
+  }
+
+  void add_output(const Endpoint& endpoint) {
+    Value* value = endpoint_value(endpoint);
+    if (value->type.is_tensor() && !value->shape()) value->type.shape = endpoint.shape;
+    graph_.add_output(value, endpoint.name);
+  }
+
+  void make_input(Value& tensor, std::string_view name, const std::optional<Shape>& shape) {
+    Type type = tensor.type;
+    if (shape && type.is_tensor()) type.shape = shape;
+    Value* input = graph_.add_input(name, type);
+    input->edit_details() = tensor.details();
+    tensor.replace_uses_with(input);
+    replaced_.push_back(tensor.producer());
+  }
+
+  /// The other placeholders become inputs too, and what only served to compute a fed tensor goes.
+  void finish_inputs(bool is_whole) {
+    for (Node* node : graph_.nodes()) {
+      if (!is_one_of(*node, {"Placeholder", "PlaceholderV2", "_Arg"}) || node->outputs().empty() ||
+          fed_.contains({node->name(), 0}))
+        continue;
+      make_input(*node->output(), node->output()->name(), std::nullopt);
+    }
+    while (!replaced_.empty()) {
+      Node* node = replaced_.back();
+      replaced_.pop_back();
+      if (node == nullptr || node->erased() || !node->is_unused()) continue;
+      for (Value* input : node->inputs()) replaced_.push_back(input != nullptr ? input->producer() : nullptr);
+      graph_.erase(*node);
+    }
+    if (is_whole) find_outputs(graph_);
+  }
+
+  Import& import_;
+  const NodeList& list_;
+  Graph& graph_;
+  const Attributes& bindings_;
+  std::vector<Node*> nodes_;  // By place in the list; null where not needed.
+  std::unordered_map<std::string_view, Value*> arguments_;
+  std::unordered_map<const Node*, std::vector<Port>> ports_;  // The outputs of the nodes whose operator we know.
+  std::set<const Node*> faulty_;
+  std::set<std::pair<std::string_view, std::size_t>> fed_;
+  std::set<std::size_t> cut_off_;  // Nodes that are read only for the type of a fed tensor.
+  std::vector<Node*> replaced_;
+};
+
+}  // namespace
+
+void import_graph(Model& model, GraphDef& graph, const Endpoints& endpoints,
+                  const std::shared_ptr<const InputFile>& file) {
+  Import import{model, graph, file, has_scalar_placeholders(graph), {}, {}};
+  const Attributes none;
+  Scope(import, graph.body, model.graph(), none).read_main(endpoints);
+}
+
+}  // namespace lathe::core::tensorflow

@@ -1,0 +1,262 @@
+// Resizing, cropping, colours and boxes.
+
+#include "formats/lowering/images.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "formats/lowering/arithmetic.h"
+#include "formats/lowering/arrays.h"
+#include "formats/tensorflow/lower/site.h"
+
+namespace lathe::core::tensorflow {
+namespace {
+
+using enum ElementType;
+
+Value* images(const Site& s) {
+  assume_rank(*s.in(0), 4);
+  if (rank_of(s.in(0)) != 4) refuse("its operand is no batch of images");
+  return s.b.cast(s.in(0), s.result_type());
+}
+
+template <Interpolation kInterpolation>
+Value* resized(const Site& s) {
+  return resize(s.b, images(s), s.in(1), {kInterpolation, s.flag("align_corners"), s.flag("half_pixel_centers")});
+}
+
+Value* floats(const Site& s, const std::vector<float>& numbers) {
+  return s.b.constant(Tensor::of({std::ssize(numbers)}, numbers));
+}
+
+/// Where the samples of each box lie, with TensorFlow's own order of operations: a last sample that rounding puts
+/// past the edge is extrapolated.
+struct CropGrid {
+  Value* origin;  // [boxes, 2], as y and x.
+  Value* step;
+  Value* positions;  // [boxes, height + width]: the rows, then the columns.
+  Value* limits;     // The last row or column, for each position.
+};
+
+CropGrid crop_grid(const Site& s, Value* x, const Ints& size) {
+  Value* extent = s.op(Op::Sub, s.b.cast(sizes_of(s.b, x, {1, 2}), Float32), 1);
+  const Values corners = s.b.split(s.in(1), 1, {2, 2});
+  Value* first = corners[0];
+  if (size[0] == 1 || size[1] == 1) {  // A single sample lies in the middle.
+    Value* is_single = s.op(Op::Equal, s.b.ints(size), 1);
+    first = select(s.b, is_single, s.op(Op::Mul, s.op(Op::Add, corners), 0.5), first);
+  }
+  Value* intervals = s.b.cast(s.op(Op::Max, s.op(Op::Sub, s.b.ints(size), 1), 1), Float32);
+  CropGrid grid{s.op(Op::Mul, {first, extent}),
+                s.op(Op::Div, {s.op(Op::Mul, {s.op(Op::Sub, {corners[1], corners[0]}), extent}), intervals})};
+  Ints axes;
+  std::vector<float> counts;
+  for (const std::int64_t axis : {0, 1}) {
+    for (std::int64_t i = 0; i < size[axis]; ++i) {
+      axes.push_back(axis);
+      counts.push_back(static_cast<float>(i));
+    }
+  }
+  const auto spread = [&](Value* pair) { return gather(s.b, pair, s.b.ints(axes), -1); };
+  grid.positions = s.op(Op::Add, {spread(grid.origin), s.op(Op::Mul, {floats(s, counts), spread(grid.step)})});
+  grid.limits = spread(extent);
+  return grid;
+}
+
+/// RoiAlign samples the middle of each bin, and counts from the corner of the first pixel.
+Value* crop_bilinear(const Site& s, Value* x, const CropGrid& grid, const Ints& size) {
+  require_opset(s.b, 16, "CropAndResize");
+  Value* start = s.op(Op::Add, s.op(Op::Sub, {grid.origin, s.op(Op::Mul, grid.step, 0.5)}), 0.5);
+  Value* end = s.op(Op::Add, {start, s.op(Op::Mul, {grid.step, s.b.cast(s.b.ints(size), Float32)})});
+  Value* regions = gather(s.b, s.b.concat({start, end}, 1), s.b.ints({1, 0, 3, 2}), 1);
+  Value* crops = s.b.op(Op::RoiAlign, {to_channels_first(s.b, x, 4), regions, s.int64(s.in(2))},
+                        {{"output_height", size[0]}, {"output_width", size[1]}, {"sampling_ratio", std::int64_t{1}}});
+  return to_channels_last(s.b, crops, 4);
+}
+
+/// Joins what holds for each row and for each column into [boxes, height, width].
+Value* on_grid(const Site& s, Op op, const Values& halves) {
+  return s.op(op, {s.b.unsqueeze(halves[0], {2}), s.b.unsqueeze(halves[1], {1})});
+}
+
+Value* crop_nearest(const Site& s, Value* x, Value* clamped, const Ints& size) {
+  Values at = s.b.split(s.int64(s.op(Op::Floor, {s.op(Op::Add, clamped, 0.5)})), 1, size);
+  Value* first_row = s.op(Op::Mul, {s.b.unsqueeze(s.int64(s.in(2)), {1}), sizes_of(s.b, x, {1})});
+  at[0] = s.op(Op::Mul, {s.op(Op::Add, {first_row, at[0]}), sizes_of(s.b, x, {2})});
+  return gather(s.b, s.b.op(Op::Flatten, {x}, {{"axis", std::int64_t{3}}}), on_grid(s, Op::Add, at), 0);
+}
+
+Value* crop_and_resize(const Site& s) {
+  constexpr std::int64_t kLargest = 1 << 16;
+  const Ints size = ints_of(s.in(3), "the size of the crops");
+  if (size.size() != 2 || std::min(size[0], size[1]) < 1 || std::max(size[0], size[1]) > kLargest)
+    refuse("the size of the crops is out of range");
+  assume_rank(*s.in(1), 2);
+  Value* x = images(s);
+  const CropGrid grid = crop_grid(s, x, size);
+  Value* clamped = s.op(Op::Min, {s.op(Op::Relu, {grid.positions}), grid.limits});
+  Value* is_inside = on_grid(s, Op::And, s.b.split(s.op(Op::Equal, {clamped, grid.positions}), 1, size));
+  Value* crops = s.text("method") == "nearest" ? crop_nearest(s, x, clamped, size) : crop_bilinear(s, x, grid, size);
+  return select(s.b, s.b.unsqueeze(is_inside, {3}), crops, s.b.scalar(Float32, s.real("extrapolation_value")));
+}
+
+/// A Gather along each spatial axis turns it into two: the patches, and the places within a patch.
+Value* extract_patches(const Site& s) {
+  const Ints sizes = s.node.get_ints("ksizes");
+  const Ints strides = s.node.get_ints("strides");
+  const Ints rates = s.node.get_ints("rates");
+  for (const Ints* list : {&sizes, &strides, &rates}) {
+    if (list->size() != 4 || (*list)[0] != 1 || (*list)[3] != 1 || std::min((*list)[1], (*list)[2]) < 1 ||
+        std::max((*list)[1], (*list)[2]) > 1 << 16)
+      refuse("a size, stride or rate is out of range");
+  }
+  Value* x = images(s);
+  for (const std::int64_t axis : {2, 1}) {
+    const auto reach = static_cast<double>((sizes[axis] - 1) * rates[axis]);
+    const auto stride = static_cast<double>(strides[axis]);
+    Value* size = sizes_of(s.b, x, {axis});
+    Value* room = s.text("padding") == "SAME" ? size : s.op(Op::Sub, size, reach);
+    Value* count = s.op(Op::Div, s.op(Op::Add, room, stride - 1), stride);
+    if (s.text("padding") == "SAME") {
+      Value* total =
+          s.op(Op::Max, s.op(Op::Sub, {s.op(Op::Add, s.op(Op::Mul, count, stride), reach + 1 - stride), size}), 0);
+      Value* before = s.op(Op::Div, total, 2);
+      Value* pair = s.b.unsqueeze(s.b.concat({before, s.op(Op::Sub, {total, before})}, 0), {0});
+      x = pad(s.b, x, s.b.pad(pair, {axis, 0, rank_of(x) - axis - 1, 0}));
+    }
+    Value* offsets = s.op(Op::Mul, s.b.ints(axes_from(0, sizes[axis])), static_cast<double>(rates[axis]));
+    x = gather(s.b, x, s.op(Op::Add, {s.b.unsqueeze(s.op(Op::Mul, count_up_to(s, count), stride), {1}), offsets}),
+               axis);
+  }
+  Value* depth = s.op(Op::Mul, sizes_of(s.b, s.in(0), {3}), static_cast<double>(sizes[1] * sizes[2]));
+  x = s.b.transpose(x, {0, 1, 3, 2, 4, 5});
+  return reshape(s.b, x, s.b.concat({sizes_of(s.b, x, {0, 1, 2}), depth}, 0));
+}
+
+Value* adjust_contrast(const Site& s) {
+  Value* mean = reduce(s.b, Reduction::Mean, s.in(0), s.b.ints({-3, -2}), true);
+  return s.op(Op::Add, {s.op(Op::Mul, {s.op(Op::Sub, {s.in(0), mean}), s.b.cast(s.in(1), s.result_type())}), mean});
+}
+
+Value* fraction(const Site& s, Value* x) { return s.op(Op::Sub, {x, s.op(Op::Floor, {x})}); }
+Value* unit_clip(const Site& s, Value* x) {
+  return s.op(Op::Clip, {x, scalar_like(s.b, x, 0), scalar_like(s.b, x, 1)});
+}
+
+/// Hue, saturation and value, each with a last axis of size 1.
+Values to_hsv(const Site& s, Value* rgb) {
+  const Values c = s.b.split(rgb, -1, {1, 1, 1});
+  Value* value = s.op(Op::Max, c);
+  Value* range = s.op(Op::Sub, {value, s.op(Op::Min, c)});
+  Value* zero = scalar_like(s.b, rgb, 0);
+  const auto sector = [&](std::size_t i) {
+    return s.op(Op::Add, s.op(Op::Div, {s.op(Op::Sub, {c[(i + 1) % 3], c[(i + 2) % 3]}), range}),
+                2.0 * static_cast<double>(i));
+  };
+  Value* sixths = select(s.b, s.op(Op::Equal, {c[0], value}), sector(0),
+                         select(s.b, s.op(Op::Equal, {c[1], value}), sector(1), sector(2)));
+  return {select(s.b, s.op(Op::Greater, range, 0), fraction(s, s.op(Op::Div, sixths, 6)), zero),
+          select(s.b, s.op(Op::Greater, value, 0), s.op(Op::Div, {range, value}), zero), value};
+}
+
+/// Each channel rises or falls with the distance of the hue from a point of its own.
+Value* to_rgb(const Site& s, const Values& hsv) {
+  const auto per_channel = [&](const std::vector<float>& numbers) {
+    return s.b.cast(floats(s, numbers), hsv[0]->element());
+  };
+  Value* distance = s.op(Op::Abs, {s.op(Op::Sub, {s.op(Op::Mul, hsv[0], 6), per_channel({3, 2, 4})})});
+  Value* pure =
+      unit_clip(s, s.op(Op::Add, {s.op(Op::Mul, {distance, per_channel({1, -1, -1})}), per_channel({-1, 2, 2})}));
+  return s.op(Op::Mul, {s.op(Op::Add, s.op(Op::Mul, {s.op(Op::Sub, pure, 1), hsv[1]}), 1), hsv[2]});
+}
+
+Value* adjust_hue(const Site& s) {
+  Values hsv = to_hsv(s, s.in(0));
+  hsv[0] = fraction(s, s.op(Op::Add, {hsv[0], s.b.cast(s.in(1), s.result_type())}));
+  return to_rgb(s, hsv);
+}
+
+Value* adjust_saturation(const Site& s) {
+  Values hsv = to_hsv(s, s.in(0));
+  hsv[1] = unit_clip(s, s.op(Op::Mul, {hsv[1], s.b.cast(s.in(1), s.result_type())}));
+  return to_rgb(s, hsv);
+}
+
+Value* kept_boxes(const Site& s) {
+  const auto optional = [&](std::size_t port) { return s.node.input(port) != nullptr ? s.in(port) : nullptr; };
+  Value* overlap = optional(3) != nullptr ? s.in(3) : s.b.scalar(Float32, s.real("iou_threshold"));
+  return non_max_suppression(s.b, s.in(0), s.in(1), s.in(2), overlap, optional(4));
+}
+
+Values kept_boxes_and_count(const Site& s) {
+  const bool has_scores = s.node.input(5) != nullptr;
+  if (has_scores && real_of(s.in(5), "soft_nms_sigma") != 0) refuse("it is soft");
+  Value* kept = kept_boxes(s);
+  Values results{kept};
+  if (has_scores) results.push_back(gather(s.b, s.in(1), kept, 0));
+  for (Value*& result : results)
+    result = s.flag("pad_to_max_output_size") ? pad_to_length(s.b, result, s.in(2)) : result;
+  results.push_back(length_of(s.b, kept));
+  return results;
+}
+
+/// The scores of all classes and boxes, [batch, classes * boxes], with minus infinity for those that are suppressed.
+/// `boxes` is [batch, 1 or classes, boxes, 4].
+Value* surviving_scores(const Site& s, Value* boxes, bool is_shared) {
+  Value* scores = s.b.transpose(s.in(1), {0, 2, 1});
+  Value* count = sizes_of(s.b, scores, {2});
+  if (!is_shared) scores = reshape(s.b, scores, s.b.concat({s.b.ints({-1, 1}), count}, 0));
+  Value* problems = reshape(s.b, boxes, s.b.concat({s.b.ints({-1}), count, s.b.ints({4})}, 0));
+  Value* kept = s.b.op(Op::NonMaxSuppression, {problems, scores, index_vector(s.b, s.in(2)), s.b.reshape(s.in(4), {1}),
+                                               s.b.reshape(s.in(5), {1})});
+  Value* none = fill_like(s.b, scores, -std::numeric_limits<double>::infinity());
+  Value* all = scatter_into(s.b, none, kept, gather_nd(s.b, scores, kept), "none");
+  return reshape(s.b, all, s.b.concat({sizes_of(s.b, boxes, {0}), s.b.ints({-1})}, 0));
+}
+
+Values best_boxes_of_all_classes(const Site& s) {
+  if (rank_of(s.in(0)) != 4 || rank_of(s.in(1)) != 3 || !static_size(s.in(0), 2))
+    refuse("it is not known whether the classes share their boxes");
+  const bool is_shared = static_size(s.in(0), 2) == 1;
+  Value* boxes = s.b.transpose(s.in(0), {0, 2, 1, 3});
+  Value* total = index_vector(s.b, s.in(3));
+  if (s.flag("pad_per_class"))
+    total = s.op(Op::Min, {total, s.op(Op::Mul, {index_vector(s.b, s.in(2)), sizes_of(s.b, s.in(1), {2})})});
+  Value* none = s.b.scalar(Float32, -std::numeric_limits<double>::infinity());
+  Value* padded =
+      s.op(Op::Pad, {surviving_scores(s, boxes, is_shared), s.b.concat({s.b.ints({0, 0, 0}), total}, 0), none});
+  const Values best = top_k(s.b, padded, total, Int64);
+  Value* is_valid = s.op(Op::Greater, {best[0], none});
+  boxes = s.b.reshape(boxes, {0, -1, 4});
+  boxes = gather(s.b, boxes, s.op(Op::Mod, {best[1], sizes_of(s.b, boxes, {1})}), 1, 1);
+  Value* classes = s.b.cast(s.op(Op::Div, {best[1], sizes_of(s.b, s.in(1), {1})}), Float32);
+  Value* zero = s.b.scalar(Float32, 0);
+  return {select(s.b, s.b.unsqueeze(is_valid, {2}), s.flag("clip_boxes") ? unit_clip(s, boxes) : boxes, zero),
+          select(s.b, is_valid, best[0], zero), select(s.b, is_valid, classes, zero),
+          s.b.reduce(Op::ReduceSum, s.b.cast(is_valid, Int32), {1}, false)};
+}
+
+constexpr Lowering kLowerings[] = {
+    {"ResizeBilinear", resized<Interpolation::Bilinear>},
+    {"ResizeBicubic", resized<Interpolation::Bicubic>, "TensorFlow rounds its weights to 1/1024, and ONNX does not"},
+    {"ResizeNearestNeighbor", resized<Interpolation::Nearest>},
+    {"CropAndResize", crop_and_resize, "A constant size"},
+    {"ExtractImagePatches", extract_patches},
+    {"AdjustContrastv2", adjust_contrast},
+    {"AdjustHue", adjust_hue},
+    {"AdjustSaturation", adjust_saturation},
+    {"RGBToHSV", [](const Site& s) { return s.b.concat(to_hsv(s, s.in(0)), -1); }},
+    {"HSVToRGB",
+     [](const Site& s) {
+       return to_rgb(s, s.b.split(s.in(0), -1, {1, 1, 1}));
+     }},
+    {"NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3", kept_boxes},
+    {"NonMaxSuppressionV4 NonMaxSuppressionV5", kept_boxes_and_count, "Not soft"},
+    {"CombinedNonMaxSuppression", best_boxes_of_all_classes, "Equal scores may come in another order"},
+};
+
+}  // namespace
+
+Lowerings image_lowerings() { return kLowerings; }
+
+}  // namespace lathe::core::tensorflow

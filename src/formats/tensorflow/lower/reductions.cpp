@@ -1,0 +1,140 @@
+// Reductions, scans, segments and searches.
+
+#include <algorithm>
+
+#include "formats/lowering/arithmetic.h"
+#include "formats/lowering/arrays.h"
+#include "formats/tensorflow/lower/site.h"
+
+namespace lathe::core::tensorflow {
+namespace {
+
+template <Reduction kReduction>
+Value* reduction(const Site& s) {
+  return reduce(s.b, kReduction, s.in(0), s.in(1), s.flag("keep_dims"));
+}
+
+Value* sum_last(const Site& s, Value* x) { return reduce(s.b, Reduction::Sum, x, s.b.ints({-1}), false); }
+
+Value* euclidean_norm(const Site& s) {
+  Value* sum = reduce(s.b, Reduction::Sum, s.op(Op::Mul, {s.in(0), s.in(0)}), s.in(1), s.flag("keep_dims"));
+  return s.op(Op::Sqrt, {is_float(s.result_type()) ? sum : s.b.cast(sum, ElementType::Float64)});
+}
+
+Value* l2_loss(const Site& s) {
+  Value* flat = s.b.reshape(s.in(0), {-1});
+  return s.op(Op::Mul, sum_last(s, s.op(Op::Mul, {flat, flat})), 0.5);
+}
+
+template <Op kOp>
+Value* position_of_extreme(const Site& s) {
+  return arg_extreme(s.b, kOp, s.in(0), int_of(s.in(1), "the axis"), s.result_type());
+}
+
+/// Each result multiplies the elements that a triangular mask picks, since ONNX has no product scan at most opsets.
+Value* cumulative_product(const Site& s) {
+  const std::int64_t rank = rank_of(s.in(0));
+  const std::int64_t axis = front_axis(int_of(s.in(1), "the axis"), rank);
+  Value* positions = count_up_to(s, sizes_of(s.b, s.in(0), {axis}));
+  Value* factors = s.b.unsqueeze(positions, axes_from(1, rank - axis));
+  Value* results = s.b.unsqueeze(positions, axes_from(1, rank - axis + 1));
+  if (s.flag("reverse")) std::swap(factors, results);
+  Value* takes_part = s.op(s.flag("exclusive") ? Op::Less : Op::LessOrEqual, {factors, results});
+  Value* picked = select(s.b, takes_part, s.b.unsqueeze(s.in(0), {axis}), scalar_like(s.b, s.in(0), 1));
+  return reduce(s.b, Reduction::Product, picked, s.b.ints({axis + 1}), false);
+}
+
+Value* in_top_k(const Site& s, Value* k) {
+  Value* own = s.op(Op::GatherElements, {s.in(0), s.b.unsqueeze(s.int64(s.in(1)), {1})}, {{"axis", std::int64_t{1}}});
+  return s.op(Op::Less, {sum_last(s, s.int64(s.op(Op::Greater, {s.in(0), own}))), s.int64(k)});
+}
+
+/// Where each value would go in its sorted row: how many entries of the row pass `kBefore` against it.
+template <Op kBefore>
+Value* search_sorted(const Site& s) {
+  return sum_last(s, s.int64(s.op(kBefore, {s.b.unsqueeze(s.in(0), {1}), s.b.unsqueeze(s.in(1), {2})})));
+}
+
+/// How many slices of `x` each segment has, in a shape that broadcasts against the segments.
+Value* segment_sizes(const Site& s, Value* x, Value* ids, Value* count, ElementType type) {
+  Value* ones = fill(s.b, shape_of(s.b, ids), s.b.scalar(type, 1));
+  return s.b.unsqueeze(reduce_segments(s.b, Reduction::Sum, ones, ids, count), axes_from(1, rank_of(x)));
+}
+
+enum class Weight : std::uint8_t { One, Mean, RootOfCount };
+
+Value* weighted_segments(const Site& s, Weight weight, Value* x, Value* ids, Value* count) {
+  Value* sums = reduce_segments(s.b, Reduction::Sum, x, ids, count);
+  if (weight == Weight::One) return sums;
+  Value* sizes = s.op(Op::Max, segment_sizes(s, x, ids, count, x->element()), 1);
+  return s.op(Op::Div, {sums, weight == Weight::Mean ? sizes : s.op(Op::Sqrt, {sizes})});
+}
+
+template <Reduction kReduction>
+Value* segments(const Site& s) {
+  return reduce_segments(s.b, kReduction, s.in(0), s.in(1), s.node.input(2) != nullptr ? s.in(2) : nullptr);
+}
+
+/// Among sorted segments an empty one is 0.
+template <Reduction kReduction>
+Value* extreme_of_sorted_segments(const Site& s) {
+  Value* is_empty = s.op(Op::Equal, segment_sizes(s, s.in(0), s.in(1), nullptr, ElementType::Int64), 0);
+  return select(s.b, is_empty, scalar_like(s.b, s.in(0), 0), segments<kReduction>(s));
+}
+
+template <Weight kWeight>
+Value* sparse_segments(const Site& s) {
+  return weighted_segments(s, kWeight, gather(s.b, s.in(0), s.in(1), 0), s.in(2),
+                           s.node.input(3) != nullptr ? s.in(3) : nullptr);
+}
+
+Value* bincount(const Site& s) {
+  if (s.node.type() == "DenseBincount" && rank_of(s.in(0)) > 1) refuse("it counts each row apart");
+  const auto weight_dims = s.in(2)->type.static_dims();
+  const bool is_counted = weight_dims && std::find(weight_dims->begin(), weight_dims->end(), 0) != weight_dims->end();
+  Value* ids = s.b.reshape(s.int64(s.in(0)), {-1});
+  Value* weights =
+      is_counted ? fill(s.b, shape_of(s.b, ids), s.b.scalar(s.result_type(), 1)) : s.b.reshape(s.in(2), {-1});
+  Value* size = as_scalar(s.b, s.int64(s.in(1)));
+  Value* kept = select(s.b, s.op(Op::Less, {ids, size}), ids, s.b.scalar(ElementType::Int64, -1));
+  Value* bins = reduce_segments(s.b, Reduction::Sum, weights, kept, size);
+  return s.flag("binary_output") ? s.op(Op::Min, bins, 1) : bins;
+}
+
+constexpr Lowering kLowerings[] = {
+    {"Sum", reduction<Reduction::Sum>},
+    {"Mean", reduction<Reduction::Mean>},
+    {"Prod", reduction<Reduction::Product>},
+    {"Max", reduction<Reduction::Max>},
+    {"Min", reduction<Reduction::Min>},
+    {"All", reduction<Reduction::All>},
+    {"Any", reduction<Reduction::Any>},
+    {"EuclideanNorm", euclidean_norm},
+    {"L2Loss", l2_loss},
+    {"ArgMax", position_of_extreme<Op::ArgMax>},
+    {"ArgMin", position_of_extreme<Op::ArgMin>},
+    {"Cumsum",
+     [](const Site& s) { return cumulative_sum(s.b, s.in(0), s.in(1), s.flag("exclusive"), s.flag("reverse")); }},
+    {"Cumprod", cumulative_product, "Memory grows with the square of the axis"},
+    {"TopKV2", [](const Site& s) { return top_k(s.b, s.in(0), s.in(1), s.result_type(1)); }},
+    {"InTopKV2", [](const Site& s) { return in_top_k(s, s.in(2)); }, "Finite predictions, and targets in range"},
+    {"LowerBound", search_sorted<Op::Less>},
+    {"UpperBound", search_sorted<Op::LessOrEqual>},
+    {"SegmentSum UnsortedSegmentSum", segments<Reduction::Sum>},
+    {"SegmentProd UnsortedSegmentProd", segments<Reduction::Product>},
+    {"UnsortedSegmentMax", segments<Reduction::Max>},
+    {"UnsortedSegmentMin", segments<Reduction::Min>},
+    {"SegmentMax", extreme_of_sorted_segments<Reduction::Max>},
+    {"SegmentMin", extreme_of_sorted_segments<Reduction::Min>},
+    {"SegmentMean", [](const Site& s) { return weighted_segments(s, Weight::Mean, s.in(0), s.in(1), nullptr); }},
+    {"SparseSegmentSum SparseSegmentSumWithNumSegments", sparse_segments<Weight::One>},
+    {"SparseSegmentMean SparseSegmentMeanWithNumSegments", sparse_segments<Weight::Mean>},
+    {"SparseSegmentSqrtN SparseSegmentSqrtNWithNumSegments", sparse_segments<Weight::RootOfCount>},
+    {"Bincount DenseBincount", bincount, "One row; weights that are absent are so by their static shape"},
+};
+
+}  // namespace
+
+Lowerings reduction_lowerings() { return kLowerings; }
+
+}  // namespace lathe::core::tensorflow

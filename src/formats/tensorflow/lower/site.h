@@ -1,0 +1,85 @@
+#pragma once
+
+// What a file of lowerings needs. To add an operator, add a row to the table of its family.
+
+#include <span>
+#include <string_view>
+#include <unordered_map>
+
+#include "formats/lowering/operands.h"
+
+namespace lathe::core::tensorflow {
+
+using namespace lowering;  // NOLINT(google-build-using-namespace): the tables are written in its words.
+
+class Translation;
+
+/// One TensorFlow node while it is lowered. Its attributes have been checked, and have their defaults.
+struct Site {
+  Builder& b;
+  const Node& node;
+  Translation& translation;
+
+  /// What an input was lowered to.
+  Value* in(std::size_t port) const { return lowered(node.input(port)); }
+  /// The inputs from `first` on, but for the last `left_out`.
+  Values inputs(std::size_t first = 0, std::size_t left_out = 0) const;
+  /// What any value before the node was lowered to.
+  Value* lowered(const Value* source) const;
+
+  std::int64_t integer(std::string_view name) const { return node.get_int(name, 0); }
+  bool flag(std::string_view name) const { return integer(name) != 0; }
+  float real(std::string_view name) const { return node.get_float(name, 0); }
+  std::string_view text(std::string_view name) const { return node.get_string(name); }
+  ElementType type(std::string_view name) const { return static_cast<ElementType>(integer(name)); }
+  ElementType result_type(std::size_t port = 0) const { return node.output(port)->element(); }
+  bool is_used(std::size_t port) const { return node.output(port)->is_used(); }
+
+  /// An operator, computed in a type that ONNX Runtime has it for.
+  Value* op(Op op, const Values& operands, Attributes attributes = {}) const;
+  /// An operator on `x` and a number of the same type.
+  Value* op(Op op, Value* x, double number) const { return this->op(op, {x, scalar_like(b, x, number)}); }
+  Value* int64(Value* x) const { return b.cast(x, ElementType::Int64); }
+};
+
+/// How some TensorFlow operators become ONNX operators. Results are cast to the types that the node declares, and
+/// later ones may be left out: a node is refused if one of those is used.
+struct Lowering {
+  /// The ONNX operator of the same meaning and inputs.
+  constexpr Lowering(std::string_view names, Op op) : operators(names), same(op) {}
+  constexpr Lowering(std::string_view names, Value* (*lower)(const Site&), std::string_view note = {})
+      : operators(names), one(lower), limits(note) {}
+  constexpr Lowering(std::string_view names, Values (*lower)(const Site&), std::string_view note = {})
+      : operators(names), several(lower), limits(note) {}
+
+  std::string_view operators;  // With spaces between them.
+  Op same = Op::Other;
+  Value* (*one)(const Site&) = nullptr;
+  Values (*several)(const Site&) = nullptr;
+  std::string_view limits;  // For the table in the docs.
+};
+
+using Lowerings = std::span<const Lowering>;
+
+Lowerings math_lowerings();
+Lowerings complex_lowerings();
+Lowerings reduction_lowerings();
+Lowerings array_lowerings();
+Lowerings network_lowerings();
+Lowerings cell_lowerings();
+Lowerings quantization_lowerings();
+Lowerings image_lowerings();
+Lowerings source_lowerings();
+Lowerings list_lowerings();
+Lowerings control_lowerings();
+
+/// Gives a value of unknown rank `rank` dimensions.
+void assume_rank(Value& value, std::optional<std::size_t> rank);
+
+/// 0, 1, ... up to but without `count`, which has one element, as int64.
+Value* count_up_to(const Site& s, Value* count);
+
+/// The operand of a commutative node beside the one that `op` gives, and that node; nulls if there is none.
+std::pair<const Node*, const Value*> operand_from(const Node* node, std::initializer_list<std::string_view> ops);
+
+}  // namespace lathe::core::tensorflow

@@ -1,0 +1,85 @@
+// Constants, variables and random numbers.
+
+#include "formats/lowering/arrays.h"
+#include "formats/tensorflow/lower/site.h"
+#include "formats/tensorflow/nodes.h"
+
+namespace lathe::core::tensorflow {
+namespace {
+
+Value* named_constant(const Site& s, const Tensor& tensor) {
+  Value* value = s.b.constant(tensor);
+  value->set_name(s.node.name());
+  return value;
+}
+
+Value* constant(const Site& s) {
+  if (s.result_type() == ElementType::Undefined) refuse("it holds a resource or a variant");
+  const Tensor& tensor = *s.node.get<Tensor>("value");
+  // One element repeated takes no room in TensorFlow's file, and should take none in ours.
+  constexpr std::uint64_t kLarge = 1 << 20;
+  if (const auto element = tensor.is_deferred() && tensor.byte_size() > kLarge ? tensor.splat() : std::nullopt) {
+    return fill(s.b, s.b.ints(tensor.dims()), s.b.scalar(tensor.type(), *element));
+  }
+  return named_constant(s, tensor);
+}
+
+Value* variable(const Site& s) {
+  const Tensor* value = s.node.get<Tensor>(kValueAttribute);
+  if (value == nullptr) refuse("it has no numbers stored for it; freeze the graph, or convert its SavedModel");
+  if (is_complex(value->type())) refuse("it holds complex numbers");
+  return named_constant(s, *value);
+}
+
+/// TensorFlow takes two seeds of 0 as none.
+Attributes seed(const Site& s) {
+  if (!s.flag("seed") && !s.flag("seed2")) return {};
+  constexpr std::uint64_t kExactInFloat = (1 << 24) - 3;
+  const auto mixed =
+      static_cast<std::uint64_t>(s.integer("seed")) * 31 + static_cast<std::uint64_t>(s.integer("seed2"));
+  return {{"seed", static_cast<float>(mixed % kExactInFloat)}};
+}
+
+Value* random(const Site& s, Op like, ElementType type) {
+  const ElementType drawn = type == ElementType::Float64 ? type : ElementType::Float32;
+  Attributes attributes = seed(s);
+  const auto dims = known_ints(s.in(0));
+  if (!dims || dims->empty()) return s.b.op(like, {fill(s.b, s.in(0), s.b.scalar(drawn, 0))}, attributes);
+  attributes.emplace_back("shape", *dims);
+  attributes.emplace_back("dtype", static_cast<std::int64_t>(drawn));
+  return s.b.op(like == Op::RandomUniformLike ? Op::RandomUniform : Op::RandomNormal, {}, attributes);
+}
+
+Value* random_integers(const Site& s) {
+  Value* width = s.b.cast(s.op(Op::Sub, {s.in(2), s.in(1)}), ElementType::Float64);
+  Value* offsets = s.op(Op::Mul, {random(s, Op::RandomUniformLike, ElementType::Float64), width});
+  return s.op(Op::Add, {s.b.cast(offsets, s.result_type()), s.in(1)});
+}
+
+Value* multinomial(const Site& s) {
+  Attributes attributes = seed(s);
+  attributes.emplace_back("sample_size", int_of(s.in(1), "the number of samples"));
+  return s.b.op(Op::Multinomial, {s.b.cast(s.in(0), ElementType::Float32)}, attributes);
+}
+
+constexpr std::string_view kOtherNumbers = "The same distribution, but other numbers";
+
+constexpr Lowering kLowerings[] = {
+    {"Const", constant},
+    {"Variable VariableV2 VarHandleOp", variable, "Read only, with values from a SavedModel"},
+    {"VariableShape", [](const Site& s) { return shape_of(s.b, s.in(0)); }},
+    {"ResourceGather",
+     [](const Site& s) { return gather(s.b, s.in(0), s.in(1), s.integer("batch_dims"), s.integer("batch_dims")); }},
+    {"ResourceGatherNd", [](const Site& s) { return gather_nd(s.b, s.in(0), s.in(1)); }},
+    {"RandomUniform", [](const Site& s) { return random(s, Op::RandomUniformLike, s.result_type()); }, kOtherNumbers},
+    {"RandomStandardNormal", [](const Site& s) { return random(s, Op::RandomNormalLike, s.result_type()); },
+     kOtherNumbers},
+    {"RandomUniformInt", random_integers, kOtherNumbers},
+    {"Multinomial", multinomial, kOtherNumbers},
+};
+
+}  // namespace
+
+Lowerings source_lowerings() { return kLowerings; }
+
+}  // namespace lathe::core::tensorflow

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "formats/tensorflow/lower/site.h"
+
+namespace lathe::core::tensorflow {
+
+/// Lowers the graphs of a normalised model, node by node. Each TensorFlow value becomes one ONNX value: a complex
+/// tensor gains a last axis of size 2, a variable's handle is its value, and for lists see lists.h.
+class Translation {
+ public:
+  Translation(const Model& source, Refusals& refusals);
+
+  /// Lowers the nodes of `graph` with `b`, and gives its outputs. One is null if something before it was refused.
+  Values lower_graph(Builder& b, const Graph& graph, const Values& arguments);
+
+  Value* lowered(const Value* source) const { return values_[source->id()]; }
+
+  /// By list value, the node that made the list; by such a node, the rank of the items that were put in.
+  std::unordered_map<const Value*, const Node*> list_origins;
+  std::unordered_map<const Node*, std::size_t> item_ranks;
+
+ private:
+  struct Entry {
+    const Lowering* lowering;
+    bool takes_complex;
+  };
+
+  void lower_node(Builder& b, const Node& node);
+  const Entry* find_or_refuse(const Node& node);
+  void bind_results(const Site& site, const Values& results);
+
+  Refusals& refusals_;
+  std::unordered_map<std::string_view, Entry> entries_;
+  Values values_;
+};
+
+/// The table of operators for the docs, in Markdown.
+std::string operator_table();
+
+}  // namespace lathe::core::tensorflow

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/tensorflow/endpoints.h"
+#include "formats/tensorflow/messages.h"
+#include "graphlathe/options.h"
+#include "ir/model.h"
+
+namespace lathe::core::tensorflow {
+
+/// The graph of a SavedModel that the tags choose.
+struct MetaGraph {
+  std::string_view graph;
+  std::string_view restore_node;
+  std::vector<Entry> signatures;  // By name.
+};
+
+MetaGraph choose_meta_graph(std::string_view saved_model, const LoadOptions& options, const std::string& file_name);
+
+/// The inputs and outputs of the signature that `options` choose, under the signature's names.
+Endpoints choose_signature(const MetaGraph& meta_graph, const LoadOptions& options, Model& model);
+
+/// Gives each variable of the model's main graph its value from the checkpoint beside `file`, and checks its checksum.
+void restore_variables(Model& model, GraphDef& graph, std::string_view restore_node,
+                       const std::shared_ptr<const InputFile>& file);
+
+}  // namespace lathe::core::tensorflow
