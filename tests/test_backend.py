@@ -36,6 +36,7 @@ NOT_FOLDED = set(
 # Cases that a kernel declines, by name.
 DECLINED = {
     r"training_dropout": "random",
+    r"cast(like)?_FLOAT(16)?_to_U?INT[24]": "out of range, where the reference saturates and ONNX Runtime wraps",
     r"scatter.*_mean": "a reduction that no runtime has yet",
     r"constant_pad_negative_pads": "a crop of more than there is",
 }

@@ -24,8 +24,8 @@ PATTERNS = {
     "QuickGelu": ["a = Mul(x, root) s = Sigmoid(a) y = Mul(x, s)"],
     "LayerNormalization": [
         f"{CENTRED} p = Pow(c, two) {DEVIATION} n = Div(c, s) g = Mul(n, w) y = Add(g, bias)",
-        f"{CENTRED} p = Mul(c, c) {DEVIATION} r = Reciprocal(s) f = Mul(r, w) t = Mul(u, f) o = Sub(bias, t)"
-        " g = Mul(x, f) y = Add(g, o)",
+        f"{CENTRED} p = Mul(c, c) {DEVIATION} r = Reciprocal(s) f = Mul(r, w) t = Mul(u, f) z = Sub(bias, t)"
+        " g = Mul(x, f) y = Add(g, z)",
     ],
     "SimplifiedLayerNormalization": [
         f"p = Pow(x, two) {DEVIATION} r = Div(one, s) n = Mul(x, r) y = Mul(w, n)",

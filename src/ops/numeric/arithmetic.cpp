@@ -321,7 +321,7 @@ std::vector<Tensor> evaluate_bit_shift(const Evaluation& e) {
 
 std::vector<Tensor> evaluate_prelu(const Evaluation& e) {
   if (is_unsigned(e.inputs[0].type())) return run(e, on_bits([](auto a, auto) { return a; }));
-  Loops loops = on_floats([](auto a, auto slope) { return a > 0 ? a : a * slope; });
+  Loops loops = on_floats([](auto a, auto slope) { return a >= 0 ? a : a * slope; });
   loops.int64 = on_bits([](auto a, auto slope) { return static_cast<std::int64_t>(a) > 0 ? a : a * slope; }).int64;
   return run(e, loops);
 }

@@ -79,15 +79,17 @@ void infer_softmax(Inference& in) {
 }
 
 void softmax(std::vector<double>& line, bool logarithm) {
-  const double largest = *std::max_element(line.begin(), line.end());
-  double total = 0;
+  const double& top = *std::max_element(line.begin(), line.end());
+  const double largest = top;
+  // The largest gives 1, beside which small terms would vanish from the logarithm.
+  double others = std::isfinite(largest) ? 0 : NAN;
   for (double& x : line) {
     const double power = std::exp(x - largest);
-    total += power;
+    if (&x != &top) others += power;
     x = logarithm ? x - largest : power;
   }
-  const double log_total = std::log(total);
-  for (double& x : line) x = logarithm ? x - log_total : x / total;
+  const double log_total = std::log1p(others);
+  for (double& x : line) x = logarithm ? x - log_total : x / (1 + others);
 }
 
 void hardmax(std::vector<double>& line) {

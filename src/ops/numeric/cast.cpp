@@ -91,10 +91,9 @@ Tensor to_saturated(const Tensor& x, ElementType to, int opset) {
   return map_floats(x, to, [limit](float value) { return std::clamp(value, -limit, limit); });
 }
 
-/// Runtimes agree on whole numbers, which wrap; some round a fraction and others truncate it.
+/// Some runtimes round a fraction, and others truncate it.
 Tensor to_packed_integers(const Tensor& x, ElementType to) {
-  const bool whole = all_elements(x, [](double v) { return std::fabs(v) < 0x1p31 && v == std::trunc(v); });
-  return whole ? converted(x, to) : Tensor();
+  return all_elements(x, [](double v) { return v == std::trunc(v); }) ? truncated(x, to) : Tensor();
 }
 
 Tensor cast(const Evaluation& e) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <numeric>
 
 #include "base/checked.h"
 #include "base/parallel.h"
@@ -40,14 +41,17 @@ void infer_mat_mul(Inference& in) {
 }
 
 void infer_gemm(Inference& in) {
-  // ONNX Runtime takes a vector as a matrix of one row.
-  const Shape* first = in.shape(0);
-  const Shape a = first != nullptr && first->size() == 1 ? Shape{1, first->front()} : shape_of_rank(in, 0, 2);
+  const Shape* first = shape_of_least_rank(in, 0, 1);
+  if (first == nullptr && in.opset >= 29) return;
+  // Until opset 29 allowed any rank, ONNX Runtime took a vector as a matrix of one row.
+  const bool is_vector = first != nullptr && first->size() == 1;
+  const Shape a = in.opset >= 29 ? *first : is_vector ? Shape{1, first->front()} : shape_of_rank(in, 0, 2);
   const Shape b = shape_of_rank(in, 1, 2);
-  const std::size_t a_row = in.node.get_int("transA", 0) != 0 ? 1 : 0;
   const std::size_t b_row = in.node.get_int("transB", 0) != 0 ? 1 : 0;
-  require_inner(in, a, a[1 - a_row], b, b[b_row]);
-  const Shape result = {a[a_row], b[1 - b_row]};
+  Shape result = a;
+  if (in.node.get_int("transA", 0) != 0 && a.size() > 1) std::swap(result[a.size() - 2], result.back());
+  require_inner(in, a, result.back(), b, b[b_row]);
+  result.back() = b[1 - b_row];
   require_broadcast(in, 2, result);
   in.set_shape(0, result);
 }
@@ -163,9 +167,13 @@ std::vector<Tensor> evaluate_gemm(const Evaluation& e) {
   const ElementType lane = lane_of(type);
   const float alpha = e.get_float("alpha", 1);
   const float beta = e.get_float("beta", 1);
-  if (e.inputs[0].rank() != 2 || (!is_float(type) && (alpha != 1 || beta != 1))) return {};
+  if (e.inputs[0].rank() != e.output_dims().size() || (!is_float(type) && (alpha != 1 || beta != 1))) return {};
   const auto factor = [&](std::size_t port, std::string_view transposed) {
-    return e.get_int(transposed, 0) != 0 ? evaluate(Op::Transpose, {e.inputs[port]}) : e.inputs[port];
+    Ints perm(e.inputs[port].rank());
+    if (e.get_int(transposed, 0) == 0 || perm.size() < 2) return e.inputs[port];
+    std::iota(perm.begin(), perm.end(), 0);
+    std::swap(perm[perm.size() - 2], perm.back());
+    return evaluate(Op::Transpose, {e.inputs[port]}, {{"perm", perm}});
   };
   std::vector<Tensor> terms = {product(factor(0, "transA"), factor(1, "transB"), e.output_dims()),
                                Tensor::scalar(lane, alpha)};

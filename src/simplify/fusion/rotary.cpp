@@ -64,20 +64,33 @@ bool has_equal_halves(const Value* table) {
   return false;
 }
 
-/// A table's batch size, if it is [batch or 1, 1, length, size] or the end of that.
-std::optional<Dim> table_batch(const Value& table, const Shape& x) {
-  if (table.shape() == nullptr || table.shape()->size() > 4) return std::nullopt;
+/// Whether this is [batch or 1, 1, length, size], or the end of that, with one angle for each pair.
+bool is_table(const Value& table, const Shape& x) {
+  if (table.shape() == nullptr || table.shape()->size() > 4) return false;
   Shape shape = *table.shape();
   shape.insert(shape.begin(), 4 - shape.size(), 1);
   const bool fits = (shape[0] == 1 || shape[0] == x[0]) && shape[1] == 1 && shape[2] == x[2] && shape[3] == x[3];
-  return fits && table.rank() >= 2 && has_equal_halves(&table) ? std::optional(shape[0]) : std::nullopt;
+  return fits && table.rank() >= 2 && has_equal_halves(&table) ;
+}
+
+/// The first half of each row of a table with equal halves, computed from half the angles where it can be.
+Value* first_half(Rewriter& rewriter, Value* table) {
+  const Node* node = table->constant() == nullptr ? table->producer() : nullptr;
+  if (node != nullptr && node->is(Op::Concat)) return node->input(0);
+  if (node == nullptr || (!node->is(Op::Unsqueeze) && !ops::has_trait(node->op(), ops::kElementwise))) {
+    return rewriter.slice(table, {0}, {last_size(*table) / 2}, {std::ssize(*table->shape()) - 1});
+  }
+  Values inputs = node->inputs();
+  Value*& rows = inputs[scalar(inputs[0]) ? 1 : 0];
+  rows = first_half(rewriter, rows);
+  return rewriter.like(*node, inputs);
 }
 
 /// The table as [batch, length, size / 2]. ONNX Runtime does not broadcast it.
 Value* as_cache(Rewriter& rewriter, Value* table, Value* x) {
-  if (table->rank() == 4) table = rewriter.squeeze(table, {1});
-  if (table->rank() == 2) table = rewriter.unsqueeze(table, {0});
-  Value* half = rewriter.slice(table, {0}, {last_size(*x) / 2}, {2});
+  Value* half = first_half(rewriter, table);
+  if (table->rank() == 4) half = rewriter.squeeze(half, {1});
+  if (table->rank() == 2) half = rewriter.unsqueeze(half, {0});
   if (half->shape() != nullptr && half->shape()->front() == x->shape()->front()) return half;
   return rewriter.op(Op::Expand, {half, rewriter.concat({size_of_axis(rewriter, x, 0), rewriter.ints({1, 1})}, 0)});
 }
@@ -98,10 +111,7 @@ bool fuse_rotary_embedding(Node& anchor, Rewriter& rewriter) {
 
   Value* cosine = other_input(*by_cosine, x);
   Value* sine = other_input(*by_sine, rotated->output());
-  const auto batch = table_batch(*cosine, *x->shape());
-  if (!batch || !table_batch(*sine, *x->shape())) return false;
-  // Spreading the tables over the batch takes more nodes than one rotation saves.
-  if (*batch != x->shape()->front() && cosine->uses().size() < 2) return false;
+  if (!is_table(*cosine, *x->shape()) || !is_table(*sine, *x->shape())) return false;
   rewriter.move_to(end->graph(), end);
   const Values inputs = {x, as_cache(rewriter, cosine, x), as_cache(rewriter, sine, x)};
   return rewriter.replace(*end, rewriter.op(Op::RotaryEmbedding, inputs));
