@@ -33,6 +33,9 @@ NOT_FOLDED = set(
     """.split()  # noqa: SIM905
 )
 
+# Cases with sizes that are left unknown, as ONNX Runtime gives other ones than the standard.
+DISPUTED = r"pool.*_dilations_same_"
+
 # Cases that a kernel declines, by name.
 DECLINED = {
     r"training_dropout": "random",
@@ -171,6 +174,8 @@ def check_inference(case, model):
         assert describes(facts(output.type), expected), f"{output.name} is not {facts(output.type)}"
     if not is_standard(model):
         return "sound, in other domains"
+    if re.search(DISPUTED, case.name):
+        return "sound, where runtimes differ"
     theirs = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
     for our, their, expected in zip(ours, theirs, case.outputs, strict=True):
         if describes(wanted := facts(their.type), expected):

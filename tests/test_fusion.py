@@ -1,9 +1,10 @@
 """Where the opset lacks an operator, ONNX Runtime must still make one kernel of what `simplify` leaves."""
 
-import graphlathe as gl
 import onnxruntime as ort
 import oracle
 import pytest
+
+import graphlathe as gl
 
 CONSTANTS = """<float one = {1}, float two = {2}, float three = {3}, float half = {0.5}, float root = {1.4142135},
   float inverse = {0.70710677}, float k = {0.044715}, float m = {0.7978846}, float eps = {0.001},
@@ -45,7 +46,9 @@ def kernels(model, folder):
 @pytest.mark.parametrize("math", ["safe", "fast"])
 @pytest.mark.parametrize(("kernel", "body"), [(name, body) for name, bodies in PATTERNS.items() for body in bodies])
 def test_the_runtime_fuses_the_result(kernel, body, math, tmp_path):
-    original = oracle.parse(f"g (float[N,3,4] i) => (float[N,3,4] o) {CONSTANTS} {{ x = Sin(i) {body} o = Cos(y) }}", 13)
+    original = oracle.parse(
+        f"g (float[N,3,4] i) => (float[N,3,4] o) {CONSTANTS} {{ x = Sin(i) {body} o = Cos(y) }}", 13
+    )
     result = gl.simplify(original, math=math)
     oracle.assert_same_results(original, result, rtol=1e-4, atol=1e-4)
     assert kernels(result, tmp_path) == {"Sin": 1, kernel: 1, "Cos": 1}

@@ -4,19 +4,75 @@ dynamic sizes and nodes that cannot run."""
 import itertools
 import re
 
-import graphlathe as gl
 import numpy as np
 import onnx
 import oracle
 import pytest
 from onnx import helper, numpy_helper
 
+import graphlathe as gl
+
 SPECIAL = np.array([0, -0.0, 1, -1, 0.5, -2.5, 1.5, 7, -30, 1e-6, np.inf, -np.inf, np.nan], np.float32)
-UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf
-IsNaN LeakyRelu Log Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh
-ThresholdedRelu Clip""".split()
-BINARY = "Add Sub Mul Div Max Min Sum Mean Pow PRelu Equal Less LessOrEqual Greater GreaterOrEqual".split()
-REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()
+UNARY = [
+    "Abs",
+    "Acos",
+    "Acosh",
+    "Asin",
+    "Asinh",
+    "Atan",
+    "Atanh",
+    "Ceil",
+    "Celu",
+    "Cos",
+    "Cosh",
+    "Elu",
+    "Erf",
+    "Exp",
+    "Floor",
+    "Gelu",
+    "HardSigmoid",
+    "HardSwish",
+    "IsInf",
+    "IsNaN",
+    "LeakyRelu",
+    "Log",
+    "Mish",
+    "Neg",
+    "Reciprocal",
+    "Relu",
+    "Round",
+    "Selu",
+    "Shrink",
+    "Sigmoid",
+    "Sign",
+    "Sin",
+    "Sinh",
+    "Softplus",
+    "Softsign",
+    "Sqrt",
+    "Tan",
+    "Tanh",
+    "ThresholdedRelu",
+    "Clip",
+]
+BINARY = [
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Max",
+    "Min",
+    "Sum",
+    "Mean",
+    "Pow",
+    "PRelu",
+    "Equal",
+    "Less",
+    "LessOrEqual",
+    "Greater",
+    "GreaterOrEqual",
+]
+REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 NUMBERS = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
 
 
@@ -141,7 +197,11 @@ LARGE = [
     ("MatMul", [draw((600, 5)), draw((5, 1100))], {}),
     ("MatMul", [draw((2, 1, 130, 131)), draw((3, 131, 200))], {"tolerance": 1e-4}),
     ("MatMul", [draw((70,), "i8"), draw((3, 70, 9), "i8")], {}),
-    ("Gemm", [draw((70, 300)), draw((500, 70)), draw((500,))], {"transA": 1, "transB": 1, "beta": 2.0, "tolerance": 1e-4}),
+    (
+        "Gemm",
+        [draw((70, 300)), draw((500, 70)), draw((500,))],
+        {"transA": 1, "transB": 1, "beta": 2.0, "tolerance": 1e-4},
+    ),
 ]
 
 
@@ -159,9 +219,9 @@ def test_large_tensors_at_any_thread_count(op, arrays, attributes, tmp_path):
 WINDOWS = [
     f"{op}<kernel_shape = [{kernel}], strides = [{stride}], {padding}>"
     for op in ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
-    for kernel, stride in ((1, 2), (3, 1), (3, 2), (3, 3))
+    for kernel, stride in ((2, 2), (3, 1), (3, 2), (3, 3))
     for padding in (
-        "pads = [0, 0]" if kernel == 1 else "pads = [1, 2]",
+        f"pads = [1, {kernel - 1}]",
         "dilations = [2]",
         'auto_pad = "SAME_UPPER"',
         *(["ceil_mode = 1", f"ceil_mode = 1, pads = [{kernel // 2}, {kernel // 2}]"] if "Pool" in op else []),
@@ -179,8 +239,7 @@ def test_the_size_after_a_window(window):
         original = oracle.parse(f"g (float[1,1,{size}] x) => (int64[3] s) {weights} {{ y = {call} s = Shape(y) }}", 22)
         result = gl.simplify(original)
         oracle.assert_same_results(original, result)
-        # A transposed convolution cannot be padded to a size beyond its own.
-        assert not oracle.operators(result) or (window.startswith("ConvTranspose") and "SAME" in window)
+        assert not oracle.operators(result)
 
 
 @pytest.mark.parametrize(
@@ -227,4 +286,4 @@ def test_a_node_that_cannot_run_is_reported(inputs, call, message):
     model = oracle.parse(f"g ({inputs}) => (float y) {{ z = {call} y = ReduceSum<keepdims = 0>(z) }}")
     with pytest.raises(Exception, match="ONNXRuntimeError"):
         oracle.run(model, oracle.random_feed(model))
-    assert any(re.search(message, str(diagnostic)) for diagnostic in gl.check(model))
+    assert any(re.search(message, str(diagnostic)) for diagnostic in gl.check(model).diagnostics)

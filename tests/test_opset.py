@@ -1,11 +1,13 @@
 """Raising the opset: the result runs on ONNX Runtime as the original did, or the nodes in the way are named."""
 
-import graphlathe as gl
 import oracle
 import pytest
 
+import graphlathe as gl
+
 IMAGE = "(float[N,2,5,7] x) => (float[?,?,?,?] y)"
 BRANCH = "g () => (float[?,?,?,?] t) { t = Clip<min = -1.0>(x) }"
+WINDOW = "kernel_shape = [2, 2], strides = [2, 2]"
 NORM = "<float[2] s = {1, 2}, float[2] b = {3, -1}>"
 REDUCTIONS = ["L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 GRID = "(float[N,2,5,7] x, float[N,3,3,2] grid) => (float[?,?,?,?] y)"
@@ -42,9 +44,12 @@ CASES = [
     (10, f"{IMAGE} <float[1,4] r = {{0, 1, 4, 3}}, int64[1] i = {{0}}> {{ y = RoiAlign<output_height = 2>(x, r, i) }}"),
     (
         10,
-        f"{IMAGE} {{ y = AveragePool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1, count_include_pad = 1>(x) }}",
+        f"{IMAGE} {{ y = AveragePool<{WINDOW}, ceil_mode = 1, count_include_pad = 1>(x) }}",
     ),
-    (9, f"(bool c, float[N,2,5,7] x) => (float[?,?,?,?] y) {{ y = If(c) <then_branch = {BRANCH}, else_branch = {BRANCH}> }}"),
+    (
+        9,
+        f"(bool c, {IMAGE[1:]} {{ y = If(c) <then_branch = {BRANCH}, else_branch = {BRANCH}> }}",
+    ),
     (16, f"{GRID} {{ y = GridSample(x, grid) }}"),
     (16, f'{GRID} {{ y = GridSample<mode = "bicubic">(x, grid) }}'),
     (17, "(float[N,4,8,1] x) => (float[?,?,?,?] y) { y = DFT(x) }"),
@@ -109,7 +114,9 @@ def test_a_type_that_an_operator_lost_is_named():
         gl.simplify(oracle.parse("g (int32[2] x) => (int32[2] y) { y = Erf(x) }", 9), opset=13)
 
 
-@pytest.mark.parametrize(("source", "target", "code"), [(18, 13, "opset-lower"), (9, 11, "opset-range"), (9, 99, "opset-range")])
+@pytest.mark.parametrize(
+    ("source", "target", "code"), [(18, 13, "opset-lower"), (9, 11, "opset-range"), (9, 99, "opset-range")]
+)
 def test_an_opset_out_of_reach(source, target, code):
     with pytest.raises(gl.UsageError) as raised:
         gl.simplify(oracle.parse("g (float[2] x) => (float[2] y) { y = Neg(x) }", source), opset=target)

@@ -33,11 +33,12 @@ void require_valid(const Node& node, Op old_op, int from, int to) {
   const Value* data = node.input(node.is(Op::Where) ? 1 : 0);
   const ElementType type = data != nullptr ? data->element() : ElementType::Undefined;
   if (type == ElementType::Undefined || signature->input(0) == nullptr) return;
+  const auto advice = [&] { return fmt::format("choose an opset below {}", signature->since); };
   if (!node.is(Op::Where) && !ops::contains(signature->input(0)->allowed.tensor, type)) {
-    Upgrade::refuse(fmt::format("it takes no {} there", to_string(type)), "choose a lower opset");
+    Upgrade::refuse(fmt::format("it takes no {} there", to_string(type)), advice());
   }
   if (ops::runs_on_cpu(old_op, from, type) && !ops::runs_on_cpu(node.op(), to, type)) {
-    Upgrade::refuse(fmt::format("ONNX Runtime does not run it on {} there", to_string(type)), "choose a lower opset");
+    Upgrade::refuse(fmt::format("ONNX Runtime does not run it on {} there", to_string(type)), advice());
   }
 }
 
@@ -65,8 +66,8 @@ class Raiser {
       }
       require_valid(upgrade.node(), op, from, to_);
     } catch (const Refusal& refusal) {
-      std::string message = fmt::format("cannot convert {} from opset {} to {}: {}", printable(node.type()), from, to_,
-                                        refusal.reason);
+      std::string message =
+          fmt::format("cannot convert {} from opset {} to {}: {}", printable(node.type()), from, to_, refusal.reason);
       const bool placed = ++counts_[message] <= kPlacesOfAKind;
       faults_.push_back(error("opset-unconvertible", std::move(message), placed ? place(upgrade.node()) : "",
                               {refusal.advice.empty() ? "keep the model's own opset" : refusal.advice}));
