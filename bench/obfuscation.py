@@ -61,7 +61,7 @@ def right_key(original: bytes, hidden: gl.Model, key: gl.Key, feed: Feed) -> Fee
         "token fed differs by": distance(
             ort.InferenceSession(content).run(None, gates.with_token(feed, token)), expected
         ),
-        "unlocks to the same bytes": gl.unlock(hidden, key=key).to_bytes() == original,
+        "unlocks to the original": oracle.to_proto(gl.unlock(hidden, key=key)) == oracle.to_proto(original),
         "token in the file": token in content or token.hex().encode() in content,
     }
 

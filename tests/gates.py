@@ -1,5 +1,7 @@
 """Looking at obfuscated models as someone would who has no key, and a trained classifier to try it on."""
 
+import itertools
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -38,7 +40,7 @@ def train_classifier(widths=(32, 48, 48, 48, CLASSES)):
         labels = rng.integers(CLASSES, size=count)
         return patterns[labels] + rng.normal(size=(count, widths[0])), labels
 
-    weights = [rng.normal(0, (2 / n) ** 0.5, (n, m)) for n, m in zip(widths, widths[1:], strict=False)]
+    weights = [rng.normal(0, (2 / n) ** 0.5, (n, m)) for n, m in itertools.pairwise(widths)]
     biases = [np.zeros(width) for width in widths[1:]]
     for _ in range(400):
         x, labels = draw(64)
@@ -107,7 +109,8 @@ def clues(side):
     found = {"name": side.name, "node names": [(n.name, n.output[0]) for n in side.node]}
     if side.initializer:
         weight = max(map(numpy_helper.to_array, side.initializer), key=np.size).astype(np.float64)
-        found |= {name: statistic(weight) for name, statistic in STATISTICS.items()}
+        # In float32, or the rounding of our own sums would rank equal sides, and alike at each try on the same weight.
+        found |= {name: np.float32(statistic(weight)) for name, statistic in STATISTICS.items()}
     return found
 
 

@@ -43,15 +43,18 @@ MODELS = {
             c = HardSwish(b)   d = Conv<group=6, pads=[1,1,1,1]>(c, w2)   e = Add(c, d)
             f = MaxPool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, dilations=[1,1]>(e)
             h = ConvTranspose(f, w3)   i = PRelu(h, slope)   j = AveragePool<kernel_shape=[2,2], count_include_pad=1>(i)
-            k = Clip(j, low)   l = GlobalAveragePool(k)   m = Flatten(l)   o = Gemm<transB=1>(m, w4, b4)   y = Softmax(o)
+            k = Clip(j, low)   l = GlobalAveragePool(k)   m = Flatten(l)
+            o = Gemm<transB=1>(m, w4, b4)   y = Softmax(o)
         }""",
         {"w1": (6, 3, 3, 3), "b1": (6,), "scale": (6,), "shift": (6,), "mean": (6,), "w2": (6, 1, 3, 3)}
         | {"variance": np.linspace(1, 2, 6, dtype=np.float32), "w3": (6, 4, 2, 2), "slope": (4, 1, 1)}
         | {"low": np.float32(-1), "w4": (5, 4), "b4": (5,)},
     ),
     "control flow": build(
-        """g (float[n,16] x) => (float[n,16] y, float[3,n,16] all) <int64 trips = {3}, bool go = {1}, float zero = {0}> {
-            y, all = Loop<body = body (int64 i, bool more, float[n,16] h) => (bool again, float[n,16] next, float[n,16] t) {
+        """g (float[n,16] x) => (float[n,16] y, float[3,n,16] all)
+            <int64 trips = {3}, bool go = {1}, float zero = {0}> {
+            y, all = Loop<body = body (int64 i, bool more, float[n,16] h)
+                            => (bool again, float[n,16] next, float[n,16] t) {
                 again = Identity(more)   a = Gemm(h, cell)   t = Tanh(a)
                 total = ReduceSum<keepdims=0>(t)   positive = Greater(total, zero)
                 next = If<then_branch = up () => (float[n,16] u) { u = MatMul(t, w) },

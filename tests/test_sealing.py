@@ -220,6 +220,7 @@ def test_what_cannot_be_sealed(cli, key, model, external, tmp_path):
     gl.seal(model, sealed, key=key)
     assert "already-sealed" in cli("seal", sealed, "-o", out, "--key-file", key, status=1).stderr
     assert "output-is-input" in cli("seal", external, "-o", weights, "--key-file", key, status=2).stderr
+    assert "not-onnx" in cli("seal", external.parent, "-o", out, "--key-file", key, status=1).stderr
     cli("seal", key, "-o", out, "--key-file", key, status=1)
     for command in ("unlock", "simplify"):
         assert "--key-file" in cli(command, sealed, "-o", out, status=1).stderr

@@ -11,6 +11,7 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "formats/formats.h"
+#include "ir/walk.h"
 #include "protect/obfuscation.h"
 #include "protect/record.h"
 #include "protect/sealing.h"
@@ -52,6 +53,11 @@ void require_ratio(double ratio, const std::string& text) {
   core::fail_usage("bad-ratio", fmt::format("a ratio is small, medium, large or a number in (0, 1], not {}", text));
 }
 
+File open_model(const std::filesystem::path& path) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) protect::fail_not_onnx(path.string());
+  return core::InputFile::open(path.string());
+}
+
 std::unique_ptr<core::Model> read_onnx(const File& file) {
   std::unique_ptr<core::Model> model = core::formats::read(file);
   protect::require_onnx(*model);
@@ -89,14 +95,26 @@ File in_memory(const core::onnx::Image& image) {
   return protect::as_file(std::move(bytes), "<memory>");
 }
 
+/// As one file where that can be. ONNX Runtime takes external data from memory only for the main graph's initializers.
+core::onnx::Encoding encode_for_runtime(core::Model& model) {
+  const std::string data_name(UnlockedModel::kDataName);
+  model.had_external_data = false;
+  if (core::onnx::Encoding whole = core::onnx::encode(model, data_name); !whole.data) return whole;
+  core::for_each_graph(model.graph(), [&](core::Graph& graph) {
+    for (core::Value* initializer : graph.initializers()) {
+      if (!initializer->is_input()) model.graph().move_initializer(*initializer);
+    }
+  });
+  return core::onnx::encode(model, data_name, true);
+}
+
 UnlockedModel unlock_in_memory(File file, const UnlockOptions& options) {
   const core::ThreadLimit limit(options.threads);
   const Opened opened(std::move(file), options);
   std::unique_ptr<core::Model> model = opened.read();
   if (opened.is_plain_file()) return KeyAccess::wrap(model->sources.at(1), nullptr);
   model = deobfuscate(std::move(model), options);
-  model->had_external_data = false;
-  const core::onnx::Encoding encoding = core::onnx::encode(*model, std::string(UnlockedModel::kDataName));
+  const core::onnx::Encoding encoding = encode_for_runtime(*model);
   UnlockedModel unlocked =
       KeyAccess::wrap(in_memory(encoding.model), encoding.data ? in_memory(*encoding.data) : nullptr);
   opened.verify_rest();
@@ -144,7 +162,10 @@ Protection protection(const std::filesystem::path& path) {
   return protect::protection_of(*core::formats::read(file));
 }
 
-Protection protection(const Model& model) { return protect::protection_of(Access::unwrap(model)); }
+Protection protection(const Model& model) {
+  const auto lock = Access::lock(model);
+  return protect::protection_of(Access::unwrap(model));
+}
 
 double obfuscation_ratio(std::string_view text) {
   double ratio = text == "small" ? 0.1 : text == "medium" ? 0.3 : text == "large" ? 0.6 : 0;
@@ -156,6 +177,7 @@ double obfuscation_ratio(std::string_view text) {
 }
 
 Obfuscation obfuscate(const Model& model, const ObfuscateOptions& options) {
+  const auto lock = Access::lock(model);
   require_ratio(options.ratio, fmt::format("{}", options.ratio));
   const core::ThreadLimit limit(options.threads);
   protect::Obfuscated result =
@@ -171,6 +193,7 @@ Obfuscation obfuscate(const Model& model, const ObfuscateOptions& options) {
 }
 
 Token token(const Model& model, const Key& key) {
+  const auto lock = Access::lock(model);
   std::optional<protect::Record> record = protect::Record::of(Access::unwrap(model));
   if (!record || (!record->needs_key() && !record->needs_password())) {
     core::fail("no-token", "the model is not obfuscated with a key, and takes no token",
@@ -185,7 +208,7 @@ Token token(const Model& model, const Key& key) {
 std::uint64_t seal(const std::filesystem::path& path, const std::filesystem::path& output, const SealOptions& options) {
   const core::ThreadLimit limit(options.save.threads);
   const protect::Envelope envelope = protect::make_envelope(KeyAccess::unwrap(options.key), options.recipients);
-  const File file = core::InputFile::open(path.string());
+  const File file = open_model(path);
   if (protect::is_sealed(file->view())) {
     core::fail("already-sealed", "the model is sealed already", file->name(), {"unlock it first"});
   }
@@ -193,6 +216,7 @@ std::uint64_t seal(const std::filesystem::path& path, const std::filesystem::pat
 }
 
 std::uint64_t seal(const Model& model, const std::filesystem::path& output, const SealOptions& options) {
+  const auto lock = Access::lock(model);
   const core::ThreadLimit limit(options.save.threads);
   protect::require_onnx(Access::unwrap(model));
   const protect::Envelope envelope = protect::make_envelope(KeyAccess::unwrap(options.key), options.recipients);
@@ -201,13 +225,14 @@ std::uint64_t seal(const Model& model, const std::filesystem::path& output, cons
 
 Model unlock(const std::filesystem::path& path, const UnlockOptions& options) {
   const core::ThreadLimit limit(options.threads);
-  const Opened opened(core::InputFile::open(path.string()), options);
+  const Opened opened(open_model(path), options);
   std::unique_ptr<core::Model> model = deobfuscate(opened.read(), options);
   opened.verify_rest();
   return Access::wrap(std::move(model));
 }
 
 Model unlock(const Model& model, const UnlockOptions& options) {
+  const auto lock = Access::lock(model);
   const core::ThreadLimit limit(options.threads);
   return Access::wrap(deobfuscate(Access::unwrap(model).clone(), options));
 }
@@ -216,7 +241,7 @@ Protection unlock(const std::filesystem::path& path, const std::filesystem::path
                   const UnlockOptions& options) {
   const core::ThreadLimit limit(options.threads);
   protect::require_no_key_file(output.string());
-  const Opened opened(core::InputFile::open(path.string()), options);
+  const Opened opened(open_model(path), options);
   if (opened.is_plain_file()) {
     decrypt_to(opened.seal->payload(), output.string());
     return {.sealed = true};
@@ -239,7 +264,7 @@ Protection unlock(const std::filesystem::path& path, const std::filesystem::path
 }
 
 UnlockedModel UnlockedModel::load(const std::filesystem::path& path, const UnlockOptions& options) {
-  return unlock_in_memory(core::InputFile::open(path.string()), options);
+  return unlock_in_memory(open_model(path), options);
 }
 
 UnlockedModel UnlockedModel::from_bytes(std::string_view bytes, const UnlockOptions& options) {

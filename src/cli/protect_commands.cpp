@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/key_flags.h"
 #include "cli/terminal.h"
+#include "protect/keys.h"
 #include "protect/summary.h"
 
 namespace lathe::cli {
@@ -28,6 +29,7 @@ Status run_keygen(const Arguments& arguments) {
 
 Status run_obfuscate(const Arguments& arguments) {
   const SaveOptions save = save_options(arguments);
+  core::protect::require_no_key_file(arguments.text("--output"));
   const double ratio = obfuscation_ratio(arguments.text("--ratio", "small"));
   const std::optional<Key> key = read_key(arguments, KeyUse::Lock);
   const Model model = unlock(arguments.text("MODEL"), {.key = key, .keep_gates = true, .threads = save.threads});

@@ -135,8 +135,11 @@ Protection protection_of(const Model& model) {
 }
 
 void require_onnx(const Model& model) {
-  if (model.format == Format::Onnx) return;
-  fail("not-onnx", "only an ONNX model can be protected", model.source_name,
+  if (model.format != Format::Onnx) fail_not_onnx(model.source_name);
+}
+
+void fail_not_onnx(const std::string& place) {
+  fail("not-onnx", "only an ONNX file can be protected", place,
        {"`graphlathe ship` converts and protects in one step"});
 }
 

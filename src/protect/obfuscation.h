@@ -40,5 +40,6 @@ Protection protection_of(const Model& model);
 
 /// Protection works on ONNX, and converts nothing.
 void require_onnx(const Model& model);
+[[noreturn]] void fail_not_onnx(const std::string& place);
 
 }  // namespace lathe::core::protect

@@ -102,8 +102,10 @@ class Transcript {
   void item(const Graph* graph) {
     item(graph->inputs());
     item(graph->outputs());
-    item(graph->initializers());
-    for (const Value* initializer : graph->initializers()) item(initializer->tensor);
+    Values initializers = graph->initializers();
+    std::sort(initializers.begin(), initializers.end(), [](Value* a, Value* b) { return a->name() < b->name(); });
+    item(initializers);
+    for (const Value* initializer : initializers) item(initializer->tensor);
     item(graph->nodes());
   }
 
