@@ -16,7 +16,7 @@ endif()
 find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
 
 # A fused multiply-add would make folded constants depend on the processor.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno $<$<CONFIG:Release>:-ftree-vectorize>)
 
 include(cmake/dependencies.cmake)
 

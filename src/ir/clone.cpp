@@ -21,12 +21,23 @@ void Cloner::describe(const Value& from, Value& to) {
 }
 
 Values Cloner::copy_body(const Graph& from, Graph& into, Node* before) {
-  for (const Value* initializer : from.initializers()) {
-    if (initializer->is_input()) continue;
+  copy_initializers(from, into, /*with_defaults=*/false);
+  return copy_nodes(from, into, before);
+}
+
+void Cloner::copy_initializers(const Graph& from, Graph& into, bool with_defaults) {
+  for (Value* initializer : from.initializers()) {
+    if (initializer->is_input()) {
+      if (with_defaults) into.set_default(*mapped(initializer), initializer->tensor);
+      continue;
+    }
     Value* copy = into.add_initializer({}, initializer->tensor);
     copy->type = initializer->type;
     describe(*initializer, *copy);
   }
+}
+
+Values Cloner::copy_nodes(const Graph& from, Graph& into, Node* before) {
   // All outputs come before any input, since the list need not be in order.
   const std::vector<Node*> originals = from.nodes();
   std::vector<Node*> copies;
@@ -73,9 +84,9 @@ void Cloner::copy_graph(const Graph& from, Graph& into) {
   for (const Value* input : from.inputs()) {
     Value* copy = into.add_input({}, map_dims(input->type, own_size));
     describe(*input, *copy);
-    if (input->is_initializer()) into.set_default(*copy, input->tensor);
   }
-  const Values outputs = copy_body(from, into);
+  copy_initializers(from, into, /*with_defaults=*/true);
+  const Values outputs = copy_nodes(from, into, nullptr);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     into.add_output(outputs[i]);
     into.output_label(i) = from.output_label(i);

@@ -25,6 +25,8 @@ class Cloner {
   Attribute copy_attribute(const Attribute& attribute, Model& model);
 
  private:
+  void copy_initializers(const Graph& from, Graph& into, bool with_defaults);
+  Values copy_nodes(const Graph& from, Graph& into, Node* before);
   void describe(const Value& from, Value& to);
 
   std::unordered_map<const Value*, Value*> values_;

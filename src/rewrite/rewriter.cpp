@@ -33,6 +33,27 @@ bool carries(const Node& node) {
          std::find(kMoves.begin(), kMoves.end(), node.op()) != kMoves.end();
 }
 
+/// A phase, Atan(imaginary / real), jumps by a whole turn with the last bit of anything that it is computed from.
+bool takes_phase(const Node& node) {
+  return node.is(Op::Atan) && node.input(0) != nullptr && node.input(0)->producer(Op::Div) != nullptr;
+}
+
+/// The values whose elements `start` is computed from, less those already `seen`.
+Values all_sources(Value* start, std::vector<bool>& seen) {
+  Values sources;
+  for (Values pending{start}; !pending.empty();) {
+    Value* value = pending.back();
+    pending.pop_back();
+    if (value == nullptr || seen[value->id()]) continue;
+    seen[value->id()] = true;
+    const Node* producer = value->producer();
+    if (producer == nullptr || producer->is(Op::Shape) || producer->is(Op::Size)) continue;
+    sources.push_back(value);
+    pending.insert(pending.end(), producer->inputs().begin(), producer->inputs().end());
+  }
+  return sources;
+}
+
 ElementType data_type(const Node& node) {
   const Value* data = node.input(node.is(Op::Where) ? 1 : 0);
   if (data == nullptr) data = node.output();
@@ -73,10 +94,13 @@ bool Rewriter::spend(std::int64_t bytes) {
 }
 
 void Rewriter::start_round() {
-  kept_.clear();
+  for (std::uint8_t& how : kept_) how &= kPinned;
   rounded_.clear();
+  std::vector<bool> upstream(model().value_id_limit());
   for_each_node(model().graph(), [&](Node& node) {
     if (rounds(node)) mark_rounded(node.input(0));
+    if (!takes_phase(node)) return;
+    for (Value* source : all_sources(node.input(0), upstream)) mark_rounded(source);
   });
   std::int64_t weights = 0;
   for (const Value* value : model().graph().initializers()) {
@@ -144,11 +168,11 @@ bool Rewriter::replace(Node& old, const Values& values) {
   return true;
 }
 
-void Rewriter::keep_whole(std::span<Node* const> nodes) {
+void Rewriter::keep(std::span<Node* const> nodes, Keeping how) {
   for (const Node* node : nodes) {
     if (node == nullptr) continue;
     if (node->id() >= kept_.size()) kept_.resize(model().node_id_limit() * 2);
-    kept_[node->id()] = true;
+    kept_[node->id()] |= how;
   }
 }
 

@@ -59,8 +59,10 @@ class Rewriter : public ops::Builder {
 
   /// Marks a pattern that runtimes fuse. Rewrites of the algebra phase are not tried on its nodes, and must not
   /// consume them.
-  void keep_whole(std::span<Node* const> nodes);
-  bool is_kept(const Node& node) const { return node.id() < kept_.size() && kept_[node.id()]; }
+  void keep_whole(std::span<Node* const> nodes) { keep(nodes, kThisRound); }
+  /// The same for good, for what the user asked for against the cost.
+  void pin(std::span<Node* const> nodes) { keep(nodes, kPinned); }
+  bool is_kept(const Node& node) const { return node.id() < kept_.size() && kept_[node.id()] != 0; }
 
   /// Equal constants are one value.
   Value* constant(Tensor tensor) override;
@@ -79,6 +81,9 @@ class Rewriter : public ops::Builder {
   void note_new(Node& node) { made_.push_back(&node); }
 
  private:
+  enum Keeping : std::uint8_t { kThisRound = 1, kPinned = 2 };
+
+  void keep(std::span<Node* const> nodes, Keeping how);
   bool made_nodes_run(const Node* old) const;
   bool feeds_rounding(const Value& value) const { return value.id() < rounded_.size() && rounded_[value.id()]; }
   void mark_rounded(Value* value);
@@ -91,7 +96,7 @@ class Rewriter : public ops::Builder {
   bool forced_ = false;
   const Rewrite* running_ = nullptr;
   std::vector<Node*> made_;
-  std::vector<bool> kept_;
+  std::vector<std::uint8_t> kept_;  // By node id.
 };
 
 }  // namespace lathe::core::rewrite

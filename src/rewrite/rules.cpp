@@ -104,7 +104,7 @@ struct Attempt {
 
     built.keep();
     // What the user asked for against the cost, no built-in rule takes back.
-    if ((rule.is_users || rule.on_request) && !is_cheaper(after, before)) rewriter.keep_whole(built.nodes());
+    if ((rule.is_users || rule.on_request) && !is_cheaper(after, before)) rewriter.pin(built.nodes());
     for (const Node* node : built.nodes()) {
       if (node->is(Op::Other) && rewriter.model().opset(node->domain()) == 0)
         rewriter.model().set_opset(node->domain(), 1);

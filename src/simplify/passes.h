@@ -20,5 +20,12 @@ void drop_unused_constants(Model& model);
 Rewrite equal_weights();
 Rewrite common_subexpressions();
 Rewrite constant_folding();
+Rewrite shape_arithmetic();
+Rewrite view_chains();
+Rewrite identity_gathers();
+Rewrite splitting();
+Rewrite pad_folding();
+Rewrite transpose_pushing();
+Rewrites linear_layer_passes();
 
 }  // namespace lathe::core::simplify

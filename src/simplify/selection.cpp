@@ -49,6 +49,11 @@ std::vector<rewrite::Selected> select(std::vector<Rewrite> all, const SimplifyOp
     } else if (rewrite.is_users && rewrite.level > options.math) {
       remarks.push_back(fmt::format("the rule {} was not applied: it needs --math {}, or to be named in --enable-rules",
                                     quote(rewrite.name), rewrite.level == Math::Safe ? "safe" : "fast"));
+    } else if (rewrite.is_users) {
+      remarks.push_back(
+          fmt::format("the rule {} was not applied: it adds nodes or is marked on-request, so it waits to be named in "
+                      "--enable-rules",
+                      quote(rewrite.name)));
     }
   }
   return selected;

@@ -113,8 +113,10 @@ std::optional<Diagnostic> reason_to_leave(const Model& model) {
 }  // namespace
 
 std::vector<Rewrite> builtin_rewrites() {
-  Rewrites all{equal_weights(), common_subexpressions(), constant_folding()};
-  for (Rewrites group : {rewrite::builtin_rules(), control_rewrites(), fusion_rewrites()}) {
+  Rewrites all{equal_weights(), common_subexpressions(), constant_folding(), shape_arithmetic()};
+  for (Rewrites group :
+       {linear_layer_passes(), rewrite::builtin_rules(), control_rewrites(), fusion_rewrites(),
+        Rewrites{view_chains(), identity_gathers(), splitting(), pad_folding(), transpose_pushing()}}) {
     std::move(group.begin(), group.end(), std::back_inserter(all));
   }
   return all;
