@@ -29,6 +29,14 @@ struct Attention {
   Nodes nodes;
 };
 
+/// The standard takes the root of the scale.
+bool is_usable_scale(double scale) { return scale > 0 && std::isnormal(static_cast<float>(scale)); }
+
+void set(Attributes& attributes, Attribute attribute) {
+  std::erase_if(attributes, [&](const Attribute& old) { return old.name == attribute.name; });
+  attributes.push_back(std::move(attribute));
+}
+
 /// `value` without the scalar factors that it alone has.
 Value* unscaled(Value* value, double& scale, Nodes& nodes) {
   const Line line = as_line(value);
@@ -116,7 +124,7 @@ std::optional<Attention> match(Node& softmax) {
   if (!match_weights(found, softmax) || !match_scores(found, scores) || !is_closed(found.nodes, *found.end)) return {};
   const ElementType type = found.query->element();
   const bool typed = (type == ElementType::Float32 || type == ElementType::Float16) && found.value->element() == type;
-  return typed && std::isnormal(static_cast<float>(found.scale)) && found.scale > 0 && shapes_suit(found)
+  return typed && is_usable_scale(found.scale) && shapes_suit(found)
              ? std::optional(found)
              : std::nullopt;
 }
@@ -260,10 +268,12 @@ std::int64_t static_size(const Value& value, std::size_t axis) {
 
 /// Whether [batch, heads, length, size] comes from a Transpose that need not be.
 bool can_pack(const Value& value) {
-  if (static_size(value, 1) <= 0 || static_size(value, 3) <= 0 || value.uses().size() != 1) return false;
+  if (static_size(value, 1) <= 0 || static_size(value, 3) <= 0) return false;
   const Node* rotary = value.producer(Op::RotaryEmbedding);
+  if (rotary != nullptr && value.uses().size() != 1) return false;
   const Value& source = rotary != nullptr ? *rotary->input(0) : value;
-  return source.uses().size() == 1 && swaps_heads(source.producer());
+  const auto reads_data = [](Use use) { return !use.node->is(Op::Shape); };
+  return swaps_heads(source.producer()) && std::count_if(source.uses().begin(), source.uses().end(), reads_data) == 1;
 }
 
 /// The same data as [batch, length, heads * size].
@@ -276,14 +286,26 @@ Value* packed(const Value& value, Rewriter& rewriter) {
   Values inputs = node.inputs();
   inputs[0] = packed(*inputs[0], rewriter);
   Attributes attributes = node.attributes();
-  std::erase_if(attributes, [](const Attribute& attribute) { return attribute.name == "num_heads"; });
-  attributes.emplace_back("num_heads", heads);
+  set(attributes, {"num_heads", heads});
   return rewriter.op(Op::RotaryEmbedding, inputs, attributes);
+}
+
+/// Some models scale the queries before they split the heads, which shows only once those are packed.
+bool absorb_query_scale(Node& attention, Rewriter& rewriter) {
+  double scale = attention.get_float("scale", 0);
+  Nodes nodes;
+  Values inputs = attention.inputs();
+  inputs[0] = unscaled(inputs[0], scale, nodes);
+  if (nodes.empty() || !is_usable_scale(scale) || attention.outputs().size() != 1) return false;
+  Attributes attributes = attention.attributes();
+  set(attributes, {"scale", static_cast<float>(scale)});
+  return rewriter.replace(attention, rewriter.op(Op::Attention, inputs, attributes));
 }
 
 }  // namespace
 
 bool fuse_attention(Node& anchor, Rewriter& rewriter) {
+  if (anchor.is(Op::Attention)) return absorb_query_scale(anchor, rewriter);
   if (!ops::runs_on_cpu(Op::Attention, rewriter.opset(), ElementType::Float32)) return false;
   auto found = match(anchor);
   if (!found) return false;
@@ -319,9 +341,8 @@ bool pack_attention_heads(Node& attention, Rewriter& rewriter) {
   if (!can_pack(*inputs[0]) || !can_pack(*inputs[1]) || !can_pack(*inputs[2])) return false;
   const Ints unpacked = {0, 0, static_size(*inputs[0], 1), static_size(*inputs[2], 3)};
   Attributes attributes = attention.attributes();
-  std::erase_if(attributes, [](const Attribute& attribute) { return attribute.name.ends_with("_num_heads"); });
-  attributes.emplace_back("q_num_heads", static_size(*inputs[0], 1));
-  attributes.emplace_back("kv_num_heads", static_size(*inputs[1], 1));
+  set(attributes, {"q_num_heads", static_size(*inputs[0], 1)});
+  set(attributes, {"kv_num_heads", static_size(*inputs[1], 1)});
   for (std::size_t port = 0; port < 3; ++port) inputs[port] = packed(*inputs[port], rewriter);
   // The Reshapes on both sides cancel against those that split and joined the heads.
   return rewriter.replace(*transpose, rewriter.reshape(rewriter.op(Op::Attention, inputs, attributes), unpacked));

@@ -22,7 +22,7 @@ std::vector<rewrite::Rewrite> fusion_rewrites() {
        fuse_swish, 0, true},
       {"fuse-rotary-embedding", "halves rotated by a cosine and a sine are RotaryEmbedding", kSafe, kFusion, {Op::Neg},
        fuse_rotary_embedding},
-      {"fuse-attention", "Softmax(Q*K'*scale+mask)*V is Attention", kSafe, kFusion, {Op::Softmax}, fuse_attention},
+      {"fuse-attention", "Softmax(Q*K'*scale+mask)*V is Attention", kSafe, kFusion, {Op::Softmax, Op::Attention}, fuse_attention},
       {"pack-attention-heads", "Attention splits and joins its heads itself", Math::Exact, kFusion, {Op::Attention},
        pack_attention_heads},
       {"keep-fusible", "shields the normalisations and activations that runtimes fuse from other rules", Math::Exact,
