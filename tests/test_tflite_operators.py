@@ -14,7 +14,8 @@ NAMED = [pytest.param(case, id=f"{case.name}-{index}") for index, case in enumer
 
 def check(case, dynamic=False, **options):
     model, feed = single(case.name, case.operands, case.outputs, case.options, dynamic)
-    return assert_converts(model, [feed] * (5 if case.stateful else 1), case.steps, case.tolerance, **options)
+    feeds = [feed] * (5 if case.stateful else 1)
+    return assert_converts(model, feeds, case.steps, case.tolerance, case.reference, **options)
 
 
 @pytest.mark.parametrize("case", NAMED)

@@ -19,6 +19,8 @@ class Case:
     steps: int | None
     tolerance: float
     dynamic: bool
+    reference: bool
+    """Whether the oracle is the reference kernel, or the built-in one."""
 
     @property
     def stateful(self):
@@ -28,12 +30,12 @@ class Case:
 CASES = []
 
 
-def case(name, *operands, out=None, steps=None, tolerance=1e-5, dynamic=True, **options):
+def case(name, *operands, out=None, steps=None, tolerance=1e-5, dynamic=True, reference=True, **options):
     """The result is like the first operand unless `out` says otherwise. A quantised one may be one step off."""
     out = like(operands[0]) if out is None else out
     if steps is None and isinstance(out, Spec) and out.scale is not None:
         steps = 1
-    CASES.append(Case(name, operands, out, options, steps, tolerance, dynamic))
+    CASES.append(Case(name, operands, out, options, steps, tolerance, dynamic, reference))
 
 
 def like(spec):
@@ -152,7 +154,7 @@ def binary():
 def reductions():
     names = ("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN")
     for name, (axes, keep) in product(names, (([1, -1], True), ([0, 0], False), (2, False))):
-        case(name, x(2, 3, 4), p(axes), keepDims=keep)
+        case(name, x(2, 3, 4), p(axes) if axes != [0, 0] else constant(axes), keepDims=keep)
     for name in names:
         case(name, x(4, 3, dtype="int32", low=-9), p([1]))
         case(name, x(2, 3), constant([], "int32"))
@@ -288,7 +290,8 @@ def layers():
     case("FULLY_CONNECTED", x(3, 4), x(5, 4), None)
     for left, right in product((False, True), repeat=2):
         case("BATCH_MATMUL", x(2, 1, 3, 3), x(4, 3, 3), adjX=left, adjY=right)
-    case("LOCAL_RESPONSE_NORMALIZATION", x(2, 2, 2, 7), radius=2, bias=1.5, alpha=0.3, beta=0.6)
+    # The reference kernel leaves out the last channel of each window, unlike the others and TensorFlow.
+    case("LOCAL_RESPONSE_NORMALIZATION", x(2, 2, 2, 7), reference=False, radius=2, bias=1.5, alpha=0.3, beta=0.6)
     modes = ({}, {"alignCorners": True}, {"halfPixelCenters": True})
     for name, mode in product(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), modes):
         for size in ((12, 28), (9, 6), (1, 46), (3, 21)):
@@ -322,7 +325,7 @@ def recurrent():
         sequence = x(6, 2, 5) if time_major else x(2, 6, 5)
         options = {"out": [FLOAT] * (1 if merge else 2), "mergeOutputs": merge, "timeMajor": time_major, **tanh}
         rest = (*lstm_weights(5, 4, 4), *lstm_weights(5, 4, 4), *(state(2, 4) for _ in range(4)), *[None] * 9)
-        case("BIDIRECTIONAL_SEQUENCE_LSTM", sequence, *rest, cellClip=0.7 * merge, **options)
+        case("BIDIRECTIONAL_SEQUENCE_LSTM", sequence, *rest, cellClip=0.7 * merge, reference=False, **options)
         cells = [operand for _ in range(2) for operand in (w(4, 5), w(4, 4), w(4), state(2, 4))]
         case("BIDIRECTIONAL_SEQUENCE_RNN", sequence, *cells, None, None, None, **options)
         if merge:
@@ -337,6 +340,7 @@ def quantized(dtype):
         for name, shape, axis in (("CONV_2D", (8, 3, 3, 4), 0), ("DEPTHWISE_CONV_2D", (1, 3, 3, 8), 3)):
             weights = fixed(q(*shape, dtype=dtype, scale=0.004)) if dtype == "uint8" else qw(*shape, axis=axis)
             options = window(SAME, (2, 1), activation=activation)
+            options |= {"depthMultiplier": 2} if axis == 3 else {}
             case(name, source, weights, qbias(8, source, weights), out=result, **options)
         for name in ("ADD", "SUB", "MUL"):
             extra = {} if name == "MUL" else {"potScaleInt16": False}
@@ -390,7 +394,7 @@ def mixed_precision():
     hybrid = {"tolerance": 0.06}
     case("FULLY_CONNECTED", x(3, 16), qw(5, 16), w(5), **hybrid)
     case("CONV_2D", x(1, 4, 4, 4), qw(3, 2, 2, 4, axis=0), w(3), **window(SAME), **hybrid)
-    case("DEPTHWISE_CONV_2D", x(1, 4, 4, 4), qw(1, 2, 2, 4, axis=3), w(4), **window(SAME), **hybrid)
+    case("DEPTHWISE_CONV_2D", x(1, 4, 4, 4), qw(1, 2, 2, 4, axis=3), w(4), depthMultiplier=1, **window(SAME), **hybrid)
     signed = qw(5, 16)
     case("FULLY_CONNECTED", x(3, 16), replace(signed, dtype="uint8"), w(5), **hybrid)
 

@@ -153,7 +153,8 @@ def single(name, operands, outputs, options, dynamic=False):
 class LiteRt:
     """Feeds and results are lists, in the model's order."""
 
-    def __init__(self, model, kernels=OpResolverType.BUILTIN_REF):
+    def __init__(self, model, reference=True):
+        kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         self.interpreter = Interpreter(model_content=model, experimental_op_resolver_type=kernels, num_threads=1)
         self.shapes = None
 
@@ -203,9 +204,9 @@ def assert_within_steps(actual, expected, steps):
         assert np.abs(got.astype(np.int64) - wanted).max(initial=0) <= steps
 
 
-def assert_converts(model, feeds, steps=None, tolerance=1e-5, **options):
+def assert_converts(model, feeds, steps=None, tolerance=1e-5, reference=True, **options):
     """The converted model follows LiteRT through `feeds`, which are runs in a row. Returns it."""
-    original, converted = LiteRt(model), Converted(model, **options)
+    original, converted = LiteRt(model, reference), Converted(model, **options)
     for feed in feeds:
         if steps is None:
             assert_close(converted.run(feed), original.run(feed), tolerance, tolerance)

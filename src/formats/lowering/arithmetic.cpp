@@ -41,8 +41,9 @@ Op operator_of(Reduction reduction) {
 Tensor finite_limit(ElementType type, bool largest) {
   const int width = bit_width(type);
   if (!is_integer(type)) {
-    const double limit = std::numeric_limits<double>::max();
-    return Tensor::scalar(type, decode_real(type, encode_real(type, largest ? limit : -limit, /*saturate=*/true)));
+    // The bits of the largest number come just before those of infinity.
+    const double limit = decode_real(type, encode_real(type, std::numeric_limits<double>::infinity()) - 1);
+    return Tensor::scalar(type, largest ? limit : -limit);
   }
   const auto signed_max = static_cast<std::int64_t>((std::uint64_t{1} << (width - 1)) - 1);
   const std::int64_t limit = is_unsigned(type) ? (largest ? -1 : 0) : (largest ? signed_max : -signed_max - 1);

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "check/check.h"
 #include "formats/tflite/tflite.h"
+#include "formats/tflite/unsigned_activations.h"
 #include "formats/tflite/walk.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
@@ -188,8 +189,9 @@ std::unique_ptr<Model> lower(const Model& model, const ConvertOptions& options) 
     }
   });
   // Operands that do not suit their operator show here, in ONNX's terms.
-  std::vector<Diagnostic> faults;
-  ops::infer_graph(result->graph(), &faults);
+  std::vector<Diagnostic> faults = check::blocking_faults(*result);
+  make_activations_unsigned(*result);
+  ops::infer_model(*result, false, &faults);
   fail_on_errors(faults);
   if (const std::string* signature = model.find_metadata(kSignatureKey))
     result->set_metadata(kSignatureKey, *signature);

@@ -1,0 +1,233 @@
+"""A TFLite model on LiteRT.
+
+A float model runs on the built-in kernels. A quantised one runs on the reference kernels, and on the other kernel sets
+too, since how far those are apart is the measure of how far the result may be.
+"""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from .runner import Array, Port, Runner, Selection, State, UnverifiedError, Values
+from .tflite_floats import with_floats
+
+_TYPE_NAMES = {number: name.lower() for name, number in vars(schema.TensorType).items() if name.isupper()}
+_NARROW = ("int4", "int8", "uint8", "int16", "uint16")
+
+
+def _items(table: Any, field: str) -> list[Any]:
+    return [getattr(table, field)(index) for index in range(getattr(table, f"{field}Length")())]
+
+
+def _quantization(tensor: Any) -> tuple[float, int] | None:
+    parameters = tensor.Quantization()
+    if _TYPE_NAMES[tensor.Type()] not in _NARROW or not parameters or not any(_items(parameters, "Scale")):
+        return None
+    return parameters.Scale(0), parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0
+
+
+class _File:
+    """What a file says of the subgraph that is run."""
+
+    def __init__(self, path: str, wanted: str) -> None:
+        self.content = Path(path).read_bytes()
+        self.model = schema.Model.GetRootAs(self.content, 0)
+        signatures = {(each.SignatureKey() or b"").decode(): each for each in _items(self.model, "SignatureDefs")}
+        if wanted and wanted not in signatures:
+            raise UnverifiedError(f'the original has no signature "{wanted}"', f"it has: {', '.join(signatures)}")
+        self.key = wanted or "serving_default"
+        signature = signatures.get(self.key)
+        index = signature.SubgraphIndex() if signature else 0
+        self.subgraph = self.model.Subgraphs(index)
+        self.inputs: list[int] = _items(self.subgraph, "Inputs")
+        self.outputs: list[int] = _items(self.subgraph, "Outputs")
+        # LiteRT runs a subgraph other than the first only through its signature, and by that one's names.
+        self.aliases: list[dict[int, str]] = [
+            {entry.TensorIndex(): entry.Name().decode() for entry in _items(signature, side)}
+            for side in (("Inputs", "Outputs") if index else ())
+        ]
+        self._survey()
+
+    def _code(self, operator: Any) -> int:
+        entry = self.model.OperatorCodes(operator.OpcodeIndex())
+        return int(max(entry.BuiltinCode(), entry.DeprecatedBuiltinCode()))
+
+    def _survey(self) -> None:
+        self.has_state = self.has_hybrids = self.has_steps = self.picks_elements = False
+        self.float_steps: dict[int, float] = {}
+        for subgraph in _items(self.model, "Subgraphs"):
+            tensors = _items(subgraph, "Tensors")
+            self.has_state |= any(tensor.IsVariable() for tensor in tensors)
+            for operator in _items(subgraph, "Operators"):
+                code, results = self._code(operator), _items(operator, "Outputs")
+                self.has_state |= code == schema.BuiltinOperator.ASSIGN_VARIABLE
+                self.picks_elements |= code == schema.BuiltinOperator.STRIDED_SLICE
+                for tensor in (tensors[index] for index in _items(operator, "Inputs") if index >= 0):
+                    if not (quantization := _quantization(tensor)) or not results:
+                        continue
+                    buffer = self.model.Buffers(tensor.Buffer())
+                    is_constant = bool(buffer.DataLength() or buffer.Size())
+                    gives_floats = tensors[results[0]].Type() == schema.TensorType.FLOAT32
+                    self.has_steps |= not is_constant
+                    self.has_hybrids |= is_constant and gives_floats and code != schema.BuiltinOperator.DEQUANTIZE
+                    if gives_floats and not is_constant:
+                        self.float_steps[results[0]] = quantization[0]
+
+    def ports(self) -> tuple[list[Port], list[Port]]:
+        taken: dict[str, int] = {}
+
+        def port(index: int, fallback: str) -> Port:
+            tensor = self.subgraph.Tensors(index)
+            name = stem = (tensor.Name() or b"").decode(errors="replace") or fallback
+            while name in taken:
+                taken[stem] += 1
+                name = f"{stem}_{taken[stem]}"
+            taken[name] = 0
+            kind, quantization = _TYPE_NAMES[tensor.Type()], _quantization(tensor)
+            shape = _items(tensor, "ShapeSignature") or _items(tensor, "Shape")
+            # A float that is computed from quantised values is judged by the coarsest of those.
+            step = self.float_steps.get(index, max(self.float_steps.values(), default=0.0)) if "float" in kind else 0.0
+            dims = tuple(size if size >= 0 else None for size in shape)
+            return Port(
+                name, np.dtype(object if kind == "string" else kind), dims, quantization, 1 if quantization else step
+            )
+
+        return [port(index, "input") for index in self.inputs], [port(index, "output") for index in self.outputs]
+
+
+class _Kernels:
+    """The model on one kernel set. Feeds and results are lists."""
+
+    def __init__(self, file: _File, content: bytes, resolver: Any) -> None:
+        self._file, self._content, self._resolver = file, content, resolver
+        self.restart()
+
+    def restart(self) -> None:
+        self._interpreter = Interpreter(
+            model_content=self._content, experimental_op_resolver_type=self._resolver, num_threads=1
+        )
+        self._shapes: list[tuple[int, ...]] | None = None
+
+    def run(self, feed: list[Array]) -> list[Array]:
+        file, interpreter = self._file, self._interpreter
+        if file.aliases:
+            named = {file.aliases[0][index]: array for index, array in zip(file.inputs, feed, strict=True)}
+            results = interpreter.get_signature_runner(file.key)(**named)
+            return [np.asarray(results[file.aliases[1][index]]) for index in file.outputs]
+        if self._shapes != (shapes := [array.shape for array in feed]):
+            self._shapes = None
+            for index, shape in zip(file.inputs, shapes, strict=True):
+                interpreter.resize_tensor_input(index, np.array(shape, np.int32))
+            interpreter.allocate_tensors()
+            self._shapes = shapes
+        for index, array in zip(file.inputs, feed, strict=True):
+            interpreter.set_tensor(index, array.astype(bytes) if array.dtype == object else array)
+        interpreter.invoke()
+        return [np.asarray(interpreter.get_tensor(index)) for index in file.outputs]
+
+
+def _if_it_loads(file: _File, resolver: Any, rewrite: Callable[[bytes], bytes] = bytes) -> list[_Kernels]:
+    """To leave out a kernel set that lacks an operator only makes the comparison stricter."""
+    try:
+        return [_Kernels(file, rewrite(file.content), resolver)]
+    except (RuntimeError, ValueError):
+        return []
+
+
+def _states(selection: Selection) -> Iterator[State]:
+    ports = {port.name: port for port in selection.result_inputs}
+    for link in json.loads(selection.result_metadata.get("graphlathe.state", "[]")):
+        if port := ports.get(link["input"]):
+            shape = [size if isinstance(size, int) else 1 for size in port.shape or ()]
+            yield State(port.name, link["output"], np.resize(np.array(link["first"], port.dtype), shape))
+
+
+def _is_dequantised(path: str) -> bool:
+    graph = onnx.load(path, load_external_data=False).graph
+    return not any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in graph.node)
+
+
+def _distance(first: Array, second: Array) -> float:
+    if first.shape != second.shape or first.dtype.kind not in "iuf" or second.dtype.kind not in "iuf":
+        return 0.0
+    gaps = np.abs(first.astype(np.float64) - second)
+    return float(gaps[np.isfinite(gaps)].max(initial=0))
+
+
+class LiteRtRunner(Runner):
+    def __init__(self, path: str, selection: Selection) -> None:
+        self.runtime = f"LiteRT {version('ai-edge-litert')}"
+        self._file = file = _File(
+            path, selection.signature or selection.result_metadata.get("graphlathe.signature", "")
+        )
+        self.inputs, self.outputs = file.ports()
+        self.states = list(_states(selection))
+        self._spread: dict[str, float] = {}
+
+        builtin = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        sets = [_Kernels(file, file.content, builtin)]
+        if file.has_steps:
+            reference, delegated = OpResolverType.BUILTIN_REF, OpResolverType.AUTO
+            sets = [*_if_it_loads(file, reference), *sets, *_if_it_loads(file, delegated)]
+        # LiteRT rounds the inputs of a hybrid operator, and all that a dequantised model keeps in floats.
+        if file.has_hybrids:
+            sets += _if_it_loads(file, builtin, partial(with_floats, activations=False))
+        self._kernels = sets
+        self._in_floats: list[_Kernels] = []
+        if file.has_steps and _is_dequantised(selection.result_path):
+            self._in_floats = _if_it_loads(file, builtin, partial(with_floats, activations=True))
+
+    def reset(self) -> None:
+        if self._file.has_state:
+            for kernels in (*self._kernels, *self._in_floats):
+                kernels.restart()
+
+    def _run_in_floats(self, kernels: _Kernels, feed: list[Array]) -> list[Array]:
+        reals = [
+            np.asarray((array - np.float32(port.quantization[1])) * port.quantization[0], np.float32)
+            if port.quantization
+            else array
+            for port, array in zip(self.inputs, feed, strict=True)
+        ]
+        return [
+            array / port.quantization[0] + port.quantization[1] if port.quantization else array
+            for port, array in zip(self.outputs, kernels.run(reals), strict=True)
+        ]
+
+    def run(self, feed: Values) -> Values:
+        arrays = [np.asarray(feed[port.name]) for port in self.inputs]
+        if self._file.picks_elements and not all(array.size for array in arrays):
+            raise ValueError("LiteRT does not check the indices of a STRIDED_SLICE into an empty tensor")
+        runs, failures = [], []
+        for kernels in self._kernels:
+            try:
+                runs.append(kernels.run(arrays))
+            except (RuntimeError, ValueError) as error:
+                failures.append(error)
+        if not runs:
+            raise failures[0]
+        for kernels in self._in_floats:
+            with contextlib.suppress(RuntimeError, ValueError):
+                runs.append(self._run_in_floats(kernels, arrays))
+        self._spread = {
+            port.name: max(_distance(first[index], second[index]) for first in runs for second in runs)
+            for index, port in enumerate(self.outputs)
+        }
+        decoded = (np.char.decode(array).astype(object) if array.dtype.kind == "S" else array for array in runs[0])
+        return {port.name: array for port, array in zip(self.outputs, decoded, strict=True)}
+
+    def spread(self) -> dict[str, float]:
+        return self._spread
+
+
+def open_runner(path: str, selection: Selection) -> Runner:
+    return LiteRtRunner(path, selection)

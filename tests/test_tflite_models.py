@@ -1,0 +1,330 @@
+"""Whole TFLite models: control flow, state, quantisation, refusals, and files that other people made."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from oracle import assert_close, operators
+
+import graphlathe as gl
+
+pytest.importorskip("ai_edge_litert")
+
+from flatbuffers import flexbuffers
+from tflite_cases import BOOL, FLOAT, INT32, q, qbias, qw, steps_of, w, window, x
+from tflite_models import SAME, Converted, LiteRt, Spec, assert_converts, constant, new_model, schema, single
+
+RESOURCE = Spec("resource")
+VECTOR, COUNTER = Spec(shape=(3,)), Spec("int32", ())
+
+
+def feeds_of(*specs, runs=1):
+    return [[x(*spec.shape, dtype=spec.dtype).data for spec in specs] for _ in range(runs)]
+
+
+def below(graph, limit, *others):
+    """A condition: whether the first value, a counter, is below `limit`."""
+    condition = graph.subgraph()
+    counter = condition.input(COUNTER)
+    for spec in others:
+        condition.input(spec)
+    return condition.output(condition.op("LESS", [counter, constant(limit)], BOOL))
+
+
+def loop(graph, condition, body, operands, outputs):
+    return graph.op("WHILE", operands, outputs, condSubgraphIndex=condition.index, bodySubgraphIndex=body.index)
+
+
+def counted(body):
+    return body.op("ADD", [body.input(COUNTER), constant(1)], INT32)
+
+
+def test_if_takes_either_branch():
+    graph = new_model()
+    then, otherwise = graph.subgraph(), graph.subgraph()
+    value = then.input(VECTOR)
+    then.output(then.op("NEG", [value]), value)
+    value = otherwise.input(VECTOR)
+    otherwise.output(otherwise.op("CONCATENATION", [value, value], axis=0), otherwise.op("ABS", [value]))
+    operands = [graph.input(Spec("bool", (1,))), graph.input(VECTOR)]
+    graph.output(*graph.op("IF", operands, [FLOAT, FLOAT], thenSubgraphIndex=1, elseSubgraphIndex=2))
+    converted = assert_converts(graph.to_bytes(), [[np.array([taken]), x(3).data] for taken in (True, False)])
+    assert operators(converted.proto)["If"] == 1
+
+
+@pytest.mark.parametrize("start", [0, 3, 4])
+def test_while_may_grow_its_values(start):
+    graph, rows = new_model(), Spec(shape=(-1,))
+    body = graph.subgraph()
+    step, grown, same = counted(body), body.input(rows), body.input(VECTOR)
+    # A size that was taken from the first iteration would be wrong in the second.
+    size = body.op("CAST", [body.op("SHAPE", [grown], INT32, outType=2)])
+    body.output(step, body.op("CONCATENATION", [grown, body.op("MUL", [same, size])], axis=0), same)
+    counter, vector = graph.input(COUNTER), graph.input(VECTOR)
+    graph.output(*loop(graph, below(graph, 4, rows, VECTOR), body, [counter, vector, vector], [INT32, FLOAT, FLOAT]))
+    converted = assert_converts(graph.to_bytes(), [[np.array(start, np.int32), x(3).data]])
+    assert operators(converted.proto)["Loop"] == 1
+
+
+def test_nested_loops_may_share_a_condition():
+    graph = new_model()
+    condition, outer, inner = below(graph, 3, VECTOR), graph.subgraph(), graph.subgraph()
+    inner.output(counted(inner), inner.op("SIN", [inner.input(VECTOR)]))
+    step = counted(outer)
+    outer.output(step, loop(outer, condition, inner, [step, outer.input(VECTOR)], [INT32, FLOAT])[1])
+    graph.output(loop(graph, condition, outer, [graph.input(COUNTER), graph.input(VECTOR)], [INT32, FLOAT])[1])
+    assert_converts(graph.to_bytes(), [[np.array(-1, np.int32), x(3).data]])
+
+
+def test_composite_is_its_decomposition():
+    graph = new_model()
+    callee = graph.subgraph()
+    callee.output(callee.op("TANH", [callee.input(VECTOR)], VECTOR))
+    value = graph.input(VECTOR)
+    for _ in range(2):
+        value = graph.op("STABLEHLO_COMPOSITE", [value], VECTOR, name="any.name", decompositionSubgraphIndex=1)
+    converted = assert_converts(graph.output(value).to_bytes(), feeds_of(VECTOR), reference=False)
+    assert operators(converted.proto) == {"Tanh": 2}
+
+
+def handle(graph, name):
+    return graph.op("VAR_HANDLE", [], RESOURCE, sharedName=name)
+
+
+def with_variables(**first_values):
+    graph = new_model()
+    init = graph.subgraph()
+    for name, first in first_values.items():
+        init.op("ASSIGN_VARIABLE", [handle(init, name), constant(first)], [])
+    graph.op("CALL_ONCE", [], [], initSubgraphIndex=init.index)
+    return graph
+
+
+def accumulate(graph, resource, term):
+    total = graph.op("ADD", [graph.op("READ_VARIABLE", [resource], VECTOR), term], VECTOR)
+    graph.op("ASSIGN_VARIABLE", [resource, total], [])
+    return total
+
+
+def test_variables_that_change_become_inputs_and_outputs(tmp_path):
+    graph = with_variables(total=[1.0, 2.0, 3.0], gain=[2.0, 2.0, 2.0], scratch=[0.0, 0.0, 0.0])
+    scratch = handle(graph, "scratch")
+    graph.op("ASSIGN_VARIABLE", [scratch, graph.input(VECTOR, "x")], [])
+    factors = [graph.op("READ_VARIABLE", [resource], VECTOR) for resource in (scratch, handle(graph, "gain"))]
+    graph.output(accumulate(graph, handle(graph, "total"), graph.op("MUL", factors)))
+    converted = assert_converts(graph.to_bytes(), feeds_of(VECTOR, runs=5))
+    assert [port.name for port in converted.proto.graph.input] == ["x", "total_in"]
+    assert converted.links == [{"input": "total_in", "output": "total_out", "first": [1, 2, 3]}]
+    assert any('"total_in"' in remark and '"total_out"' in remark for remark in converted.result.summary.remarks)
+
+    (tmp_path / "model.tflite").write_bytes(graph.to_bytes())
+    assert gl.verify(tmp_path / "model.tflite", converted.result)
+    forgetful = converted.proto
+    for entry in forgetful.metadata_props:
+        entry.value = entry.value.replace('"total_out"', '"stale"')
+    forgetful.graph.node.append(onnx.helper.make_node("Identity", ["total_in"], ["stale"]))
+    forgetful.graph.output[-1].name = "stale"
+    assert not gl.verify(tmp_path / "model.tflite", forgetful)
+
+
+def test_variables_are_threaded_through_control_flow():
+    graph = with_variables(total=[0.5, 0.5, 0.5])
+    body, then, otherwise = graph.subgraph(), graph.subgraph(), graph.subgraph()
+    step, resource, term = counted(body), body.input(RESOURCE), body.input(VECTOR)
+    accumulate(body, resource, term)
+    body.output(step, resource, term)
+    then.output(accumulate(then, handle(then, "total"), then.input(VECTOR)))
+    otherwise.output(otherwise.op("NEG", [otherwise.input(VECTOR)], VECTOR))
+
+    taken, term, resource = graph.input(Spec("bool", (1,))), graph.input(VECTOR), handle(graph, "total")
+    condition = below(graph, 2, RESOURCE, VECTOR)
+    loop(graph, condition, body, [constant(0), resource, term], [COUNTER, RESOURCE, VECTOR])
+    chosen = graph.op("IF", [taken, term], VECTOR, thenSubgraphIndex=then.index, elseSubgraphIndex=otherwise.index)
+    graph.output(chosen, graph.op("READ_VARIABLE", [resource], VECTOR))
+    assert_converts(graph.to_bytes(), [[np.array([run % 2 == 0]), x(3).data] for run in range(5)])
+
+
+@pytest.mark.parametrize(("regular", "per_anchor"), [(False, 1), (False, 2), (True, 1)])
+@pytest.mark.parametrize("threshold", [0.1, 0.95])
+def test_detection_post_processing(regular, per_anchor, threshold):
+    options = {"max_detections": 6, "max_classes_per_detection": per_anchor, "use_regular_nms": regular}
+    options |= {"num_classes": 3, "nms_score_threshold": threshold, "nms_iou_threshold": 0.4}
+    options |= {"detections_per_class": 3, "y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
+    operands = (x(1, 20, 4), x(1, 20, 4, low=0, high=1), replace(x(20, 4, low=0.2, high=0.8), role="constant"))
+    custom = {"custom": flexbuffers.Dumps(options)}
+    model, feed = single("TFLite_Detection_PostProcess", operands, [FLOAT] * 4, custom)
+    actual, expected = Converted(model).run(feed), LiteRt(model, reference=False).run(feed)
+    assert [array.shape for array in actual] == [array.shape for array in expected]
+    assert actual[3] == expected[3] > 0
+    # LiteRT leaves the rows past the last detection as it finds them.
+    rows = int(expected[3][0]) * per_anchor
+    assert_close([array[0, :rows] for array in actual[:3]], [array[0, :rows] for array in expected[:3]])
+    assert not actual[2][0, rows:].any()
+
+
+@pytest.mark.parametrize(("lengths", "opset"), [([1, 8], 13), ([4, 16], 18), ([2, 4], 20)])
+def test_complex_numbers_pass_from_a_fourier_transform_to_their_parts(lengths, opset):
+    graph, signal, spectrum = new_model(), Spec(shape=(2, 3, 8)), Spec("complex64")
+    value = graph.op("RFFT2D", [graph.input(signal), constant(lengths)], spectrum)
+    value = graph.op("RESHAPE", [value, constant([2, -1])], spectrum)
+    graph.output(*(graph.op(name, [value]) for name in ("REAL", "IMAG", "COMPLEX_ABS", "CAST")))
+    assert_converts(graph.to_bytes(), feeds_of(signal), tolerance=1e-4, reference=False, opset=opset)
+
+
+@pytest.mark.parametrize("name", ["RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"])
+def test_random_operators_keep_their_distribution(name):
+    operands = (x(1, 4, low=0, high=1), constant(20000)) if name == "MULTINOMIAL" else (constant([100, 200]),)
+    model, feed = single(name, operands, INT32 if name == "MULTINOMIAL" else FLOAT, {})
+    (actual,), (expected,) = Converted(model).run(feed), LiteRt(model, reference=False).run(feed)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    assert_close(np.array([actual.mean(), actual.std()]), np.array([expected.mean(), expected.std()]), atol=0.08)
+
+
+def sparse(graph, dense, block):
+    """A matrix as compressed rows of blocks that are 1 by `block`."""
+    blocks = dense.reshape(len(dense), -1, block)
+    rows, columns = np.nonzero(blocks.any(axis=2))
+    index = graph.tensor(replace(constant(blocks[rows, columns]), shape=dense.shape))
+    starts = schema.Int32VectorT(np.searchsorted(rows, np.arange(len(dense) + 1)).tolist())
+    compressed = schema.DimensionMetadataT(1, 0, 1, starts, 3, schema.Uint8VectorT(columns.tolist()))
+    levels = [schema.DimensionMetadataT(0, len(dense)), compressed] + [schema.DimensionMetadataT(0, block)] * (
+        block > 1
+    )
+    layout = schema.SparsityParametersT(list(range(len(levels))), [1] if block > 1 else None, levels)
+    graph.table.tensors[index].sparsity = layout
+    return index
+
+
+@pytest.mark.parametrize("block", [1, 4])
+def test_densify(block):
+    graph, dense = new_model(), x(5, 8).data * np.repeat(x(5, 2, dtype="bool").data, 4, axis=1)
+    weights = graph.op("DENSIFY", [sparse(graph, dense, block)], Spec(shape=dense.shape))
+    graph.output(graph.op("ADD", [graph.input(Spec(shape=(8,))), weights]))
+    assert_converts(graph.to_bytes(), feeds_of(Spec(shape=(8,))))
+
+    graph.table.tensors[0].sparsity.dimMetadata[1].arrayIndices.values[0] = 200
+    with pytest.raises(gl.Error, match="bad-sparsity"):
+        gl.convert(graph.to_bytes())
+
+
+@pytest.mark.parametrize("dequantize", [False, True])
+def test_float16_weights_stay_narrow_unless_dequantised(dequantize):
+    graph, image = new_model(), Spec(shape=(1, 4, 4, 32))
+    weights = graph.op("DEQUANTIZE", [replace(x(64, 3, 3, 32, dtype="float16"), role="constant")])
+    graph.output(graph.op("CONV_2D", [graph.input(image), weights, w(64)], **window(SAME)))
+    converted = assert_converts(graph.to_bytes(), feeds_of(image), tolerance=1e-3, dequantize=dequantize)
+    largest = max(converted.proto.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
+    assert largest.data_type == (onnx.TensorProto.FLOAT if dequantize else onnx.TensorProto.FLOAT16)
+
+
+def residual_network(dtype="int8"):
+    graph, image = new_model(), q(1, 8, 8, 8, dtype=dtype)
+    inner = steps_of(dtype, 0.09, 3)
+
+    def layer(name, value, source, weights, **options):
+        return graph.op(name, [value, weights, qbias(8, source, weights)], inner, **options)
+
+    first = layer("CONV_2D", graph.input(image, "image"), image, qw(8, 3, 3, 8, axis=0), **window(SAME, activation=3))
+    second = layer("DEPTHWISE_CONV_2D", first, inner, qw(1, 3, 3, 8, axis=3), depthMultiplier=1, **window(SAME))
+    total = graph.op("ADD", [first, second], inner, potScaleInt16=False)
+    padded = graph.op("PAD", [total, constant([[0, 0], [1, 1], [1, 1], [0, 0]])], inner)
+    third = layer("CONV_2D", padded, inner, qw(8, 1, 1, 8, axis=0), **window(SAME, (5, 5)))
+    return graph.output(layer("FULLY_CONNECTED", third, inner, qw(8, 32))).to_bytes(), [image.data]
+
+
+@pytest.mark.parametrize("precise", "01")
+def test_onnx_runtime_fuses_every_product_into_an_integer_kernel(tmp_path, precise):
+    model, feed = residual_network()
+    converted = assert_converts(model, [feed], steps=2, optimise=True)
+    assert any("x64quantprecision" in remark for remark in converted.result.summary.remarks)
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    options.add_session_config_entry("session.x64quantprecision", precise)
+    ort.InferenceSession(converted.result.to_bytes(), options, providers=["CPUExecutionProvider"])
+    kernels = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
+    assert (kernels["QLinearConv"], kernels["QLinearAdd"], kernels["QGemm"]) == (3, 1, 1)
+
+
+def test_int16_raises_the_opset_and_says_so():
+    converted = Converted(residual_network("int16")[0])
+    assert converted.proto.opset_import[0].version == 21
+    assert any("raised the opset from 18 to 21" in remark for remark in converted.result.summary.remarks)
+
+
+def test_verify_judges_in_steps(cli, tmp_path):
+    original, result = tmp_path / "model.tflite", tmp_path / "model.onnx"
+    original.write_bytes(residual_network()[0])
+    cli("convert", original, "-o", result, "--verify", "--dequantize", "--inputs-as-nchw", "image")
+    assert onnx.load(result).graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+    cli("convert", original, "-o", result, "--verify")
+
+    wrong = onnx.load(result)
+    last = next(node for node in wrong.graph.node if node.output[0] == wrong.graph.output[0].name)
+    wrong.graph.initializer.append(onnx.numpy_helper.from_array(np.array(3 + 9, np.int8), "nine_steps_off"))
+    last.input[2] = "nine_steps_off"
+    onnx.save(wrong, result)
+    assert "results-differ" in cli("verify", original, result, status=1).stderr
+
+
+def test_images_may_go_in_and_out_as_nchw():
+    model, (image,) = single("CONV_2D", (x(1, 5, 6, 3), w(4, 3, 3, 3), w(4)), FLOAT, window(SAME))
+    converted = Converted(model, inputs_as_nchw=["t0_0"], outputs_as_nchw=["t0_3"])
+    assert operators(converted.proto) == {"Conv": 1}
+    assert_close(converted.run([np.moveaxis(image, -1, 1)]), [np.moveaxis(LiteRt(model).run([image])[0], -1, 1)])
+    with pytest.raises(gl.UsageError, match='no input "other"'):
+        gl.convert(model, inputs_as_nchw=["other"])
+
+
+def test_signature_chooses_the_subgraph(cli, tmp_path):
+    graph = new_model()
+    graph.model.signatureDefs = []
+    for key, part, name in (("sine", graph, "SIN"), ("cosine", graph.subgraph(), "COS")):
+        part.output(part.op(name, [part.input(VECTOR)], VECTOR))
+        ports = [schema.TensorMapT("x", 0)], [schema.TensorMapT("y", 1)]
+        graph.model.signatureDefs.append(schema.SignatureDefT(*ports, key, part.index))
+    original, result = tmp_path / "model.tflite", tmp_path / "model.onnx"
+    original.write_bytes(graph.to_bytes())
+    assert any('"sine" of "sine", "cosine"' in remark for remark in gl.convert(original).summary.remarks)
+    cli("convert", original, "-o", result, "--signature", "cosine")
+    assert operators(result) == {"Cos": 1}
+    cli("verify", original, result)
+    assert '"sine", "cosine"' in cli("convert", original, "-o", result, "--signature", "tan", status=2).stderr
+
+
+def test_all_unsupported_operators_are_listed_and_nothing_is_written(cli, tmp_path):
+    graph = new_model()
+    value, axis = graph.input(VECTOR), graph.input(COUNTER)
+    for name in ("FlexErf", "FlexErf", "Mine", "ADD"):
+        value = graph.op(name, [value], VECTOR, custom=b"")
+    value = graph.op("SKIP_GRAM", [value], VECTOR)
+    graph.output(graph.op("EXPAND_DIMS", [value, axis]))
+    (tmp_path / "model.tflite").write_bytes(graph.to_bytes())
+    said = cli("convert", tmp_path / "model.tflite", "-o", tmp_path / "model.onnx", status=1).stderr
+    for part in ("FlexErf (2 nodes)", "TensorFlow model", '"Mine"', '"ADD"', "SKIP_GRAM (1 node)", "must be constant"):
+        assert part in said
+    assert [path.name for path in tmp_path.iterdir()] == ["model.tflite"]
+
+
+@pytest.mark.parametrize("second", [INT32, BOOL])
+def test_operands_that_do_not_suit_their_operator_are_refused(second):
+    graph = new_model()
+    operands = [graph.input(replace(spec, shape=(2,))) for spec in (FLOAT, second)]
+    with pytest.raises(gl.Error):
+        gl.convert(graph.output(graph.op("ADD", operands)).to_bytes())
+
+
+def test_public_models_match(public):
+    paths = sorted((public / "tflite").glob("*.tflite"))
+    assert paths
+    for path in paths:
+        result = gl.convert(path)
+        onnx.checker.check_model(onnx.load_from_string(result.to_bytes()), full_check=True)
+        if path.stem == "while_nested":  # It stops for few inputs.
+            assert_converts(path.read_bytes(), [[np.array(1, np.float32)]])
+        else:
+            verdict = gl.verify(path, result)
+            assert verdict, f"{path.name}: {verdict}"
