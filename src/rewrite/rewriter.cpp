@@ -127,7 +127,7 @@ void Rewriter::mark_rounded(Value* start) {
 bool Rewriter::made_nodes_run(const Node* old) const {
   // A model in a type that the CPU provider lacks is meant for another runtime, and need only stay valid.
   const bool must_run = old == nullptr || old->is(Op::Other) || runs(*old);
-  return std::all_of(made_.begin(), made_.end(), [&](const Node* node) {
+  return std::all_of(made_.begin() + static_cast<std::ptrdiff_t>(accepted_), made_.end(), [&](const Node* node) {
     return node->erased() || node->is(Op::Other) || (is_standard(*node) && (!must_run || runs(*node)));
   });
 }
@@ -148,13 +148,14 @@ bool Rewriter::replace(Node& old, const Values& values) {
     changes |= from->is_used();
   }
   if (!changes) return false;
+  accepted_ = made_.size();
   const std::uint32_t first_made = made_.empty() ? UINT32_MAX : made_.front()->id();
   for (std::size_t port = 0; port < values.size(); ++port) {
     Value* from = old.output(port);
     Value* to = values[port];
     if (from == nullptr || to == nullptr) continue;
     Node* maker = to->producer();
-    if (maker != nullptr && maker->id() >= first_made) {
+    if (maker != nullptr && maker->id() >= first_made && !to->is_used()) {
       to->set_name(from->name());
       to->type = refine(from->type, to->type);
       if (!to->shape_values) to->shape_values = from->shape_values;
@@ -180,6 +181,7 @@ bool Rewriter::attempt(const Rewrite& rewrite, bool forced, Node& node) {
   running_ = &rewrite;
   forced_ = forced;
   made_.clear();
+  accepted_ = 0;
   move_to(node.graph(), node.is_sink() ? nullptr : &node);
   name_after(node.name());
   const bool changed = rewrite.apply(node, *this);

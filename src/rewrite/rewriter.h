@@ -96,6 +96,7 @@ class Rewriter : public ops::Builder {
   bool forced_ = false;
   const Rewrite* running_ = nullptr;
   std::vector<Node*> made_;
+  std::size_t accepted_ = 0;        // So many of `made_` have passed `replace`, which one attempt may call many times.
   std::vector<std::uint8_t> kept_;  // By node id.
 };
 

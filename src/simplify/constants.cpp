@@ -83,7 +83,16 @@ bool fold(Node& node, Rewriter& rewriter) {
   return rewriter.replace(node, constants);
 }
 
+/// With `session.x64quantprecision`, ONNX Runtime fails to load a model in which two of these share a zero point.
+bool dequantizes_int8_weights(const Node& node) {
+  const Value* weights = node.is(Op::DequantizeLinear) ? node.input(0) : nullptr;
+  if (weights == nullptr || weights->element() != ElementType::Int8) return false;
+  const Node* transpose = weights->producer(Op::Transpose);
+  return (transpose != nullptr ? transpose->input(0) : weights)->constant() != nullptr;
+}
+
 bool merge_equal_inputs(Node& node, Rewriter& rewriter) {
+  if (dequantizes_int8_weights(node)) return false;
   bool merged = false;
   for (std::size_t port = 0; port < node.inputs().size(); ++port) {
     Value* input = node.input(port);

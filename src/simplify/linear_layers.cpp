@@ -1,6 +1,7 @@
 // What folds into Conv, ConvTranspose, Gemm and MatMul.
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/ops.h"
 #include "simplify/channel_scaling.h"
@@ -220,6 +221,26 @@ bool absorb_transposes(Node& product, Rewriter& rewriter) {
   return inputs != product.inputs() && rewriter.replace(product, rewriter.op(Op::Gemm, inputs, std::move(attributes)));
 }
 
+/// (A * k) (B * m) = (A * (k * m)) B: exporters split the scale of attention between the query and the key.
+bool join_scales(Node& product, Rewriter& rewriter) {
+  Values bare;
+  double scale = 1;
+  for (const Value* operand : product.inputs()) {
+    const Node* scaling = operand != nullptr && operand->uses().size() == 1 ? operand->producer(Op::Mul) : nullptr;
+    if (scaling == nullptr || rewriter.is_kept(*scaling) || scaling->inputs().size() != 2) return false;
+    const std::size_t port = scaling->input(1)->constant() != nullptr ? 0 : 1;
+    const Tensor* factor = scaling->input(1 - port)->constant();
+    const bool is_number =
+        factor != nullptr && factor->count() == 1 && factor->rank() <= scaling->input(port)->rank().value_or(0);
+    if (!is_number || (factor->type() != ElementType::Float32 && factor->type() != ElementType::Float64)) return false;
+    bare.push_back(scaling->input(port));
+    scale *= factor->to_reals().front();
+  }
+  if (bare.size() != 2 || !(std::fabs(scale) > 1e-8 && std::fabs(scale) < 1e8)) return false;
+  Value* scaled_once = rewriter.op(Op::Mul, {bare[0], rewriter.scalar(product.output()->element(), scale)});
+  return rewriter.replace(product, rewriter.op(Op::MatMul, {scaled_once, bare[1]}));
+}
+
 /// Reshape(Gemm(Reshape(x, [-1, K]), W, b), [..., N]) = MatMul(x, W) + b
 bool unflatten_product(Node& restore, Rewriter& rewriter) {
   const Value* flat = restore.input(0);
@@ -305,6 +326,12 @@ Rewrites linear_layer_passes() {
        {Op::Conv},
        fold_before},
       {"matmul-add-to-gemm", "A product of matrices and a sum become Gemm", kSafe, kAlgebra, {Op::Add}, make_gemm},
+      {"join-product-scales",
+       "The scales of both operands of a MatMul become one",
+       kSafe,
+       kAlgebra,
+       {Op::MatMul},
+       join_scales},
       {"transpose-into-gemm",
        "A transposed matrix becomes Gemm's transA or transB",
        kSafe,

@@ -66,27 +66,53 @@ class Sizes {
       if (start + std::ssize(sizes) != shape.end())
         window.emplace_back("end", std::int64_t{start - shape.begin() + std::ssize(sizes)});
       if (start != shape.begin()) window.emplace_back("start", std::int64_t{start - shape.begin()});
-      rewriter_.move_to(node.graph(), &node);
-      rewriter_.name_after(node.name());
       return rewriter_.op(Op::Shape, {tensor}, std::move(window));
     }
     return nullptr;
   }
 
+  static std::uint64_t hash_of(const Shape& sizes) {
+    std::uint64_t hash = 0;
+    for (const Dim& dim : sizes) hash = hash_combine(hash, dim.hash());
+    return hash;
+  }
+
+  /// The earlier value of `type` that holds `sizes`, or null.
+  Value* find(const Shape& sizes, const Type& type, const Graph& scope) {
+    for (Value* earlier : computed_[hash_of(sizes)]) {
+      if (earlier->shape_values == sizes && identical(earlier->type, type) && earlier->graph().encloses(scope))
+        return earlier;
+    }
+    return nullptr;
+  }
+
+  /// PyTorch brings a list of pads into ONNX's order by way of a matrix. One Concat lists them in that order.
+  Value* list_directly(Node& node, const Shape& sizes) {
+    if (!node.is(Op::Reshape) || node.input(0)->rank().value_or(0) < 2) return nullptr;
+    Values parts;
+    for (auto at = sizes.begin(); at != sizes.end();) {
+      const auto end = std::find_if(at, sizes.end(), [](const Dim& dim) { return !dim.is_number(); });
+      parts.push_back(end != at ? rewriter_.ints(*to_numbers(Shape(at, end)))
+                                : find({*at}, Type::tensor(ElementType::Int64, Shape{1}), node.graph()));
+      if (parts.back() == nullptr) return nullptr;
+      at = std::max(end, at + 1);
+    }
+    return rewriter_.concat(parts, 0);
+  }
+
   bool simplify(Node& node) {
     Value* value = node.output();
     const Shape& sizes = *value->shape_values;
-    std::uint64_t hash = 0;
-    for (const Dim& dim : sizes) hash = hash_combine(hash, dim.hash());
-    Values& same_hash = computed_[hash];
-    for (Value* earlier : same_hash) {
-      const bool equal = earlier->shape_values == sizes && identical(earlier->type, value->type);
-      if (equal && earlier->graph().encloses(node.graph())) return rewriter_.replace(node, earlier);
+    if (Value* earlier = find(sizes, value->type, node.graph())) return rewriter_.replace(node, earlier);
+    Value* direct = nullptr;
+    if (value->rank() == 1 && value->element() == ElementType::Int64) {
+      rewriter_.move_to(node.graph(), &node);
+      rewriter_.name_after(node.name());
+      direct = read_from_tensor(node, sizes);
+      if (direct == nullptr) direct = list_directly(node, sizes);
     }
-    const bool is_vector = value->rank() == 1 && value->element() == ElementType::Int64;
-    Value* read = is_vector ? read_from_tensor(node, sizes) : nullptr;
-    const bool replaced = read != nullptr && rewriter_.replace(node, read);
-    remember(same_hash, replaced ? read : value);
+    const bool replaced = direct != nullptr && rewriter_.replace(node, direct);
+    remember(computed_[hash_of(sizes)], replaced ? direct : value);
     return replaced;
   }
 

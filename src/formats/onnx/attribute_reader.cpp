@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/failure.h"
 #include "base/text.h"
 #include "formats/onnx/fields.h"
 #include "formats/onnx/foreign_attributes.h"
@@ -68,7 +69,10 @@ Attribute GraphReader::read_attribute(std::string_view message, const TensorRead
     }
   }
   const TensorReader::Place here = [&] { return place() + " > attribute " + quote(attribute.name); };
-  if (type == 0 && !fields.empty()) type = type_stored_in(fields.back().field());
+  if (type == 0 && !fields.empty()) {
+    type = type_stored_in(fields.back().field());
+    model_.diagnostics.push_back(warning("attribute-type", "the attribute does not state its type", here()));
+  }
   const bool had_value = !fields.empty();
   std::erase_if(fields, [&](const WireReader& in) { return type_stored_in(in.field()) != type; });
   if (had_value && fields.empty())
