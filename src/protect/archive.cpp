@@ -29,7 +29,7 @@ struct Field {
 };
 
 constexpr Field kName{0, 100}, kMode{100, 8}, kOwner{108, 8}, kGroup{116, 8}, kSize{124, 12}, kTime{136, 12};
-constexpr Field kChecksum{148, 8}, kKind{156, 1}, kMagic{257, 6}, kVersion{263, 2}, kPrefix{345, 155};
+constexpr Field kChecksum{148, 8}, kKind{156, 1}, kUstarMagic{257, 6}, kVersion{263, 2}, kPrefix{345, 155};
 
 std::uint64_t padding(std::uint64_t size) { return (kBlock - size % kBlock) % kBlock; }
 
@@ -47,7 +47,7 @@ std::string header_block(std::string_view name, std::uint64_t size, std::string_
   for (const Field& field : {kOwner, kGroup, kTime}) field.set_number(block, 0);
   kSize.set_number(block, size <= kMaxOctalSize ? size : 0);
   kKind.set(block, kind);
-  kMagic.set(block, "ustar");
+  kUstarMagic.set(block, "ustar");
   kVersion.set(block, "00");
   kChecksum.set_number(block, checksum(block));
   return block;
@@ -76,7 +76,7 @@ std::optional<std::uint64_t> number(std::string_view text, int base) {
 }
 
 bool is_header(std::string_view block) {
-  return kMagic.in(block).starts_with("ustar") && number(kChecksum.in(block), 8) == checksum(std::string(block));
+  return kUstarMagic.in(block).starts_with("ustar") && number(kChecksum.in(block), 8) == checksum(std::string(block));
 }
 
 std::optional<std::uint64_t> size_in(std::string_view block) {
@@ -87,7 +87,7 @@ std::optional<std::uint64_t> size_in(std::string_view block) {
 }
 
 std::string name_in(std::string_view block) {
-  const bool has_prefix = kMagic.text(block) == "ustar" && !kPrefix.text(block).empty();
+  const bool has_prefix = kUstarMagic.text(block) == "ustar" && !kPrefix.text(block).empty();
   return has_prefix ? fmt::format("{}/{}", kPrefix.text(block), kName.text(block)) : std::string(kName.text(block));
 }
 

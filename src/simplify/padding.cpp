@@ -36,7 +36,8 @@ bool pool_can_pad(const Node& pool, const Value& x, double fill, const Ints& own
 bool absorb_pad(Node& node, Rewriter& rewriter) {
   const Node* pad = node.input(0) != nullptr ? node.input(0)->producer(Op::Pad) : nullptr;
   const auto pads = pad != nullptr ? pads_of(*pad) : std::nullopt;
-  const auto fill = pads ? fill_of(*pad) : std::nullopt;
+  if (!pads) return false;
+  const auto fill = fill_of(*pad);
   const std::string_view mode = node.get_string("auto_pad", "NOTSET");
   if (!fill || pads->size() < 6 || (mode != "NOTSET" && mode != "VALID")) return false;
   const std::size_t rank = pads->size() / 2;
