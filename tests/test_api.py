@@ -310,7 +310,7 @@ def test_scopes_hold():
 def test_subgraphs_nest_only_as_deep_as_files_may():
     model = gl.Model()
     graph, x = model.graph, model.graph.add_input("x", "float32", [])
-    with pytest.raises(gl.UsageError, match="too-deep"):  # noqa: PT012
+    with pytest.raises(gl.UsageError, match="too-deep"):
         for _ in range(100):
             graph = graph.add_node("Holder", [x], domain="example").add_subgraph("body")
     assert gl.check(model.to_bytes()).ok
@@ -427,7 +427,7 @@ def test_reading_changes_no_byte():
 def test_element_types_are_those_of_onnx():
     for number in set(onnx.TensorProto.DataType.values()) - {0}:
         assert gl.ElementType(number).dtype == onnx.helper.tensor_dtype_to_np_dtype(number)
-        assert gl.ElementType(gl.ElementType(number).dtype) == number
+        assert gl.ElementType.of(gl.ElementType(number).dtype) == number
 
 
 def test_reprs(model):

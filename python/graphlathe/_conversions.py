@@ -45,7 +45,7 @@ def to_array(number: int, shape: Sequence[int], data: Any, copy: bool) -> NDArra
 def from_array(value: ArrayLike) -> tuple[int, tuple[int, ...], Any]:
     """The element type, the shape, and a list of bytes objects or a contiguous array of bytes."""
     array = np.asarray(value)
-    element_type = ElementType(array.dtype)
+    element_type = ElementType.of(array.dtype)
     if element_type is ElementType.STRING:
         if not all(isinstance(item, str | bytes) for item in array.flat):
             raise TypeError("a tensor holds numbers of one type, or strings")
@@ -86,7 +86,7 @@ def _normalise(value: Any, kind: Any) -> Any:
             raise TypeError(f"{value!r} is no {kind}")
         return [_normalise(item, get_args(kind)[0]) for item in value]
     if kind is ElementType:
-        return int(ElementType(value))
+        return int(ElementType.of(value))
     if kind is np.ndarray:
         return value
     if _kind_of(value) is not kind and (kind, _kind_of(value)) != (float, int):

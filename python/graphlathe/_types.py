@@ -16,7 +16,7 @@ Dimension: TypeAlias = int | str | None
 
 
 class ElementType(IntEnum):
-    """The type of a tensor's elements, with ONNX's number. `ElementType(np.float32)` and `ElementType("int8")` work."""
+    """The type of a tensor's elements, with ONNX's number."""
 
     UNDEFINED = 0
     FLOAT32 = 1
@@ -49,7 +49,10 @@ class ElementType(IntEnum):
     FLOAT6_E3M2FN = 28
 
     @classmethod
-    def _missing_(cls, value: Any) -> "ElementType":
+    def of(cls, value: Any) -> "ElementType":
+        """From a numpy type, a name such as `"int8"`, or ONNX's number."""
+        if isinstance(value, int):
+            return cls(value)
         name = value if isinstance(value, str) else ""
         if isinstance(value, type) or hasattr(value, "itemsize"):
             import numpy as np
@@ -131,10 +134,10 @@ class Descriptor:
         if quantization is not None:
             quantization = Quantization(tuple(quantization[0]), tuple(quantization[1]), quantization[2])
         vars(self).update(
-            element_type=ElementType(element_type),
+            element_type=ElementType.of(element_type),
             shape=_to_shape(shape),
             layout=Layout(layout),
-            origin_element_type=ElementType(origin_element_type),
+            origin_element_type=ElementType.of(origin_element_type),
             origin_shape=_to_shape(origin_shape),
             origin_layout=Layout(origin_layout),
             quantization=quantization,

@@ -9,6 +9,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "check/attributes.h"
+#include "formats/tensorflow/nodes.h"
 #include "ir/clone.h"
 #include "ir/walk.h"
 
@@ -200,6 +201,15 @@ void require_fit(const core::ops::Signature* signature, const core::Attribute& a
          {});
 }
 
+/// Gives the attribute the kind that TensorFlow declares for it, or refuses it.
+void fit_to_tensorflow(std::string_view type, core::Attribute& attribute) {
+  core::Model scratch;
+  const core::Node& probe = *scratch.graph().add_node(core::kTensorFlowDomain, type, {}, 0);
+  if (const auto fault = core::tensorflow::check_attribute(probe, attribute)) {
+    refuse(fault->code, fault->message, {}, fault->notes);
+  }
+}
+
 const core::Attribute& existing(const core::Node& node, std::string_view name) {
   if (const core::Attribute* attribute = node.attribute(name)) return *attribute;
   std::vector<std::string_view> names;
@@ -216,12 +226,15 @@ void invalidate_for(Session& session, core::Node& node, std::string_view name, b
 
 }  // namespace
 
-CheckedAttribute check_attribute(Session& session, const core::Graph& graph, const core::ops::Signature* signature,
-                                 std::string_view name, const AttributeValue& value) {
+CheckedAttribute check_attribute(Session& session, const core::Graph& graph, std::string_view domain,
+                                 std::string_view type, std::string_view name, const AttributeValue& value) {
+  // A domain that the model lacks is about to be imported, at version 1.
+  const auto* signature = core::ops::find_signature(domain, type, std::max(graph.model().opset(domain), 1));
   CheckedAttribute checked{.attribute = {name, to_core(session, value)}};
   core::Attribute& attribute = checked.attribute;
   if (const auto* wanted = listed(signature, name)) attribute.value = coerce(std::move(attribute.value), wanted->type);
   require_fit(signature, attribute, kKindNames[value.index()]);
+  if (domain == core::kTensorFlowDomain) fit_to_tensorflow(type, attribute);
   if (std::holds_alternative<Bytes>(value) || std::holds_alternative<std::vector<Bytes>>(value))
     attribute.extra = kBytesMark;
   for (core::Graph* original : graphs_of(attribute)) inspect(*original, graph, checked.captured);
@@ -285,7 +298,7 @@ AttributeValue Node::attribute_of_kind(std::string_view name, std::size_t kind) 
 void Node::set_attribute(std::string_view name, const AttributeValue& value) const {
   const OpenNode node(*this);
   const api::CheckedAttribute checked =
-      api::check_attribute(node.session, node->graph(), core::ops::find_signature(*node), name, value);
+      api::check_attribute(node.session, node->graph(), node->domain(), node->type(), name, value);
   core::Node* const self = &*node;
   for (const core::Value* captured : checked.captured) node.session.require_readable(*captured, {&self, 1});
   api::attach(node.session, *node, api::copy_graphs(node.session, checked));

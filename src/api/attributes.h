@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "api/session.h"
-#include "ops/signature.h"
 
 namespace lathe::api {
 
@@ -15,9 +14,9 @@ struct CheckedAttribute {
   core::Values captured;  // What those graphs read from outside themselves.
 };
 
-/// For a node of `graph` with this signature, which may be null. Throws if the attribute does not fit.
-CheckedAttribute check_attribute(Session& session, const core::Graph& graph, const core::ops::Signature* signature,
-                                 std::string_view name, const AttributeValue& value);
+/// For a node of `graph` that has, or is to have, this domain and type. Throws if the attribute does not fit.
+CheckedAttribute check_attribute(Session& session, const core::Graph& graph, std::string_view domain,
+                                 std::string_view type, std::string_view name, const AttributeValue& value);
 
 /// The attribute with copies of its graphs. They must be made before the node is, which may lie within an original.
 core::Attribute copy_graphs(Session& session, const CheckedAttribute& checked);

@@ -10,6 +10,7 @@
 #include "api/session.h"
 #include "base/text.h"
 #include "ir/walk.h"
+#include "rewrite/pattern.h"
 
 namespace lathe {
 namespace {
@@ -37,10 +38,10 @@ NodePlan plan_node(const OpenGraph& graph, std::string_view type, const Optional
   NodePlan plan{.domain = options.domain.value_or(std::string(own_domain(model.format))),
                 .inputs = graph.session.own(inputs)};
   std::copy_if(plan.inputs.begin(), plan.inputs.end(), std::back_inserter(plan.read), std::identity());
-  const auto* signature = core::ops::find_signature(plan.domain, type, std::max(model.opset(plan.domain), 1));
+
   for (const auto& [name, value] : attributes) {
     const auto& checked =
-        plan.attributes.emplace_back(api::check_attribute(graph.session, *graph, signature, name, value));
+        plan.attributes.emplace_back(api::check_attribute(graph.session, *graph, plan.domain, type, name, value));
     plan.read.insert(plan.read.end(), checked.captured.begin(), checked.captured.end());
   }
   for (const core::Value* value : plan.read) graph.session.require_readable(*value, *graph);
@@ -167,7 +168,19 @@ std::vector<Node> Graph::find_nodes(std::string_view type) const {
 }
 
 std::vector<Match> Graph::find_pattern(std::string_view pattern) const {
-  refuse("bad-pattern", "this build cannot read the pattern " + quote(pattern), {});
+  const OpenGraph graph(*this);
+  const core::rewrite::Pattern compiled(pattern);
+  graph.session.facts.update_all();
+  std::vector<Match> matches;
+  core::for_each_node(*graph, [&](core::Node& node) {
+    const auto found = compiled.match(node);
+    if (!found) return;
+    Match& match = matches.emplace_back(Match{.nodes = graph.session.wrap_all(found->nodes)});
+    for (const auto& entry : found->values) {
+      if (entry.second != nullptr) match.values.emplace(entry.first, graph.session.wrap(*entry.second));
+    }
+  });
+  return matches;
 }
 
 Node Graph::add_node(std::string_view type, const OptionalValues& inputs, const AttributeList& attributes,

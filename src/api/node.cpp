@@ -6,6 +6,7 @@
 
 #include "api/session.h"
 #include "base/text.h"
+#include "formats/tensorflow/nodes.h"
 #include "ir/walk.h"
 #include "ops/signature.h"
 
@@ -23,27 +24,30 @@ const core::Values& ports(const core::Node& node, Side side) {
 }
 
 /// From the operator's signature, or from the function that the node calls.
-std::vector<std::string_view> port_names(const core::Node& node, Side side) {
-  std::vector<std::string_view> names;
+std::vector<std::string> port_names(const core::Node& node, Side side) {
+  if (node.domain() == core::kTensorFlowDomain) {
+    return side == Side::Input ? core::tensorflow::input_names(node) : core::tensorflow::output_names(node);
+  }
+  std::vector<std::string> names;
   if (const core::ops::Signature* signature = core::ops::find_signature(node)) {
     for (const auto& parameter : side == Side::Input ? signature->inputs : signature->outputs)
-      names.push_back(parameter.name);
+      names.emplace_back(parameter.name);
   } else if (const core::Function* function = node.model().function(node)) {
     const core::Graph& body = *function->body;
     for (const core::Value* value : side == Side::Input ? body.inputs() : body.outputs())
-      names.push_back(value->name());
+      names.emplace_back(value->name());
   }
   return names;
 }
 
 std::size_t index_by_name(const core::Node& node, Side side, std::string_view name) {
-  const std::vector<std::string_view> names = port_names(node, side);
+  const std::vector<std::string> names = port_names(node, side);
   const auto found = std::find(names.begin(), names.end(), name);
   if (found != names.end()) return found - names.begin();
-  refuse("unknown-port", fmt::format("{} has no {} {}", core::printable(node.type()), noun(side), core::quote(name)),
-         place(node),
-         {names.empty() ? "none has a name that graphlathe knows: give the index"
-                        : "it has " + core::join(std::vector<std::string>(names.begin(), names.end()), ", ")});
+  refuse(
+      "unknown-port", fmt::format("{} has no {} {}", core::printable(node.type()), noun(side), core::quote(name)),
+      place(node),
+      {names.empty() ? "none has a name that graphlathe knows: give the index" : "it has " + core::join(names, ", ")});
 }
 
 /// An index must be under `limit`, which by default is the number of ports. A name may lie beyond.

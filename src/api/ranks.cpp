@@ -1,5 +1,6 @@
 #include "api/ranks.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "ir/walk.h"
@@ -27,9 +28,15 @@ std::uint64_t& Ranks::rank(const core::Node& node) {
 
 void Ranks::number_all() {
   ranks_.resize(model_.node_id_limit());
+  raised_ = 0;
   for_each_graph(model_.graph(), [&](const core::Graph& graph) {
-    const core::Order order = topological_order(graph);
-    for (std::size_t i = 0; i < order.nodes.size(); ++i) rank(*order.nodes[i]) = i * kSpacing;
+    std::vector<core::Node*> successors;
+    for (const core::Node* node : topological_order(graph).nodes) {
+      successors.clear();
+      append_successors(*node, successors);
+      for (const core::Node* successor : successors)
+        rank(*successor) = std::max(rank(*successor), rank(*node) + kSpacing);
+    }
   });
 }
 
@@ -57,8 +64,11 @@ void Ranks::add_edge(const core::Node& from, core::Node& to) {
     pending.pop_back();
     if (node->is_sink() || rank(*node) >= least) continue;
     rank(*node) = least;
+    ++raised_;
     append_successors(*node, pending);
   }
+  // Raising uses up the room between ranks, and then each edit raises more. Numbering anew costs no more than that did.
+  if (raised_ > ranks_.size()) ranks_.clear();
 }
 
 }  // namespace lathe::api

@@ -26,6 +26,7 @@ class Ranks {
 
   const core::Model& model_;
   std::vector<std::uint64_t> ranks_;  // By node id; empty until the first search.
+  std::size_t raised_ = 0;            // Since they were numbered.
 };
 
 }  // namespace lathe::api

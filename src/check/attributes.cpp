@@ -21,12 +21,14 @@ struct Choice {
 constexpr Choice kChoices[] = {
     {Op::Other, "auto_pad", "NOTSET SAME_UPPER SAME_LOWER VALID"},
     {Op::BitShift, "direction", "LEFT RIGHT"},
+    {Op::CausalConvWithState, "activation", "none silu swish"},
     {Op::DepthToSpace, "mode", "DCR CRD"},
     {Op::GRU, "direction", "forward reverse bidirectional"},
     {Op::Gelu, "approximate", "none tanh"},
     {Op::GridSample, "mode", "linear nearest cubic bilinear bicubic"},
     {Op::GridSample, "padding_mode", "zeros border reflection"},
     {Op::LSTM, "direction", "forward reverse bidirectional"},
+    {Op::LinearAttention, "update_rule", "linear gated delta gated_delta"},
     {Op::NegativeLogLikelihoodLoss, "reduction", "none sum mean"},
     {Op::Pad, "mode", "constant reflect edge wrap"},
     {Op::RNN, "direction", "forward reverse bidirectional"},
@@ -38,9 +40,10 @@ constexpr Choice kChoices[] = {
     {Op::Resize, "nearest_mode", "round_prefer_floor round_prefer_ceil floor ceil"},
     {Op::RoiAlign, "coordinate_transformation_mode", "half_pixel output_half_pixel"},
     {Op::RoiAlign, "mode", "avg max"},
-    {Op::ScatterElements, "reduction", "none add mul max min"},
-    {Op::ScatterND, "reduction", "none add mul max min"},
+    {Op::ScatterElements, "reduction", "none add mul max min mean"},
+    {Op::ScatterND, "reduction", "none add mul max min mean"},
     {Op::SoftmaxCrossEntropyLoss, "reduction", "none sum mean"},
+    {Op::SpaceToDepth, "mode", "DCR CRD"},
     {Op::StringNormalizer, "case_change_action", "LOWER UPPER NONE"},
     {Op::TfIdfVectorizer, "mode", "TF IDF TFIDF"},
     {Op::Upsample, "mode", "nearest linear bilinear"},
@@ -48,6 +51,9 @@ constexpr Choice kChoices[] = {
 
 /// Attributes whose numbers are all at least 1, in whichever operator.
 constexpr std::string_view kPositive[] = {"blocksize", "dilations", "group", "hidden_size", "kernel_shape", "strides"};
+
+/// Attributes that are 0 or 1, and where runtimes refuse other numbers or disagree on them.
+constexpr std::string_view kSwitches[] = {"batch_axis", "exclusive", "keepdims", "layout", "reverse", "time_axis"};
 
 void check_value(const Node& node, const Attribute& attribute, Findings& findings) {
   const auto report = [&](const std::string& found, const std::string& expected) {
@@ -61,6 +67,16 @@ void check_value(const Node& node, const Attribute& attribute, Findings& finding
                           fmt::format(" {} ", choice.words).find(fmt::format(" {} ", *word)) != std::string::npos;
       if (!listed) report(quote(*word), fmt::format("one of: {}", choice.words));
     }
+  }
+  if (const auto* number = attribute.get<std::int64_t>();
+      number != nullptr && *number != 0 && *number != 1 &&
+      std::find(std::begin(kSwitches), std::end(kSwitches), attribute.name) != std::end(kSwitches)) {
+    report(std::to_string(*number), "0 or 1");
+  }
+  if (const auto* number = attribute.get<std::int64_t>(); number != nullptr &&
+                                                          (attribute.name == "to" || attribute.name == "dtype") &&
+                                                          !element_type_from_number(*number)) {
+    report(std::to_string(*number), "the number of an element type");
   }
   if (std::find(std::begin(kPositive), std::end(kPositive), attribute.name) == std::end(kPositive)) return;
   if (const auto* number = attribute.get<std::int64_t>(); number != nullptr && *number < 1) {

@@ -44,8 +44,12 @@ struct Side {
   const Value* value;
   std::string phrase;  // `goes in`, `comes out of body`.
 
-  const Type& type() const { return value->is_input() && value->graph().parent() ? stated_type(*value) : value->type; }
+  Type type = value != nullptr ? value->type : Type();
 };
+
+Side argument_side(const Value* argument, std::string phrase) {
+  return {argument, std::move(phrase), stated_type(*argument)};
+}
 
 class BoundaryChecker {
  public:
@@ -112,13 +116,13 @@ class BoundaryChecker {
   }
 
   static std::string contrast(const Side& a, const Side& b) {
-    return fmt::format("{} as {}, {} as {}", a.phrase, to_string(a.type()), b.phrase, to_string(b.type()));
+    return fmt::format("{} as {}, {} as {}", a.phrase, to_string(a.type), b.phrase, to_string(b.type));
   }
 
   /// Element type and quantisation. `subject` changes them `where`. Returns whether both sides are there and agree.
   bool agree(std::string_view rule, const std::string& subject, std::string_view where, const Side& a, const Side& b) {
     if (a.value == nullptr || b.value == nullptr) return false;
-    if (differ_in_kind(unwrapped(a.type()), unwrapped(b.type()))) {
+    if (differ_in_kind(unwrapped(a.type), unwrapped(b.type))) {
       findings_.add(Grade::Blocking, code(rule), fmt::format("{} changes type {}", subject, where), node_,
                     {contrast(a, b)});
       return false;
@@ -135,7 +139,7 @@ class BoundaryChecker {
   }
 
   void agree_in_shape(Grade grade, const std::string& subject, std::string_view where, const Side& a, const Side& b) {
-    if (!contradict(a.type(), b.type())) return;
+    if (!contradict(a.type, b.type)) return;
     findings_.add(grade, "boundary-shape", fmt::format("{} changes shape {}", subject, where), node_, {contrast(a, b)});
   }
 
@@ -146,9 +150,14 @@ class BoundaryChecker {
     for (std::size_t i = 0; i < flow_.operands.size(); ++i) {
       const std::string subject = fmt::format("{} {}", noun, i);
       const Side outside{flow_.operands[i], "goes in"};
-      const Side inside{region.graph->inputs()[flow_.first_argument + i], "is taken by " + label(region)};
+      const Side inside =
+          argument_side(region.graph->inputs()[flow_.first_argument + i], "is taken by " + label(region));
       if (!agree("argument-type", subject, "on its way in", outside, inside)) continue;
       if (has_fixed_shapes()) agree_in_shape(Grade::Fault, subject, "on its way in", outside, inside);
+      if (node_.is(Op::Loop) && contradict(unwrapped(outside.type), unwrapped(inside.type))) {
+        findings_.add(Grade::Hazard, "stale-shape", subject + " is declared with the wrong shape", node_,
+                      {contrast(outside, inside)});
+      }
       // LiteRT resizes the subgraph, which costs it its memory plan and its delegates.
       if (is(Format::TFLite)) agree_in_shape(Grade::Hazard, subject, "on its way in", outside, inside);
     }
@@ -278,32 +287,44 @@ class BoundaryChecker {
     const Graph& body = *flow_.body.graph;
     const auto expect = [&](std::size_t index, std::string_view subject, ElementType element) {
       const Type& type = stated_type(*body.inputs()[index]);
-      if (!differ_in_kind(type, Type::tensor(element))) return;
-      findings_.add(Grade::Blocking, code("argument-type"),
+      const bool is_other = differ_in_kind(type, Type::tensor(element));
+      if (!is_other && may_have_one_element(type)) return;
+      findings_.add(is_other ? Grade::Blocking : Grade::Fault, code("argument-type"),
                     fmt::format("the body takes {} with the wrong type", subject), node_,
-                    {fmt::format("expected {}, found {}", to_string(element), to_string(type))});
+                    {fmt::format("expected one {}, found {}", to_string(element), to_string(type))});
     };
     expect(0, "the iteration", ElementType::Int64);
     expect(1, "the condition", ElementType::Bool);
     if (const Value* next = body.outputs()[0]) check_condition(next->type, "the body's first result", SIZE_MAX);
     if (const Value* first = node_.input(1); first != nullptr && first->element() == ElementType::Bool) {
       check_condition(first->type, "the condition", SIZE_MAX);
+      if (findings_.has_error(node_)) return;
+      agree_in_shape(Grade::Fault, "the condition", "on its way in", {first, "goes in"},
+                     argument_side(body.inputs()[1], "is taken by body"));
     }
   }
 
   void check_scanned() {
     const std::size_t first = flow_.first_operand + flow_.operands.size();
     for (std::size_t port = first; port < node_.inputs().size(); ++port) {
-      agree("argument-type", fmt::format("scanned input {}", port - first), "on its way in",
-            {node_.input(port), "goes in"},
-            {flow_.body.graph->inputs()[port - flow_.first_operand], "is taken by body"});
+      const std::string subject = fmt::format("scanned input {}", port - first);
+      const Value* argument = flow_.body.graph->inputs()[port - flow_.first_operand];
+      const Side inside = argument_side(argument, "is taken by body");
+      if (!agree("argument-type", subject, "on its way in", {node_.input(port), "goes in"}, inside)) continue;
+      agree_in_shape(Grade::Fault, subject, "on its way in", {argument, "each slice goes in"}, inside);
     }
   }
 
   void check_carried(const LoopValue& value, std::size_t index) {
     const std::string subject = fmt::format("loop value {}", index);
-    const Side in{stated_type(*value.argument).kind == Type::Kind::Unknown ? value.initial : value.argument, "goes in"};
-    const Side out{value.next, "comes out of " + label(flow_.body)};
+    Side in = argument_side(value.argument, "goes in"), out{value.next, "comes out of " + label(flow_.body)};
+    if (value.initial != nullptr) {
+      if (differ_in_kind(unwrapped(value.initial->type), unwrapped(in.type))) return;  // That is reported.
+      in.type = refine(in.type, value.initial->type);
+    }
+    // Inference forgets the sizes of a state that changes, so only the declaration can tell them.
+    const auto& declared = flow_.body.graph->output_label(flow_.first_body_result + index).declared;
+    if (has_fixed_shapes() && declared) out.type = refine(out.type, declared->type);
     if (!agree("carried-type", subject, "in the body", in, out)) return;
     if (has_fixed_shapes()) agree_in_shape(Grade::Fault, subject, "in the body", in, out);
     if (!is(Format::Onnx)) agree("result-type", subject, "on its way out", out, {value.result, "is given by the node"});

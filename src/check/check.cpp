@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "check/control_flow.h"
 #include "check/findings.h"
+#include "check/nnapi.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
 
@@ -23,7 +24,11 @@ void check_rules(const Model& model, Findings& findings) {
 }
 
 void check_target(const Model& model, int minor, Findings& findings, std::vector<std::string>& remarks) {
-  findings.add(Grade::Fault, "unknown-target", fmt::format("this build has no profile of NNAPI 1.{}", minor), "");
+  NnapiVerdict verdict = nnapi(model, minor);
+  findings.add_all(std::move(verdict.diagnostics));
+  remarks.push_back(verdict.lowest_minor
+                        ? fmt::format("the lowest version that takes the model is NNAPI 1.{}", *verdict.lowest_minor)
+                        : "no version of NNAPI up to 1.3 takes the model");
   for_each_node(model.graph(), [&](const Node& node) {
     const std::optional<ControlFlow> flow = control_flow_of(node);
     if (!flow || flow->kind != ControlFlow::Kind::Loop) return;
@@ -32,7 +37,7 @@ void check_target(const Model& model, int minor, Findings& findings, std::vector
 }
 
 /// The reader only warns of these, since ONNX Runtime takes them and the writer mends them. ONNX forbids them.
-constexpr std::string_view kMendedFaults[] = {"unsorted-nodes", "duplicate-initializer"};
+constexpr std::string_view kMendedFaults[] = {"attribute-type", "duplicate-initializer"};
 
 std::vector<Diagnostic> infer(Model& model) {
   std::vector<Diagnostic> faults;
@@ -77,9 +82,11 @@ CheckResult check_file(Model& model, const Target& target) {
       continue;
     diagnostic.severity = Severity::Error;
   }
-  Findings names(Grade::Fault);
-  check_graph_names(model, names);
-  for (Diagnostic& diagnostic : names.take()) model.diagnostics.push_back(std::move(diagnostic));
+  // The reader does not say which nodes.
+  std::erase_if(model.diagnostics, [](const Diagnostic& diagnostic) { return diagnostic.code == "unsorted-nodes"; });
+  Findings spelling(Grade::Fault);
+  check_spelling(model, spelling);
+  for (Diagnostic& diagnostic : spelling.take()) model.diagnostics.push_back(std::move(diagnostic));
   return judge(model, target, infer(model));
 }
 

@@ -44,6 +44,7 @@ void Findings::add(Grade grade, std::string code, std::string message, const Gra
 void Findings::add(Grade grade, std::string code, std::string message, const Node& node,
                    std::vector<std::string> notes) {
   if (!wants(grade)) return;
+  if (grade != Grade::Hazard) faulty_.insert(&node);
   std::string where = ++placed_[code] <= kFullPlacesPerCode
                           ? place(node)
                           : fmt::format("{} > node {} ({})", node.model().source_name, quote(node.name()), node.type());

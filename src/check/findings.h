@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "graphlathe/error.h"
@@ -34,6 +35,8 @@ class Findings {
   /// Takes over what inference found, but for nodes that have an error already: that would say it twice.
   void add_inferred(std::vector<Diagnostic> faults);
 
+  bool has_error(const Node& node) const { return faulty_.contains(&node); }
+
   /// Errors first.
   std::vector<Diagnostic> take();
 
@@ -41,6 +44,7 @@ class Findings {
   Grade least_;
   std::vector<Diagnostic> diagnostics_;
   std::map<std::string, int> placed_;  // By code.
+  std::unordered_set<const Node*> faulty_;
 };
 
 /// Visits the main graph, the bodies of functions, and the graphs within them. `function` is null for the first kind.
@@ -58,8 +62,8 @@ bool differ_in_kind(const Type& a, const Type& b);
 
 /// The model's header, functions, and interface.
 void check_structure(const Model& model, Findings& findings);
-/// Only for a file, since the writer names the graphs that have no name.
-void check_graph_names(const Model& model, Findings& findings);
+/// Only for a file, since the writer mends all this: the names of graphs and nodes, and the order of nodes.
+void check_spelling(const Model& model, Findings& findings);
 /// Each ONNX node against its operator's signature.
 void check_operators(const Model& model, Findings& findings);
 /// Each node that runs subgraphs, by the rules of its dialect.

@@ -24,6 +24,7 @@ constexpr std::string_view kPureForeign[] = {
 void check_declaration(const Graph& graph, const Value& value, std::string_view name,
                        const std::optional<Declaration>& declared, Findings& findings) {
   if (!declared || !contradict(declared->type, value.type) || value.details().sparse) return;
+  if (value.producer() != nullptr && findings.has_error(*value.producer())) return;  // That is the cause.
   const auto report = [&](Grade grade, const char* code, std::string_view part, std::string advice) {
     std::string message = fmt::format("{} is declared with the wrong {}", quote(name), part);
     std::vector<std::string> notes{

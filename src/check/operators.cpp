@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "check/attributes.h"
+#include "check/constraints.h"
 #include "check/findings.h"
 #include "ops/signature.h"
 
@@ -106,7 +107,9 @@ class OperatorChecker {
     const bool has_inputs = check_ports(node, *signature, true);
     const bool has_outputs = check_ports(node, *signature, false);
     check_attributes(node, *signature, grade_, findings_);
-    if (has_inputs && has_outputs && check_types(node, *signature)) check_kernel(node, *signature);
+    if (!has_inputs || !has_outputs) return;
+    check_constraints(node, *signature, findings_);
+    if (check_types(node, *signature)) check_kernel(node, *signature);
   }
 
  private:
@@ -242,7 +245,8 @@ class OperatorChecker {
   }
 
   void check_kernel(const Node& node, const Signature& signature) {
-    if (!findings_.wants(Grade::Hazard) || node.is(Op::Constant)) return;
+    // The runtime rewrites these two, and needs no kernel.
+    if (!findings_.wants(Grade::Hazard) || node.is(Op::Constant) || node.is(Op::CastLike)) return;
     for (const bool inputs : {true, false}) {
       const Values& ports = inputs ? node.inputs() : node.outputs();
       for (std::size_t port = 0; port < ports.size(); ++port) {
@@ -250,11 +254,11 @@ class OperatorChecker {
         const ElementType type = ports[port] != nullptr ? ports[port]->element() : ElementType::Undefined;
         if (parameter == nullptr || type == ElementType::Undefined || ops::contains(parameter->on_cpu, type)) continue;
         if (!reported_.emplace(node.type(), to_string(type)).second) return;
-        return findings_.add(Grade::Hazard, "no-cpu-kernel",
-                             fmt::format("ONNX Runtime has no CPU kernel for {} on {}", node.type(), to_string(type)),
-                             node,
-                             {fmt::format("this is version {} of the operator, and the type that of {}",
-                                          signature.since, parameter->name)});
+        return findings_.add(
+            Grade::Hazard, "no-cpu-kernel",
+            fmt::format("ONNX Runtime has no CPU kernel of its own for {} on {}", node.type(), to_string(type)), node,
+            {fmt::format("that is the type of {}, in version {} of the operator", parameter->name, signature.since),
+             "it refuses the model, unless it can spell the operator out in others"});
       }
     }
   }

@@ -3,9 +3,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 #include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/text.h"
 #include "check/findings.h"
@@ -18,19 +20,13 @@ namespace {
 void check_header(const Model& model, Findings& findings) {
   const std::string& file = model.source_name;
   const int newest_ir = ops::ir_version_for(ops::newest_opset());
-  if (model.ir_version < 1) {
-    findings.add(Grade::Fault, "ir-version", "the model has no IR version", file,
-                 {fmt::format("opset {} came with IR version {}", model.opset(), ops::ir_version_for(model.opset()))});
-  } else if (model.ir_version > newest_ir) {
+  if (model.ir_version > newest_ir) {
     findings.add(Grade::Fault, "ir-version", fmt::format("IR version {} is unknown", model.ir_version), file,
                  {fmt::format("the newest that this graphlathe knows is {}", newest_ir)});
   }
   if (model.opsets.empty()) {
     findings.add(Grade::Blocking, "missing-opset", "the model imports no opset", file,
                  {"without opset_import, no operator has a meaning"});
-  } else if (model.ir_version >= 1 && model.ir_version < 3) {
-    findings.add(Grade::Fault, "ir-version", fmt::format("IR version {} has no opsets", model.ir_version), file,
-                 {"expected at least 3"});
   }
   if (model.opset() > ops::newest_runtime_opset()) {
     findings.add(Grade::Hazard, "opset-too-new", fmt::format("ONNX Runtime may not load opset {}", model.opset()), file,
@@ -66,6 +62,46 @@ void check_interface(const Graph& graph, Findings& findings) {
     if (value == nullptr) continue;
     const Type& type = !label.declared ? value->type : label.declared->type;
     check_port(graph, "output " + quote(label.name), carries_types ? refine(value->type, type) : type, findings);
+  }
+}
+
+/// A declaration may be left out, but a runtime refuses half of one.
+void check_declared_elements(const Graph& graph, Findings& findings) {
+  const auto check = [&](std::string_view name, const std::optional<Declaration>& declared) {
+    if (!declared || !declared->type.is_tensor() || declared->type.element != ElementType::Undefined) return;
+    findings.add(Grade::Fault, "missing-type", fmt::format("{} is declared without an element type", quote(name)),
+                 graph);
+  };
+  for (const auto& entry : graph.stored_value_info) {
+    if (entry.first != nullptr && !entry.first->erased()) check(entry.first->name(), entry.first->details().declared);
+  }
+  if (graph.parent() == nullptr) return;
+  for (const Value* input : graph.inputs()) check(input->name(), input->details().declared);
+  for (std::size_t i = 0; i < graph.outputs().size(); ++i)
+    check(graph.output_label(i).name, graph.output_label(i).declared);
+}
+
+void check_node_names(const Graph& graph, Findings& findings) {
+  std::unordered_set<std::string_view> names;
+  for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) {
+    if (node->name().empty() || names.insert(node->name()).second) continue;
+    findings.add(Grade::Fault, "duplicate-node", "an earlier node has the same name", *node,
+                 {"ONNX Runtime refuses that; saving the model makes the names unique"});
+  }
+}
+
+/// A reader makes a graph's nodes in the order of the file, so their ids are in that order.
+void check_node_order(const Graph& graph, Findings& findings) {
+  for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) {
+    Values read = captured_values(*node);
+    read.insert(read.end(), node->inputs().begin(), node->inputs().end());
+    const auto early = std::find_if(read.begin(), read.end(), [&](const Value* value) {
+      return value != nullptr && &value->graph() == &graph && value->producer() && value->producer()->id() > node->id();
+    });
+    if (early == read.end()) continue;
+    findings.add(Grade::Fault, "unsorted-nodes",
+                 fmt::format("{} is read before it is computed", quote((*early)->name())), *node,
+                 {"ONNX wants the nodes in topological order; saving the model sorts them"});
   }
 }
 
@@ -124,11 +160,19 @@ void check_functions(const Model& model, Findings& findings) {
 
 }  // namespace
 
-void check_graph_names(const Model& model, Findings& findings) {
+void check_spelling(const Model& model, Findings& findings) {
   if (model.format != Format::Onnx) return;
   for_each_scope(model, [&](const Graph& graph, const Function* function) {
-    if (!graph.name.empty() || (function != nullptr && function->body == &graph)) return;
-    findings.add(Grade::Fault, "missing-name", "the graph has no name", graph);
+    if (graph.name.empty() && (function == nullptr || function->body != &graph)) {
+      findings.add(Grade::Fault, "missing-name", "the graph has no name", graph);
+    }
+    check_node_names(graph, findings);
+    if (topological_order(graph).cycle.empty()) check_node_order(graph, findings);
+    for (const Value* initializer : graph.initializers()) {
+      if (model.ir_version != 3 || initializer->is_input()) continue;
+      findings.add(Grade::Fault, "ir-version", fmt::format("initializer {} is no input", quote(initializer->name())),
+                   graph, {"before IR version 4, each initializer is listed among the inputs"});
+    }
   });
 }
 
@@ -137,6 +181,7 @@ void check_structure(const Model& model, Findings& findings) {
   check_header(model, findings);
   if (!findings.wants(Grade::Fault)) return;
   check_interface(model.graph(), findings);
+  for_each_graph(model.graph(), [&](const Graph& graph) { check_declared_elements(graph, findings); });
   check_functions(model, findings);
 }
 
