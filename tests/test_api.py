@@ -483,3 +483,41 @@ def test_one_thread_saves_while_another_edits(model, x):
         editor.join()
     for copy in set(copies):
         assert_close(run(copy, {"x": x}), run(parse(CONV), {"x": x}))
+
+
+GRAPH_DEF = b"""
+node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } }
+       attr { key: "shape" value { shape { dim { size: 2 } } } } }
+node { name: "two" op: "Const" attr { key: "dtype" value { type: DT_FLOAT } }
+       attr { key: "value" value { tensor { dtype: DT_FLOAT tensor_shape {} float_val: 2 } } } }
+node { name: "product" op: "Mul" input: "x" input: "two" attr { key: "T" value { type: DT_FLOAT } } }
+node { name: "y" op: "LeakyRelu" input: "product" input: "^two" attr { key: "T" value { type: DT_FLOAT } } }
+"""
+
+
+def test_a_tensorflow_graph_is_read_and_edited_in_its_own_terms():
+    model = gl.load(GRAPH_DEF)
+    two, product, leaky = (model.graph.find_node(name) for name in ("two", "product", "y"))
+    assert (product.domain, product.constant("y"), product.attribute("T")) == ("tensorflow", 2, gl.ElementType.FLOAT32)
+    assert leaky.control_predecessors == [two]
+    with pytest.raises(gl.UsageError, match="alpha"):
+        leaky.set_attribute("alpha", "steep")
+    leaky.set_attribute("alpha", 3)
+    leaky.set_attribute("note", [[1], [2]])
+    assert_close(run(gl.convert(model), {"x:0": np.array([-1, 1], np.float32)}), [np.array([-6, 2], np.float32)])
+
+
+def test_a_tensorflow_graph_that_an_edit_broke_is_not_converted():
+    model = gl.load(GRAPH_DEF)
+    model.graph.find_node("product").set_input("y", None)
+    with pytest.raises(gl.Error, match="product"):
+        gl.convert(model)
+
+
+def test_a_tflite_graph_that_an_edit_broke_is_not_converted(public):
+    model = gl.load(public / "tflite/hello_world_float.tflite")
+    dense = model.graph.find_nodes("FULLY_CONNECTED")[0]
+    assert dense.constant(1).shape == dense.input_descriptor(1).shape == (16, 1)
+    dense.set_input(1, None)
+    with pytest.raises(gl.Error, match="FULLY_CONNECTED"):
+        gl.convert(model)

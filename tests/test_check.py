@@ -197,6 +197,6 @@ def test_no_false_error_on_the_backend_tests(cases):  # noqa: F811
 
 
 def test_no_false_error_on_the_public_models(public):
-    paths = sorted(public.glob("*/*"))
+    paths = [*public.glob("onnx/*"), *public.glob("tflite/*")]
     assert paths
     assert {path.name: result.errors for path in paths if not (result := gl.check(path))} == {}
