@@ -5,6 +5,8 @@ BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 BUILD := $(CURDIR)/build/package
 CORPUS ?= build/corpus
+CORES := $(shell getconf _NPROCESSORS_ONLN)
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(CORES)
 export PATH := $(BIN):$(PATH)
 
 .PHONY: help setup packages demo test sanitize lint format bench corpus wheel clean
@@ -35,7 +37,7 @@ test: setup  ## Runs the C++ and Python tests
 	LATHE_BUILD=$(BUILD) $(BIN)/python -m pytest -q -n auto --dist loadfile
 
 sanitize: packages  ## Runs the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer
-	cmake --preset sanitize
+	cmake --preset sanitize -DLATHE_BATCHES=ON
 	cmake --build build/sanitize --target lathe_tests
 	build/sanitize/lathe_tests --gtest_brief=1
 
@@ -47,8 +49,9 @@ lint: .venv/ready  ## Runs clang-format, ruff, mypy and clang-tidy
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	cmake --preset dev -B build/lint -DPython_EXECUTABLE=$(BIN)/python --log-level=WARNING
-	$(BIN)/python tools/tidy.py build/lint
+	rm -rf build/lint
+	cmake --preset dev -B build/lint -DPython_EXECUTABLE=$(BIN)/python -DLATHE_BATCHES=ON -DLATHE_TESTS=OFF
+	find build/lint -name 'unity_*.cxx' | xargs -P $(CORES) -n 1 clang-tidy -p build/lint --quiet --extra-arg=-w
 
 format: .venv/ready  ## Formats all sources
 	@tools/system_packages.sh --lint

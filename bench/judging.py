@@ -14,7 +14,7 @@ from typing import Any
 from measuring import brief
 
 TOLERANCE = 1e-3  # Of the largest expected value.
-LEAST_ROUNDS, MOST_ROUNDS = 5, 200
+STARTS, LEAST_ROUNDS, MOST_ROUNDS = 3, 5, 200
 
 
 @dataclass
@@ -125,9 +125,13 @@ def judge(
                 verdict.match = _match(_session(path, f"{scratch}/optimised.onnx"), runs)
                 verdict.kernels = count_nodes(Path(scratch, "optimised.onnx"))
             if latency_seconds:
-                start = time.perf_counter()
-                sessions[tool] = _session(path)
-                verdict.start_ms = 1e3 * (time.perf_counter() - start)
+                starts = []
+                for _ in range(STARTS):
+                    sessions.pop(tool, None)
+                    start = time.perf_counter()
+                    sessions[tool] = _session(path)
+                    starts.append(time.perf_counter() - start)
+                verdict.start_ms = 1e3 * statistics.median(starts)
         except Exception as error:
             verdict.match = f"NO: {brief(error)}"
     if sessions and original:

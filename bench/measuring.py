@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 GRAPHLATHE = shutil.which("graphlathe", path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]))
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 MOST_RUNS, SECONDS_FOR_REPEATS = 9, 3
 
 

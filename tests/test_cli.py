@@ -54,7 +54,8 @@ def test_json_describes_the_files(cli, model, out):
 def test_nodes_are_counted_as_they_are_written(cli, model, out):
     text = """g (bool c, float[2] x) => (float[2] y, float[2] z, float[2] same) {
       k = Constant<value = float[2] {1, 2}>()
-      y = If<then_branch = t () => (float[2] r) { r = Identity(x) }, else_branch = e () => (float[2] r) { r = Add(x, k) }>(c)
+      y = If<then_branch = t () => (float[2] r) { r = Identity(x) },
+             else_branch = e () => (float[2] r) { r = Add(x, k) }>(c)
       z = Identity(y)
       same = Identity(x)
     }"""
@@ -164,7 +165,8 @@ def test_colour_only_on_a_terminal(cli, environment, coloured):
 def test_ctrl_c_during_verification_leaves_no_file(cli, tmp_path):
     """The progress line says when verifying has begun; with this loop it would never end."""
     text = """g (float[64, 64] x) => (float[64, 64] y) <int64 n = {4000000000000}, bool go = {1}> {
-      y = Loop<body = b (int64 i, bool c, float[64, 64] v) => (bool d, float[64, 64] r) { d = Identity(c) r = MatMul(v, w) }>(n, go, x)
+      y = Loop<body = b (int64 i, bool c, float[64, 64] v) => (bool d, float[64, 64] r) {
+        d = Identity(c) r = MatMul(v, w) }>(n, go, x)
     }"""
     proto = parse(text)
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(64, dtype=np.float32)[::-1], "w"))

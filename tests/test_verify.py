@@ -62,7 +62,8 @@ def test_tolerance_follows_the_scale_of_an_output(compare):
 
 
 def test_masked_elements_hide_no_error(compare):
-    body = "z = Constant<value = float {{0}}>() m = Constant<value = float {{-1e30}}>() c = Less(x, z) v = {}(x) y = Where(c, m, v)"
+    body = """z = Constant<value = float {{0}}>() m = Constant<value = float {{-1e30}}>()
+      c = Less(x, z) v = {}(x) y = Where(c, m, v)"""
     assert compare(unary(body.format("Sin")), unary(body.format("Tanh")))[0] == "differs"
 
 
@@ -110,7 +111,8 @@ def test_dimensions_without_a_name_get_different_sizes(compare):
 
 def test_both_branches_are_taken(compare):
     text = """g (bool c, float[2] x) => (float[2] y) {
-      y = If<then_branch = t () => (float[2] r) { r = Sin(x) }, else_branch = e () => (float[2] r) { r = Cos(x) }>(c) }"""
+      y = If<then_branch = t () => (float[2] r) { r = Sin(x) },
+             else_branch = e () => (float[2] r) { r = Cos(x) }>(c) }"""
     assert compare(text, text.replace("Sin", "Tan"))[0] == compare(text, text.replace("Cos", "Tan"))[0] == "differs"
 
 
@@ -137,7 +139,8 @@ def test_a_key_value_cache_fits_its_mask(compare):
 
 
 def test_sizes_that_weights_demand_are_found(compare):
-    text = "g (float[batch, channels, frames] x) => (float[batch, 2, 750] y) { c = Conv<strides = [2]>(x, w) y = Add(c, places) }"
+    text = """g (float[batch, channels, frames] x) => (float[batch, 2, 750] y) {
+      c = Conv<strides = [2]>(x, w) y = Add(c, places) }"""
     outcome, reply = compare(with_weights(text, w=normal(2, 80, 2), places=normal(750)))
     assert outcome == "same" and "only one size of: frames" in reply
 
@@ -161,18 +164,20 @@ def test_only_nan_is_no_pass(compare):
 
 
 def test_a_model_that_magnifies_rounding_is_judged_by_its_noise(compare):
-    def wave(gain, factors):
-        text = unary("a = Mul(x, w) b = Mul(a, k) c = Mul(b, m) y = Sin(c)", "n, 64")
+    def wave(gain, factors, name="c"):
+        text = unary(f"a = Mul(x, w) b = Mul(a, k) {name} = Mul(b, m) y = Sin({name})", "n, 64")
         return with_weights(text, w=normal(64) * np.float32(gain), k=np.float32(factors[0]), m=np.float32(factors[1]))
 
-    outcome, reply = compare(wave(1e4, (3, 7)), wave(1e4, (21, 1)))
-    assert outcome == "same" and "magnifies rounding" in reply
-    assert compare(wave(1e4, (3, 7)), wave(1e4, (21.01, 1)))[0] == "differs"
-    assert compare(wave(1e9, (3, 7)), wave(1e9, (21, 1)))[0] == "unverified"
+    for gain, name, said in ((1e9, "c", "piece by piece"), (1e3, "other", "last bit"), (1e9, "other", "swamped")):
+        outcome, reply = compare(wave(gain, (3, 7)), wave(gain, (21, 1), name))
+        assert outcome == ("unverified" if said == "swamped" else "same") and said in reply
+    for gain, name in ((1e9, "c"), (1e3, "other")):
+        assert compare(wave(gain, (3, 7)), wave(gain, (21.01, 1), name))[0] == "differs"
 
 
 def test_one_wrong_bias_deep_in_a_network_is_caught_and_placed(compare):
-    layer = "p{0} = MatMul(h{0}, w{0}) q{0} = Add(p{0}, b{0}) r{0} = Tanh(q{0}) s{0} = Add(r{0}, h{0}) h{1} = LayerNormalization(s{0}, one)"
+    layer = """p{0} = MatMul(h{0}, w{0}) q{0} = Add(p{0}, b{0}) r{0} = Tanh(q{0})
+      s{0} = Add(r{0}, h{0}) h{1} = LayerNormalization(s{0}, one)"""
     text = f"g (float[n, 128] h0) => (float[n, 128] h12) {{ {' '.join(layer.format(i, i + 1) for i in range(12))} }}"
     weights = {f"w{i}": normal(128, 128, seed=i) for i in range(12)} | {f"b{i}": normal(128, seed=i) for i in range(12)}
     original = with_weights(text, one=np.ones(128, np.float32), **weights)
@@ -217,7 +222,8 @@ def test_exit_status(cli, tmp_path):
 
 def test_a_loop_that_never_ends_meets_the_time_limit():
     text = """g (float[1] x) => (float[1] y) <bool go = {1}> {
-      y = Loop<body = b (int64 i, bool c, float[1] v) => (bool d, float[1] r) { d = Identity(c) r = Sin(v) }>("", go, x) }"""
+      y = Loop<body = b (int64 i, bool c, float[1] v) => (bool d, float[1] r) {
+        d = Identity(c) r = Sin(v) }>("", go, x) }"""
     assert "no answer in 2 seconds" in str(gl.verify(parse(text), parse(text), timeout=2))
 
 

@@ -33,6 +33,7 @@ struct SimplifyOptions {
   bool freeze_initializers = false;  ///< Take initializers that are also inputs as constants.
   bool distinct_dims = false;        ///< Do not take input dimensions with one name as equal.
   bool inline_functions = false;     ///< Replace calls of model-local functions by their bodies.
+  bool float16 = false;  ///< Compute in float16 where that cannot overflow. Inputs and outputs keep their types.
   /// Stop after so many rewrites. Bisecting over it finds the first rewrite that changes a result.
   std::optional<std::uint64_t> max_rewrites;
   int threads = 0;  ///< 0 for one per core.

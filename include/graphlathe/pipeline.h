@@ -54,7 +54,8 @@ struct ShipOptions {
   std::optional<SealOptions> seal;  ///< Its own `save` is not used.
   SaveOptions save;
   std::optional<VerifyOptions> verify = VerifyOptions();  ///< Without it, the result is written unverified.
-  std::function<void(std::string_view stage)> progress;   ///< Called as each stage starts.
+  std::filesystem::path report;  ///< Where to write an HTML page on the run, also one that does not verify.
+  std::function<void(std::string_view stage)> progress;  ///< Called as each stage starts.
 };
 
 /// Reads, checks, converts, simplifies, protects, verifies and writes. A failure leaves whatever was at `output` as it

@@ -22,6 +22,7 @@ class SimplifyKeywords(TypedDict, total=False):
     freeze_initializers: bool
     distinct_dims: bool
     inline_functions: bool
+    dtype: Literal["fp16"] | None
     max_rewrites: int | None
     threads: int
 
@@ -44,6 +45,7 @@ class VerifyKeywords(InterfaceKeywords, total=False):
 
 class ShipKeywords(ConvertKeywords, VerifyKeywords, total=False):
     external_data: bool | None
+    report: Path | None
     key: KeySource | None
     password: str | bytes | None
     recipients: str | Iterable[str]
@@ -65,6 +67,8 @@ def simplify_options(keywords: Mapping[str, Any]) -> _native.SimplifyOptions:
     level = keywords.get("math", "safe")
     if level not in _native.Math.__members__:
         raise usage_error("bad-argument", f"math is one of exact, safe, fast, not {level!r}")
+    if keywords.get("dtype") not in (None, "fp16"):
+        raise usage_error("bad-argument", f"dtype is fp16 or None, not {keywords['dtype']!r}")
     files, only = keywords.get("rules", ()), keywords.get("only_rules")
     options = _native.SimplifyOptions()
     options.input_shapes = [
@@ -82,6 +86,7 @@ def simplify_options(keywords: Mapping[str, Any]) -> _native.SimplifyOptions:
     options.freeze_initializers = bool(keywords.get("freeze_initializers"))
     options.distinct_dims = bool(keywords.get("distinct_dims"))
     options.inline_functions = bool(keywords.get("inline_functions"))
+    options.float16 = keywords.get("dtype") == "fp16"
     options.max_rewrites = keywords.get("max_rewrites")
     options.threads = keywords.get("threads", 0)
     return options
@@ -119,6 +124,7 @@ def ship_options(keywords: Mapping[str, Any], scratch: str) -> _native.ShipOptio
     options.simplify = simplify_options(keywords)
     options.save = _native.SaveOptions(keywords.get("external_data"), keywords.get("threads", 0))
     options.verify = verify
+    options.report = keywords.get("report") or ""
     key, ratio = to_key(keywords.get("key"), keywords.get("password")), keywords.get("obfuscate")
     if ratio is not None or keywords.get("predicate"):
         options.obfuscate(key, keywords.get("predicate") or "", "small" if ratio is None else str(ratio))

@@ -37,8 +37,8 @@ def simplify(model: Source, **options: Unpack[SimplifyKeywords]) -> Model:
     """A simplified copy of an ONNX model, whose `summary` says what was done.
 
     The options are those of `graphlathe simplify`: input_shapes (by input name), math, opset, rules (files),
-    only_rules, enable_rules, disable_rules, freeze_initializers, distinct_dims, inline_functions and threads; and
-    max_rewrites, which stops after so many.
+    only_rules, enable_rules, disable_rules, freeze_initializers, distinct_dims, inline_functions, dtype and threads;
+    and max_rewrites, which stops after so many.
     """
     refuse_unknown("simplify", options, SimplifyKeywords)
     return _with_summary(*_native.simplify(load(model), simplify_options(options)))
@@ -95,8 +95,8 @@ def ship(model: Source, output: Path, *, verify: bool = True, **options: Unpack[
     """Checks, converts, simplifies, protects and verifies a model of any format, and writes it to `output`.
 
     Raises, and writes nothing, where the result differs or cannot be verified. The options are those of `convert` and
-    `verify`, and external_data. With a key, a password or recipients the file is sealed; with obfuscate (a ratio) or a
-    predicate it is obfuscated first.
+    `verify`, external_data and report. With a key, a password or recipients the file is sealed; with obfuscate (a
+    ratio) or a predicate it is obfuscated first.
     """
     refuse_unknown("ship", options, ShipKeywords)
     with tempfile.TemporaryDirectory() as scratch:

@@ -41,6 +41,7 @@ void bind_options(nb::module_& module) {
       .def_rw("freeze_initializers", &SimplifyOptions::freeze_initializers)
       .def_rw("distinct_dims", &SimplifyOptions::distinct_dims)
       .def_rw("inline_functions", &SimplifyOptions::inline_functions)
+      .def_rw("float16", &SimplifyOptions::float16)
       .def_rw("max_rewrites", &SimplifyOptions::max_rewrites, nb::arg().none())
       .def_rw("threads", &SimplifyOptions::threads);
   nb::class_<ConvertOptions>(module, "ConvertOptions")
@@ -61,6 +62,7 @@ void bind_options(nb::module_& module) {
       .def_rw("load", &ShipOptions::load)
       .def_rw("convert", &ShipOptions::convert)
       .def_rw("simplify", &ShipOptions::simplify)
+      .def_rw("report", &ShipOptions::report)
       .def_rw("save", &ShipOptions::save)
       .def_rw("verify", &ShipOptions::verify, nb::arg().none())
       .def(

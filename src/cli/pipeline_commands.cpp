@@ -27,6 +27,8 @@ Flags simplify_flags() {
       {"--freeze-initializers", "", "Take initializers that are also inputs as constants"},
       {"--distinct-dims", "", "Do not take input dimensions with one name as equal"},
       {"--inline-functions", "", "Replace calls of model-local functions by their bodies"},
+      {"--dtype", "fp16", "Compute in float16 where that cannot overflow; inputs and outputs keep their types"},
+      {"--report", "FILE.html", "Write a page on what was done"},
   };
 }
 
@@ -74,6 +76,7 @@ SimplifyOptions simplify_options(const Arguments& arguments) {
   options.freeze_initializers = arguments.has("--freeze-initializers");
   options.distinct_dims = arguments.has("--distinct-dims");
   options.inline_functions = arguments.has("--inline-functions");
+  options.float16 = arguments.choice("--dtype", {"fp16"}).has_value();
   options.threads = save_options(arguments).threads;
   return options;
 }
@@ -100,7 +103,8 @@ ShipOptions ship_options(const Arguments& arguments, bool verifies) {
           .convert = convert_options(arguments),
           .simplify = simplify_options(arguments),
           .save = save_options(arguments),
-          .verify = verifies ? std::optional(verify_options(arguments)) : std::nullopt};
+          .verify = verifies ? std::optional(verify_options(arguments)) : std::nullopt,
+          .report = arguments.text("--report")};
 }
 
 Status run_pipeline(const Arguments& arguments, ShipOptions options) {

@@ -65,9 +65,9 @@ Type named_only(const Type& type) {
   return map_dims(type, [](const Dim& dim) { return dim.has_anonymous() ? Dim() : dim; });
 }
 
-std::string describe(const Type& type) { return to_string(named_only(type)); }
-
 }  // namespace
+
+std::string describe(const Type& type) { return to_string(named_only(type)); }
 
 ModelInfo take_census(const Model& model) {
   ModelInfo info{.format = model.format};

@@ -5,6 +5,9 @@
 
 namespace lathe::core::pipeline {
 
+/// A type as users are shown it.
+std::string describe(const Type& type);
+
 /// The figures that one walk gives: all but the FLOPs.
 ModelInfo take_census(const Model& model);
 

@@ -8,6 +8,7 @@
 #include "formats/formats.h"
 #include "formats/onnx/onnx.h"
 #include "pipeline/blame.h"
+#include "pipeline/report.h"
 #include "pipeline/stages.h"
 #include "protect/keys.h"
 
@@ -16,6 +17,11 @@ namespace {
 
 using core::pipeline::announce;
 using core::pipeline::Verifier;
+
+bool is_among(const std::filesystem::path& path, std::span<const std::shared_ptr<const core::InputFile>> files) {
+  const std::optional<core::FileId> id = core::file_id(path.string());
+  return id && std::any_of(files.begin(), files.end(), [&](const auto& file) { return file->id() == id; });
+}
 
 /// Writes a compiled model, protected as the options ask.
 class Delivery {
@@ -80,9 +86,7 @@ class Delivery {
 
   std::optional<std::uint64_t> seal_verified(const Verifier& verifier) {
     const auto& sources = Access::unwrap(model_).sources;
-    const auto id = core::file_id(output_);
-    const auto is_output = [&](const auto& source) { return id && source->id() == id; };
-    if (!sources.empty() && std::any_of(sources.begin() + 1, sources.end(), is_output)) {
+    if (!sources.empty() && is_among(output_, std::span(sources).subspan(1))) {
       core::fail_usage("bad-argument", "the output would overwrite the input's external data");
     }
     core::OutputFile file(output_);
@@ -91,7 +95,7 @@ class Delivery {
     const Model unsealed = unlock(scratch / "sealed", {.key = options_.seal->key, .keep_gates = true});
     if (!passes(options_.obfuscate ? unlock(unsealed, opening()) : unsealed, verifier)) return std::nullopt;
     file.copy(0, *core::InputFile::open(scratch / "sealed"), 0, size);
-    if (std::any_of(sources.begin(), sources.end(), is_output)) file.sync();
+    if (is_among(output_, sources)) file.sync();
     file.commit();
     return size;
   }
@@ -102,34 +106,70 @@ class Delivery {
   Summary& summary_;
 };
 
-[[noreturn]] void refuse(const Verification& verification, const Verifier& verifier, const ShipOptions& options,
-                         std::uint64_t rewrite_count) {
-  Diagnostic diagnostic = verification.diagnostics.front();
+/// Adds to the diagnostic of a result that did not pass what is known of the cause.
+void explain(Verification& verification, const Verifier& verifier, const ShipOptions& options,
+             std::uint64_t rewrite_count) {
+  Diagnostic& diagnostic = verification.diagnostics.front();
   diagnostic.place = verifier.original;
   if (verification.outcome == Verification::Outcome::Differs) {
     for (std::string& note : blame(verifier, options, rewrite_count)) diagnostic.notes.push_back(std::move(note));
   }
-  diagnostic.notes.emplace_back("nothing was written");
-  throw Error({diagnostic});
+  diagnostic.notes.emplace_back("the model was not written");
+}
+
+/// The report is opened before the model is written, so that a path that cannot be had fails the run in time.
+void open_report(std::optional<core::OutputFile>& file, const std::filesystem::path& path,
+                 const std::filesystem::path& output, const core::Model& model) {
+  std::error_code ignored;
+  const std::string place = std::filesystem::weakly_canonical(std::filesystem::absolute(path), ignored).string();
+  const std::string taken = std::filesystem::weakly_canonical(std::filesystem::absolute(output), ignored).string();
+  if (place == taken || place == taken + ".data" || is_among(path, model.sources)) {
+    core::fail_usage("bad-argument", "the report would overwrite a file of the model or of the result");
+  }
+  core::protect::require_no_key_file(path.string());
+  file.emplace(path.string());
+}
+
+/// One go. Where it may be followed by another, and verifying adds to `overflows`, it ends with nothing.
+std::optional<Summary> try_to_ship(const std::filesystem::path& input, const std::filesystem::path& output,
+                                   const ShipOptions& options, std::vector<std::string>& overflows, bool is_last) {
+  announce(options, "reading");
+  auto [model, summary, outcome, changes] =
+      core::pipeline::compile(core::formats::read(input.string(), options.load), options, overflows);
+  std::optional<core::OutputFile> report;
+  if (!options.report.empty()) open_report(report, options.report, output, *model);
+
+  Delivery delivery(Access::wrap(std::move(model)), output.string(), options, summary);
+  const std::size_t known = overflows.size();
+  const Verifier verifier{input.string(),
+                          summary.before.format,
+                          options.verify.value_or(VerifyOptions()),
+                          options.load,
+                          options.convert.value_or(ConvertOptions()),
+                          {},
+                          true,
+                          &overflows};
+  const std::optional<std::uint64_t> size = options.verify ? delivery.write_verified(verifier) : delivery.write();
+  if (!size && !is_last && overflows.size() > known) return std::nullopt;
+  summary.after.file_bytes = size.value_or(0);
+  if (!size) explain(*summary.verification, verifier, options, outcome.rewrite_count);
+  if (report) {
+    report->write(0, core::pipeline::render_report(input.string(), summary, changes));
+    report->commit();
+  }
+  if (!size) throw Error(summary.verification->diagnostics);
+  return summary;
 }
 
 }  // namespace
 
 Summary ship(const std::filesystem::path& input, const std::filesystem::path& output, const ShipOptions& options) {
+  constexpr int kMostTries = 4;
   core::protect::require_no_key_file(output.string());
-  announce(options, "reading");
-  auto [model, summary, outcome] = core::pipeline::compile(core::formats::read(input.string(), options.load), options);
-  Delivery delivery(Access::wrap(std::move(model)), output.string(), options, summary);
-  if (!options.verify) {
-    summary.after.file_bytes = delivery.write();
-    return summary;
+  std::vector<std::string> overflows;
+  for (int tries = 1;; ++tries) {
+    if (auto summary = try_to_ship(input, output, options, overflows, tries == kMostTries)) return *summary;
   }
-  const Verifier verifier{input.string(), summary.before.format, *options.verify, options.load,
-                          options.convert.value_or(ConvertOptions())};
-  const std::optional<std::uint64_t> size = delivery.write_verified(verifier);
-  if (!size) refuse(*summary.verification, verifier, options, outcome.rewrite_count);
-  summary.after.file_bytes = *size;
-  return summary;
 }
 
 Verification verify(const std::filesystem::path& original, const std::filesystem::path& result,

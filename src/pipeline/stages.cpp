@@ -1,12 +1,17 @@
 #include "pipeline/stages.h"
 
+#include <fmt/core.h>
+
 #include <utility>
 
 #include "api/access.h"
 #include "base/failure.h"
 #include "base/parallel.h"
+#include "base/text.h"
+#include "check/check.h"
 #include "formats/formats.h"
 #include "pipeline/census.h"
+#include "simplify/half_precision.h"
 #include "simplify/input_shapes.h"
 
 namespace lathe {
@@ -29,13 +34,14 @@ std::unique_ptr<Model> lower(Model& model, ConvertOptions conversion, SimplifyOp
 
 }  // namespace
 
-Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options) {
+Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const std::vector<std::string>& overflows) {
   const ThreadLimit limit(options.simplify.threads);
   if (model->format != Format::Onnx && !options.convert) {
     fail("not-onnx", "`simplify` takes ONNX, and this is a TensorFlow or TFLite model", model->source_name,
          {"`convert` makes simplified ONNX of it"});
   }
   Summary summary{.warnings = model->diagnostics};
+  append(summary.warnings, check::blocking_faults(*model));
   fail_on_errors(summary.warnings);
   summary.before = take_census(*model);
 
@@ -51,14 +57,25 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options) {
   }
 
   announce(options, "simplifying");
+  std::optional<Snapshot> snapshot;
+  if (!options.report.empty()) {
+    if (summary.before.format == Format::Onnx) summary.before.flops = info(Access::wrap(model->clone())).flops;
+    snapshot.emplace(*model);
+  }
   simplify::Outcome outcome = simplify::run(*model, simplification);
   summary.rewrites = outcome.rewrites;
   summary.remarks = model->remarks;
   append(summary.remarks, outcome.remarks);
   append(summary.warnings, outcome.warnings);
+  std::vector<Change> changes = snapshot ? snapshot->changes(*model) : std::vector<Change>();
+  if (simplification.float16) {
+    const auto [halved, kept] = simplify::halve_precision(*model, simplification.distinct_dims, overflows);
+    summary.remarks.push_back(fmt::format("{} now in float16; {} kept in float32", counted(halved, "node"), kept));
+  }
   summary.after = take_census(*model);
   summary.after.file_bytes = 0;
-  return {std::move(model), std::move(summary), std::move(outcome)};
+  if (snapshot) summary.after.flops = count_flops(*model);
+  return {std::move(model), std::move(summary), std::move(outcome), std::move(changes)};
 }
 
 }  // namespace core::pipeline
@@ -66,7 +83,12 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options) {
 namespace {
 
 Result compile_copy(const Model& model, const ShipOptions& options) {
-  core::pipeline::Compiled compiled = core::pipeline::compile(Access::unwrap(model).clone(), options);
+  std::unique_ptr<core::Model> copy;
+  {
+    const auto lock = Access::lock(model);
+    copy = Access::unwrap(model).clone();
+  }
+  core::pipeline::Compiled compiled = core::pipeline::compile(std::move(copy), options);
   return {Access::wrap(std::move(compiled.model)), std::move(compiled.summary)};
 }
 

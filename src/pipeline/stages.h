@@ -7,6 +7,7 @@
 
 #include "graphlathe/pipeline.h"
 #include "ir/model.h"
+#include "pipeline/changes.h"
 #include "simplify/simplify.h"
 
 namespace lathe::core::pipeline {
@@ -16,10 +17,12 @@ struct Compiled {
   std::unique_ptr<Model> model;
   Summary summary;
   simplify::Outcome outcome;
+  std::vector<Change> changes;  // Only for a report.
 };
 
-/// Checks a model as it was read, lowers it if need be, and simplifies it.
-Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options);
+/// Checks a model as it was read, lowers it if need be, and simplifies it. `overflows` is for `halve_precision`.
+Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options,
+                 const std::vector<std::string>& overflows = {});
 
 inline void announce(const ShipOptions& options, std::string_view stage) {
   if (options.progress) options.progress(stage);

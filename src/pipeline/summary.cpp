@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/text.h"
+#include "pipeline/figures.h"
 #include "protect/summary.h"
 
 namespace lathe {
@@ -13,17 +14,8 @@ namespace core::pipeline {
 namespace {
 
 using Row = std::vector<std::string>;
-using Counts = std::map<std::string, std::uint64_t>;
 
 constexpr std::size_t kLineWidth = 100;
-
-/// `90.4 MB`, with three significant digits.
-std::string with_prefix(double number, std::string_view unit) {
-  constexpr std::array<std::string_view, 6> kPrefixes = {"", "k", "M", "G", "T", "P"};
-  std::size_t step = 0;
-  for (; number >= 999.5 && step + 1 < kPrefixes.size(); ++step) number /= 1000;
-  return fmt::format("{:.3g}{}{}{}", number, step == 0 && unit.empty() ? "" : " ", kPrefixes[step], unit);
-}
 
 /// Columns of text go left, those from `first_figure` on right.
 std::string table(const std::vector<Row>& rows, std::size_t first_figure) {
@@ -64,49 +56,6 @@ std::string notes(const std::vector<std::string>& remarks) {
   return lines;
 }
 
-std::vector<std::pair<std::string, std::uint64_t>> most_first(const Counts& counts) {
-  std::vector<std::pair<std::string, std::uint64_t>> entries(counts.begin(), counts.end());
-  std::stable_sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.second > b.second; });
-  return entries;
-}
-
-std::uint64_t count_of(const Counts& counts, const std::string& key) {
-  const auto found = counts.find(key);
-  return found == counts.end() ? 0 : found->second;
-}
-
-std::string change(double before, double after) {
-  if (before == 0 || before == after) return "";
-  const std::string text = fmt::format("{:+.0f}%", 100 * (after - before) / before);
-  return text == "+0%" || text == "-0%" ? "" : text;
-}
-
-/// The rows under the operators: a label, and a figure where there is one.
-struct Total {
-  std::string_view label;
-  std::optional<double> figure;
-  std::string_view unit;
-
-  std::string text() const {
-    if (!figure) return "";
-    return label == "nodes" ? fmt::format("{:.0f}", *figure) : with_prefix(*figure, unit);
-  }
-};
-
-std::array<Total, 4> totals(const ModelInfo& info) {
-  const auto size = static_cast<double>(info.file_bytes);
-  return {{{"nodes", static_cast<double>(info.nodes), ""},
-           {"parameters", static_cast<double>(info.parameters), ""},
-           {"FLOPs", info.flops, ""},
-           {"file size", size > 0 ? std::optional(size) : std::nullopt, "B"}}};
-}
-
-std::string format_line(const ModelInfo& info) {
-  const auto opset = info.opsets.find("ai.onnx");
-  const bool has_opset = info.format == Format::Onnx && opset != info.opsets.end();
-  return std::string(format_name(info.format)) + (has_opset ? fmt::format(", opset {}", opset->second) : "");
-}
-
 /// With `changes_only`, operators whose count stayed share one row.
 std::string side_by_side(const ModelInfo& first, const ModelInfo& second, const Row& heading, bool changes_only) {
   Counts both = first.operators;
@@ -129,8 +78,7 @@ std::string side_by_side(const ModelInfo& first, const ModelInfo& second, const 
   const auto b = totals(second);
   for (std::size_t i = 0; i < a.size(); ++i) {
     if (!a[i].figure && !b[i].figure) continue;
-    const std::string difference = a[i].figure && b[i].figure ? change(*a[i].figure, *b[i].figure) : "";
-    rows.push_back({std::string(a[i].label), a[i].text(), b[i].text(), difference});
+    rows.push_back({std::string(a[i].label), a[i].text(), b[i].text(), change(a[i], b[i])});
   }
   return table(rows, 1);
 }
@@ -149,11 +97,6 @@ Json to_json(const std::vector<PortInfo>& ports) {
 }
 
 }  // namespace
-
-std::string_view format_name(Format format) {
-  constexpr std::array<std::string_view, 3> kNames = {"onnx", "tensorflow", "tflite"};
-  return kNames[static_cast<std::size_t>(format)];
-}
 
 Json to_json(const Verification& verification) {
   constexpr std::array<std::string_view, 3> kOutcomes = {"same", "differs", "unverified"};

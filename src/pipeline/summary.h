@@ -7,9 +7,6 @@
 
 namespace lathe::core::pipeline {
 
-/// `onnx`, `tensorflow` or `tflite`.
-std::string_view format_name(Format format);
-
 Json to_json(const ModelInfo& info);
 Json to_json(const Verification& verification);
 Json to_json(const Summary& summary);

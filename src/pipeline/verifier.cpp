@@ -11,7 +11,7 @@
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "pipeline/summary.h"
+#include "pipeline/figures.h"
 
 namespace lathe::core::pipeline {
 namespace {
@@ -119,6 +119,9 @@ Verification Verifier::run(const std::string& result) const {
   const std::string python = find_python(options);
   const ProcessResult child = run_process({python, "-c", kStartChild, original, result, options.data.string()},
                                           "GRAPHLATHE_REQUEST=" + request.dump(), options.timeout);
+  if (overflows != nullptr) {
+    for (std::string& name : texts(last_said(child.output, "overflows"))) overflows->push_back(std::move(name));
+  }
   const Json reply = last_said(child.output, "reply");
   if (!last_said(child.output, "end").is_null()) return read_reply(reply);
   // Empty tensors come last, after a first reply: an original that dies on them does not take them.

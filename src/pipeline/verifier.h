@@ -20,6 +20,8 @@ struct Verifier {
   std::map<std::string, std::vector<std::uint8_t>> fixed_feed;
   /// Whether a difference is traced to the first inner value that shows it.
   bool locate = true;
+  /// Where to add the names of float16 values that overflow.
+  std::vector<std::string>* overflows = nullptr;
 
   Verification run(const std::string& result) const;
 };

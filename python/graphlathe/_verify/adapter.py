@@ -1,7 +1,7 @@
 """The ONNX result, dressed as its original: the same layouts, types and hidden state."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ from .tolerance import is_inexact
 class Changes:
     """Where the result is meant to differ from the original."""
 
-    inputs_as_nchw: Sequence[str]
-    outputs_as_nchw: Sequence[str]
-    fixed_feed: Mapping[str, Any]
+    inputs_as_nchw: Sequence[str] = ()
+    outputs_as_nchw: Sequence[str] = ()
+    fixed_feed: Mapping[str, Any] = field(default_factory=dict)
     """Inputs that only the result has, such as the token of an obfuscated model."""
 
 

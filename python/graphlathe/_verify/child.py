@@ -2,7 +2,7 @@
 
 It answers on stdout, with lines that start with a mark, since runtimes print there too. The last `reply` counts. A
 `running` line says which model is about to run, so that a crash can be laid at the right door, and `end`
-that nothing broke off.
+that nothing broke off. `overflows` lists the float16 values that do.
 """
 
 import faulthandler
@@ -23,6 +23,7 @@ def main() -> None:
     faulthandler.dump_traceback_later(min(request["timeout"] or 1e6, 1e6) + 10, exit=True)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Nothing about a user's model leaves the machine.
     try:
         from .comparison import verify
 

@@ -14,19 +14,18 @@ import numpy as np
 from . import onnx_graph
 from .adapter import Adapter, Changes
 from .hints import find_hints
+from .inner_values import OverflowWatch, first_difference
 from .inputs import DataError, InputMaker, Style, read_data
-from .locate import first_difference
 from .onnx_runner import OnnxRunner
-from .runner import Runner, Selection, UnverifiedError, Values
+from .rounding import Excuse, Rounding, Trial
+from .runner import Case, Runner, Selection, UnverifiedError, Values
 from .sizes import Plan
-from .tolerance import RELATIVE, Tolerance, compare, describe, is_inexact, leaves, within_noise
+from .tolerance import RELATIVE, Tolerance, compare, describe, is_inexact, leaves
 
-Case: TypeAlias = list[Values]
-"""Inputs or outputs of runs in a row: one, or several for a model with state."""
 Say: TypeAlias = Callable[[str, Any], None]
 
 _RUNS_WITH_STATE = 5
-_NOISE_SAMPLES = 2
+_NEW_ROUNDING_FACTOR = 3  # For a result that rounds in every layer where its original does not.
 _MOST_ELEMENTS = 1 << 25
 _GIVE_DATA = "give real inputs with --data inputs.npz, written by numpy.savez(path, **{input name: array})"
 
@@ -41,14 +40,16 @@ def _brief(error: Exception) -> str:
     return text if len(text) < 500 else f"{text[:200]} ... {text[-280:]}"
 
 
+def _some(items: Iterable[str]) -> str:
+    shown = list(itertools.islice(items, 7))
+    return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "")
+
+
 def _listed(feed: Values) -> str:
-    shown = [f"{label} {describe(array)}" for name, value in feed.items() for label, array in leaves(name, value)]
-    return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "") or "no inputs"
-
-
-def _play(runner: Runner, case: Case) -> Case:
-    runner.reset()
-    return [runner.run(feed) for feed in case]
+    return (
+        _some(f"{label} {describe(array)}" for name, value in feed.items() for label, array in leaves(name, value))
+        or "no inputs"
+    )
 
 
 def _has_numbers(value: Any) -> bool:
@@ -90,18 +91,31 @@ class Comparison:
         self.result = Adapter(
             result, self.original, Changes(request["inputs_as_nchw"], request["outputs_as_nchw"], token)
         )
-        self.tolerance = Tolerance(request["rtol"], request["atol"])
-        if isinstance(self.original, OnnxRunner):
-            least = RELATIVE[onnx_graph.narrowest_float(self.original.model).name]
-            self.tolerance = replace(self.tolerance, least_rtol=least)
+        self.remarks: dict[str, None] = {}
+        self.watch: OverflowWatch | None = None
+        self.tolerance = Tolerance(request["rtol"], request["atol"], self._least_rtol())
         self.runs = 0
         self.largest_error = 0.0
-        self.remarks: dict[str, None] = {}
         self.refusal = ""
         self.with_numbers: set[str] = set()
         self.with_nan: set[str] = set()
         self.unstable: set[str] = set()
-        self._nudged: list[Runner] = []
+        self.rounding = Rounding(self.original, self.result)
+
+    def _least_rtol(self) -> float:
+        """That of the coarsest type that either model computes in, but for a result that only uses float32."""
+        before = (
+            onnx_graph.narrowest_float(self.original.model)
+            if isinstance(self.original, OnnxRunner)
+            else np.dtype(float)
+        )
+        after = onnx_graph.narrowest_float(self.result.result.model)
+        if after.itemsize >= min(before.itemsize, 4):
+            return RELATIVE[before.name]
+        self.remarks[f"the result computes in {after.name}, so it was held to that type's tolerance"] = None
+        if after == np.float16:
+            self.watch = OverflowWatch(self.result)
+        return _NEW_ROUNDING_FACTOR * RELATIVE[after.name]
 
     def run(self) -> None:
         if faults := self.result.interface_faults():
@@ -165,13 +179,15 @@ class Comparison:
         other = Style.POSITIVE if style == Style.SIGNED else style
         taken = [plan, self._first_taken(dimensions.smallest(plan), other, (1, 3, 4))]
         taken.append(self._first_taken(dimensions.larger(plan), style, (2, 4)))
+        if any(port.dtype.kind == "b" or "optional" in port.containers for port in ports):
+            self._first_taken([plan], style, (5,))
         if self.with_nan - self.with_numbers or self.runs < 2:
             self._first_taken([plan], Style.POSITIVE, (6,))
         self._override_defaults(self._case(plan, style, 8))
         sizes = [dimensions.sizes(each) for each in taken if each]
         if stuck := [symbol for symbol in dimensions.free if len({each[symbol] for each in sizes}) == 1]:
             names = (symbol if isinstance(symbol, str) else f"axis {symbol[1]} of {symbol[0]}" for symbol in stuck)
-            self.remarks[f"the original took only one size of: {', '.join(itertools.islice(names, 6))}"] = None
+            self.remarks[f"the original took only one size of: {_some(names)}"] = None
         # Runtimes crash on empty tensors now and then, so there is a reply before they are tried.
         self._conclude()
         for empty in dimensions.empty(plan):
@@ -193,7 +209,8 @@ class Comparison:
             yield from self.maker.dimensions.around(extent)
 
     def _first_case(self) -> tuple[Plan, Style]:
-        tried, first_refusal = [], ""
+        tried: list[dict[str, tuple[int, ...]]] = []
+        first_refusal = ""
         for plan in self._guesses():
             shapes = self.maker.dimensions.shapes(plan)
             if shapes in tried or (tried and sum(map(math.prod, shapes.values())) > _MOST_ELEMENTS):
@@ -238,71 +255,42 @@ class Comparison:
             return False
         self.say("running", "result")
         try:
-            actual = _play(self.result, case)
+            actual = self.result.play(case)
+            overflows = self.watch.overflows(case) if self.watch else []
         except Exception as error:
             notes = f"on {_listed(case[0])}", _brief(error)
             raise MismatchError("the result fails on inputs that the original takes", *notes) from None
+        if overflows:
+            self.say("overflows", overflows)
+            notes = f"on {_listed(case[0])}", "`ship --dtype fp16` keeps such values in float32"
+            raise MismatchError(f'the value "{overflows[0]}" overflows float16', *notes)
         self.say("running", "original")
-        noise: list[tuple[Case, Case]] = []
-        for step, (expected, spread) in enumerate(steps):
+        trial = Trial(case, [expected for expected, _ in steps], actual)
+        for step, (_, spread) in enumerate(steps):
             for port in self.original.outputs:
                 tolerance = replace(self.tolerance, slack=2 * max(port.step, spread.get(port.name, 0)) * (1 + 1e-4))
-                self._judge(port.name, case, step, expected[port.name], actual[step][port.name], tolerance, noise)
+                self._judge(port.name, trial, step, tolerance)
         self.runs += len(case)
         return True
 
-    def _judge(
-        self,
-        name: str,
-        case: Case,
-        step: int,
-        expected: Any,
-        actual: Any,
-        tolerance: Tolerance,
-        noise: list[tuple[Case, Case]],
-    ) -> None:
-        finding = compare(name, expected, actual, tolerance)
-        if finding.faults:
-            if compare(name, expected, _play(self.original, case)[step][name], tolerance).faults:
-                self.unstable.add(name)
-                return
-            explained: bool | None = False
-            if tolerance.rtol is None and tolerance.atol is None and not tolerance.slack:
-                noise[:] = noise or self._sample_noise(case)
-                samples = [(before[step][name], after[step][name]) for before, after in noise]
-                explained = bool(samples) and within_noise(expected, actual, samples)
-            if explained is None:
-                self.unstable.add(name)
-                return
-            if not explained:
-                notes = [*finding.faults, f"on {_listed(case[step])}", *self._locate(name, case[step], tolerance)]
-                raise MismatchError(f'the output "{name}" differs from the original\'s', *notes)
-            self.remarks[
-                f'"{name}" magnifies rounding errors, so it was judged by how far a change in the last bit moves it'
-            ] = None
-        self.largest_error = max(self.largest_error, finding.error)
+    def _judge(self, name: str, trial: Trial, step: int, tolerance: Tolerance) -> None:
+        expected = trial.expected[step][name]
+        finding = compare(name, expected, trial.actual[step][name], tolerance)
+        if not finding.faults:
+            self.largest_error = max(self.largest_error, finding.error)
+        elif (excuse := self.rounding.excuse(name, trial, step, tolerance)) == Excuse.NONE:
+            feed = trial.case[step]
+            notes = [*finding.faults, f"on {_listed(feed)}", *self._locate(name, feed, tolerance)]
+            raise MismatchError(f'the output "{name}" differs from the original\'s', *notes)
+        elif excuse == Excuse.SWAMPED:
+            self.unstable.add(name)
+            return
+        else:
+            self.remarks[f'"{name}" magnifies rounding errors, so {excuse.value}'] = None
         if _has_numbers(expected):
             self.with_numbers.add(name)
         elif any(array.size for _, array in leaves(name, expected)):
             self.with_nan.add(name)
-
-    def _sample_noise(self, case: Case) -> list[tuple[Case, Case]]:
-        """Outputs before and after weights and inputs change in their last bit."""
-        rng = np.random.default_rng(0)
-        subject = self.original if isinstance(self.original, OnnxRunner) else self.result
-        try:
-            while len(self._nudged) < _NOISE_SAMPLES:
-                if isinstance(subject, Adapter):
-                    self._nudged.append(subject.around(subject.result.with_nudged_weights(rng)))
-                else:
-                    self._nudged.append(subject.with_nudged_weights(rng))
-            before, samples = _play(subject, case), []
-            for runner in self._nudged:
-                inputs = [{name: onnx_graph.nudged(value, rng) for name, value in feed.items()} for feed in case]
-                samples.append((before, _play(runner, inputs)))
-        except Exception:
-            return []
-        return samples
 
     def _locate(self, output: str, feed: Values, tolerance: Tolerance) -> list[str]:
         if self.request["locate"] and isinstance(self.original, OnnxRunner):
@@ -321,18 +309,27 @@ class Comparison:
                 )
         if not self.with_numbers:
             raise UnverifiedError("all outputs were empty on the inputs that were tried", _GIVE_DATA)
-        for port in self.original.outputs:
-            if port.name in self.unstable:
-                self.remarks[f'"{port.name}" could not be judged on some inputs, where rounding errors swamp it'] = None
-            elif port.name not in self.with_numbers:
-                self.remarks[f'"{port.name}" was always empty'] = None
         self._load_optimised()
         self._reply()
 
     def _reply(self) -> None:
-        runtimes = dict.fromkeys((self.original.runtime, self.result.runtime))
-        figures = {"runs": self.runs, "largest_error": self.largest_error, "runtime": " and ".join(runtimes)}
-        self.say("reply", {"outcome": "same", **figures, "remarks": list(self.remarks)})
+        empty = [port.name for port in self.original.outputs if port.name not in self.with_numbers]
+        gaps = {
+            "always empty": empty,
+            "not judged on some inputs, where rounding errors swamp them": sorted(self.unstable),
+        }
+        remarks = [*self.remarks, *(f"outputs that were {gap}: {_some(names)}" for gap, names in gaps.items() if names)]
+        runtime = " and ".join(dict.fromkeys((self.original.runtime, self.result.runtime)))
+        self.say(
+            "reply",
+            {
+                "outcome": "same",
+                "runs": self.runs,
+                "largest_error": self.largest_error,
+                "runtime": runtime,
+                "remarks": remarks,
+            },
+        )
 
 
 def verify(request: dict[str, Any], say: Say) -> None:

@@ -68,8 +68,8 @@ class _Drawing:
         if _SAMPLE_RATE.search(port.name) and port.dtype.itemsize > 1:
             return np.full(shape, 8000 if self.seed % 4 == 2 else 16000)
         if port.dtype.kind == "b":
-            if "cache" in port.name:
-                return np.full(shape, self.past > 0)
+            if "cache" in port.name and not self.past:
+                return np.full(shape, False)
             return np.full(shape, self.seed % 2 == 0) if np.prod(shape) == 1 else self.rng.random(shape) < 0.5
         return self._integers(port, shape) if port.dtype.kind in "iu" else self._floats(port, shape)
 

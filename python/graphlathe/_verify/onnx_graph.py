@@ -21,6 +21,7 @@ RANDOM_OPERATORS = {
 }
 _FLOATS = (TensorProto.BFLOAT16, TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _CONTAINERS = {"sequence_type": "seq", "optional_type": "optional", "map_type": "map"}
+_MOST_COUNT = 2**15
 _LEAST_WEIGHTS = 8  # Smaller tensors are settings, such as the scales of a Resize.
 
 
@@ -66,12 +67,15 @@ def _to_size(dim: Any) -> int | str | None:
 
 
 def narrowest_float(model: onnx.ModelProto) -> np.dtype[Any]:
-    """The coarsest type that the model computes in."""
-    used = {tensor.data_type for _, tensor in constants(model.graph)}
-    used |= {value.type.tensor_type.elem_type for value in model.graph.input}
-    used |= {
-        each.i for node in nodes(model.graph) if node.op_type == "Cast" for each in node.attribute if each.name == "to"
-    }
+    """The coarsest type that the model computes in. Weights that are only stored in one do not count."""
+    kinds = {name: tensor.data_type for name, tensor in constants(model.graph)}
+    kinds |= {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
+    used = set()
+    for node in nodes(model.graph):
+        if node.op_type == "Cast":
+            used |= {each.i for each in node.attribute if each.name == "to"}
+        else:
+            used |= {kinds.get(name) for name in node.input}
     return helper.tensor_dtype_to_np_dtype(next((kind for kind in _FLOATS if kind in used), TensorProto.DOUBLE))
 
 
@@ -139,12 +143,14 @@ def wide_name(port: Port) -> str:
 
 
 def nudged(values: Any, rng: np.random.Generator) -> Any:
-    """Floats moved by about their last bit. Whole numbers stay: they are often counts."""
+    """Floats moved by about their last bit. Small whole numbers stay: they are often counts."""
     if not isinstance(values, np.ndarray) or values.dtype.kind != "f":
         return values
     factors = 1 + rng.integers(-1, 2, values.shape, np.int8) * np.finfo(values.dtype).eps
     with np.errstate(all="ignore"):
-        return np.where(values == np.trunc(values), values, values * factors).astype(values.dtype)
+        return np.where(
+            (values == np.trunc(values)) & (np.abs(values) <= _MOST_COUNT), values, values * factors
+        ).astype(values.dtype)
 
 
 def nudge_weights(model: onnx.ModelProto, rng: np.random.Generator) -> None:

@@ -14,8 +14,17 @@ from .runner import Runner, Values
 _MOST_BYTES_IN_MEMORY = 1_500_000_000  # A message must stay under 2 GB.
 
 
+def own_name(name: str) -> str:
+    """Under which a model that is cut at a value gives its own."""
+    return f"{name}/before_cut"
+
+
+def peak_name(name: str) -> str:
+    return f"{name}/peak"
+
+
 class OnnxRunner(Runner):
-    """Runs the file itself, unless `model` was changed: then say so with `edited`."""
+    """Runs the file itself, unless it is given a changed `model`, or `edited` is set."""
 
     runtime = f"ONNX Runtime {ort.__version__}"
 
@@ -93,6 +102,28 @@ class OnnxRunner(Runner):
         """A copy that gives these inner values too."""
         model, present = self._copy(), {port.name for port in self.outputs}
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in present)
+        return OnnxRunner(self.path, model)
+
+    def with_peaks(self, names: Sequence[str]) -> "OnnxRunner":
+        """A copy that also gives the largest size within each of these inner values, as float32 under `peak_name`."""
+        model, make = self._copy(), onnx.helper.make_node
+        for name in names:
+            peak = peak_name(name)
+            model.graph.node.append(make("Cast", [name], [f"{peak}/float"], to=onnx.TensorProto.FLOAT))
+            model.graph.node.append(make("Abs", [f"{peak}/float"], [f"{peak}/sizes"]))
+            model.graph.node.append(make("ReduceMax", [f"{peak}/sizes"], [peak], keepdims=0))
+            model.graph.output.add(name=peak)
+        return OnnxRunner(self.path, model)
+
+    def with_cuts(self, values: Values) -> "OnnxRunner":
+        """A copy that takes these inner values as inputs, and gives what it made of them as outputs."""
+        model = self._copy()
+        for node in model.graph.node:
+            node.output[:] = [own_name(name) if name in values else name for name in node.output]
+        for name, value in values.items():
+            kind = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, [None] * value.ndim))
+            model.graph.output.add(name=own_name(name))
         return OnnxRunner(self.path, model)
 
     def _copy(self) -> onnx.ModelProto:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Values: TypeAlias = dict[str, Any]
 """By name: arrays, and for ONNX also lists, dictionaries and None."""
+Case: TypeAlias = list[Values]
+"""Inputs or outputs of runs in a row: one, or several for a model with state."""
 
 
 class UnverifiedError(Exception):
@@ -72,6 +74,11 @@ class Runner(ABC):
 
     def reset(self) -> None:  # noqa: B027
         """Puts the state back to its first values."""
+
+    def play(self, case: Case) -> Case:
+        """Runs in a row, from the first state."""
+        self.reset()
+        return [self.run(feed) for feed in case]
 
     def spread(self) -> dict[str, float]:
         """By output: how far the runtime's own kernel sets were apart in the last run, in the output's own values.

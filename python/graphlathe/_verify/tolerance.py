@@ -11,8 +11,6 @@ from .runner import Array
 RELATIVE = {"float64": 1e-7, "complex128": 1e-7, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _COARSEST = 0.25  # Of the 8-bit floats, and narrower ones.
 _MASK_VALUE = 1e4  # Large negative numbers stand for minus infinity, and say nothing of an output's scale.
-_NOISE_FACTOR = 8
-_MOST_NOISE = 0.05
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ def _wide(values: Array) -> Array:
     return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 
 
-def _root_mean_square(values: Array) -> float:
+def root_mean_square(values: Array) -> float:
     largest = float(values.max(initial=0))
     return largest * float(np.sqrt(np.mean(np.square(values / largest)))) if 0 < largest < np.inf else largest
 
@@ -55,7 +53,7 @@ def scale(values: Array) -> float:
     masked = numbers.real <= -_MASK_VALUE
     if len(np.unique(numbers[masked].astype(np.complex64))) <= max(1, masked.sum() // 2):
         numbers = numbers[~masked]
-    return _root_mean_square(np.abs(numbers))
+    return root_mean_square(np.abs(numbers))
 
 
 def distances(expected: Array, actual: Array) -> Array:
@@ -121,24 +119,3 @@ def compare(name: str, expected: Any, actual: Any, tolerance: Tolerance) -> Find
                 ],
             )
     return Finding(largest)
-
-
-def within_noise(expected: Any, actual: Any, samples: Sequence[tuple[Any, Any]]) -> bool | None:
-    """Whether rounding explains a difference. Each sample is an output before and after a change in the last bit.
-
-    None where such a change moves the output so far that nothing can be told from it.
-    """
-    pairs = [(expected, actual), *samples]
-    sides = [[[array for _, array in leaves("", value)] for value in pair] for pair in pairs]
-    alike = [list(map(describe, a)) == list(map(describe, b)) for a, b in sides]
-    if not all(alike[1:]):
-        return None
-    if not alike[0]:
-        return False
-    error, *noises = (np.concatenate([distances(x, y).ravel() for x, y in zip(a, b, strict=True)]) for a, b in sides)
-    if not all(np.isfinite(each).all() for each in noises):
-        return None
-    noise = max(map(_root_mean_square, noises))
-    if _root_mean_square(error) > _NOISE_FACTOR * noise or error.max() > _NOISE_FACTOR * max(map(np.max, noises)):
-        return False
-    return True if noise <= _MOST_NOISE * max(map(scale, sides[0][0])) else None
