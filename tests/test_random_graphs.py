@@ -21,6 +21,7 @@ import graphlathe as gl
 COUNT = int(os.environ.get("LATHE_GRAPHS", "250"))
 FIRST = int(os.environ.get("LATHE_SEED", "0"))
 BATCH = 250
+MOST_SHRUNK = 5  # Of a batch: shrinking costs many runs.
 LEVELS = ["exact", "safe", "fast"]
 CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
@@ -122,6 +123,16 @@ def passes_checker(model):
     return True
 
 
+def second_run(encoded, level):
+    """What simplifying a result changes. An Identity that only names an output is removed, and written again."""
+    again = gl.simplify(encoded, math=level)
+    rewrites = again.summary.rewrites
+    unchanged = not rewrites or (
+        rewrites.keys() == {"noop-identity"} and oracle.operators(again) == oracle.operators(encoded)
+    )
+    return None if unchanged else rewrites
+
+
 def find_fault(g, outputs, levels, options, tally, cuts=()):
     """The first level at which simplifying does harm, with what it is; or None."""
     model = g.model(list(outputs), cuts)
@@ -138,13 +149,16 @@ def find_fault(g, outputs, levels, options, tally, cuts=()):
             simplified = gl.simplify(model, math=level, **options)
             tally["rewrites"] += sum(simplified.summary.rewrites.values())
             encoded = simplified.to_bytes()
-            if again := gl.simplify(encoded, math=level).summary.rewrites:
+            if again := second_run(encoded, level):
                 return level, f"a second run did more: {again}"
             if encoded in seen:
                 continue
             seen.add(encoded)
             if not passes_checker(encoded) and passes_checker(model):
                 onnx.checker.check_model(encoded, full_check=True)
+            if 0 in g.worlds[-1].values() and any("takes no empty" in each for each in simplified.summary.remarks):
+                tally["results that the summary says take no empty input"] += 1
+                runs = runs[: len(g.worlds) - 1]
             session = oracle.session(encoded)
             results = [session.run(None, feed) for feed, _ in runs]
         except (gl.Error, *RUNTIME_ERRORS, *CHECKER_ERRORS) as error:
@@ -217,7 +231,12 @@ def try_seed(seed, tally):
     if report := false_shape(g, outputs):
         return f"seed {seed}: {report}"
     fault = find_fault(g, outputs, LEVELS, options, tally)
-    return fault and f"seed {seed}, {fault[0]}, {options}: {shrunk(g, outputs, fault[0], options)}"
+    if fault is None:
+        return None
+    level, message = fault
+    tally["faults"] += 1
+    report = shrunk(g, outputs, level, options) if tally["faults"] <= MOST_SHRUNK else message
+    return f"seed {seed}, {level}, {options}: {report}"
 
 
 @pytest.mark.parametrize("first", range(FIRST, FIRST + COUNT, BATCH))

@@ -211,7 +211,7 @@ void infer_sequence_map(Inference& in) {
   for (std::size_t port = 0; port < in.outputs.size(); ++port) in.set_type(port, Type::sequence(outputs[port]));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kControlFlowOperators[] = {
     {Op::If, infer_if},
     {Op::Loop, infer_loop},
     {Op::Scan, infer_scan},
@@ -236,7 +236,7 @@ bool body_keeps_going(const Graph& body) {
 
 }  // namespace
 
-std::span<const Operator> control_flow_operators() { return kOperators; }
+std::span<const Operator> control_flow_operators() { return kControlFlowOperators; }
 
 std::optional<bool> truth_of(const Value* condition) {
   const auto number = sole_element(condition).value_or(Dim()).number();

@@ -176,7 +176,7 @@ void infer_multinomial(Inference& in) {
   in.set_shape(0, Shape{shape != nullptr ? shape->front() : Dim(), samples});
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kGeneratorOperators[] = {
     {Op::Constant, infer_constant, evaluate_constant},
     {Op::ConstantOfShape, infer_constant_of_shape, evaluate_constant_of_shape},
     {Op::Range, infer_range, evaluate_range},
@@ -191,6 +191,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> generator_operators() { return kOperators; }
+std::span<const Operator> generator_operators() { return kGeneratorOperators; }
 
 }  // namespace lathe::core::ops::structural

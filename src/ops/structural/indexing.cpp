@@ -237,7 +237,7 @@ std::vector<Tensor> evaluate_tensor_scatter(const Evaluation& e) {
   return only(overwritten(e.inputs[0], e.inputs[1], places));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kIndexingOperators[] = {
     {Op::Gather, infer_gather, evaluate_gather},
     {Op::GatherElements, infer_gather_elements, evaluate_gather_elements},
     {Op::GatherND, infer_gather_nd, evaluate_gather_nd},
@@ -249,6 +249,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> indexing_operators() { return kOperators; }
+std::span<const Operator> indexing_operators() { return kIndexingOperators; }
 
 }  // namespace lathe::core::ops::structural

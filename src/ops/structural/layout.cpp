@@ -153,7 +153,7 @@ void infer_packing(Inference& in) {
 }
 
 // Pack and Unpack have no kernel: like DequantizeLinear, they say how a weight is stored.
-constexpr Operator kOperators[] = {
+constexpr Operator kLayoutOperators[] = {
     {Op::Transpose, infer_transpose, evaluate_transpose},
     {Op::Expand, infer_expand, evaluate_expand},
     {Op::Tile, infer_tile, evaluate_tile},
@@ -166,6 +166,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> layout_operators() { return kOperators; }
+std::span<const Operator> layout_operators() { return kLayoutOperators; }
 
 }  // namespace lathe::core::ops::structural

@@ -186,7 +186,7 @@ std::vector<Tensor> evaluate_unique(const Evaluation& e) {
   return results;
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSelectionOperators[] = {
     {Op::Compress, infer_compress, evaluate_compress},
     {Op::NonZero, infer_nonzero, evaluate_nonzero},
     {Op::OneHot, infer_one_hot, evaluate_one_hot},
@@ -197,6 +197,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> selection_operators() { return kOperators; }
+std::span<const Operator> selection_operators() { return kSelectionOperators; }
 
 }  // namespace lathe::core::ops::structural

@@ -88,7 +88,7 @@ void infer_optional_element(Inference& in) {
   in.set_type(0, in.type(0).kind == Type::Kind::Optional ? *in.type(0).inner : in.type(0));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSequenceOperators[] = {
     {Op::SequenceEmpty, infer_empty},
     {Op::SequenceConstruct, infer_construct},
     {Op::SequenceInsert, infer_insert},
@@ -104,6 +104,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> sequence_operators() { return kOperators; }
+std::span<const Operator> sequence_operators() { return kSequenceOperators; }
 
 }  // namespace lathe::core::ops::structural

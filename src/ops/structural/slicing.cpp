@@ -272,7 +272,7 @@ std::vector<Tensor> evaluate_center_crop_pad(const Evaluation& e) {
   return only(x);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSlicingOperators[] = {
     {Op::Slice, infer_slice, evaluate_slice},
     {Op::Concat, infer_concat, evaluate_concat},
     {Op::Split, infer_split, evaluate_split},
@@ -282,6 +282,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> slicing_operators() { return kOperators; }
+std::span<const Operator> slicing_operators() { return kSlicingOperators; }
 
 }  // namespace lathe::core::ops::structural

@@ -51,7 +51,7 @@ void infer_image_decoder(Inference& in) {
   in.set_shape(0, Shape{Dim(), Dim(), in.node.get_string("pixel_format") == "Grayscale" ? 1 : 3});
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kTextOperators[] = {
     {Op::StringConcat, infer_string_concat, evaluate_string_concat},
     {Op::StringNormalizer, infer_string_normalizer},
     {Op::StringSplit, infer_string_split},
@@ -62,6 +62,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> text_operators() { return kOperators; }
+std::span<const Operator> text_operators() { return kTextOperators; }
 
 }  // namespace lathe::core::ops::structural

@@ -203,7 +203,7 @@ void infer_unsqueeze(Inference& in) {
   set_view(in, std::move(result));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kViewOperators[] = {
     {Op::Identity, infer_identity, evaluate_view, kReshapes},
     {Op::Reshape, infer_reshape, evaluate_view, kReshapes},
     {Op::Flatten, infer_flatten, evaluate_view, kReshapes},
@@ -215,6 +215,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> view_operators() { return kOperators; }
+std::span<const Operator> view_operators() { return kViewOperators; }
 
 }  // namespace lathe::core::ops::structural

@@ -80,6 +80,7 @@ bool gets_smaller(const LoopView& loop, std::int64_t trips) {
   std::int64_t before = 1;
   std::int64_t after = 0;
   for_each_node(loop.body, [&](const Node& node) {
+    if (node.is(Op::Identity)) return;  // It comes and goes with the names of the body's outputs.
     const bool stays =
         &node.graph() != &loop.body || (varying.contains(node.output()) && !works_on_known_items(node, loop));
     before += 1;
