@@ -61,7 +61,7 @@ void infer_rotary_embedding(Inference& in) {
   same_shape(in);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kAttentionOperators[] = {
     {Op::Attention, infer_attention},
     {Op::LinearAttention, infer_linear_attention},
     {Op::RotaryEmbedding, infer_rotary_embedding},
@@ -69,6 +69,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family attention_family() { return kOperators; }
+Family attention_family() { return kAttentionOperators; }
 
 }  // namespace lathe::core::ops::numeric

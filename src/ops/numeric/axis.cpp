@@ -238,7 +238,7 @@ std::vector<Tensor> evaluate_top_k(const Evaluation& e) {
   return {Tensor(x.type(), dims, values), Tensor::of(dims, indices)};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kAxisOperators[] = {
     {Op::ArgMax, infer_arg_extreme, evaluate_arg_extreme},
     {Op::ArgMin, infer_arg_extreme, evaluate_arg_extreme},
     {Op::CumProd, infer_running, evaluate_running},
@@ -252,6 +252,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family axis_family() { return kOperators; }
+Family axis_family() { return kAxisOperators; }
 
 }  // namespace lathe::core::ops::numeric

@@ -132,7 +132,7 @@ std::vector<Tensor> evaluate_bit_cast(const Evaluation& e) {
                            [x](std::uint64_t offset, std::span<std::byte> out) { x.read(offset, out); })};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kCastOperators[] = {
     {Op::BitCast, infer_bit_cast, evaluate_bit_cast, kElementwise},
     {Op::Cast, infer_cast, evaluate_cast, kElementwise},
     {Op::CastLike, infer_cast_like, evaluate_cast},
@@ -140,6 +140,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family cast_family() { return kOperators; }
+Family cast_family() { return kCastOperators; }
 
 }  // namespace lathe::core::ops::numeric

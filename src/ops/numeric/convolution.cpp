@@ -198,7 +198,7 @@ void infer_global_pool(Inference& in) {
 
 constexpr std::size_t kNoBias = SIZE_MAX;
 
-constexpr Operator kOperators[] = {
+constexpr Operator kConvolutionOperators[] = {
     {Op::AveragePool, infer_pool},
     {Op::CausalConvWithState, infer_causal_conv},
     {Op::Conv, infer_conv<1, 2>},
@@ -216,6 +216,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family convolution_family() { return kOperators; }
+Family convolution_family() { return kConvolutionOperators; }
 
 }  // namespace lathe::core::ops::numeric

@@ -158,7 +158,7 @@ void infer_non_max_suppression(Inference& in) {
   in.set_shape(0, Shape{Dim(), 3});
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kImageOperators[] = {
     {Op::AffineGrid, infer_affine_grid},
     {Op::GridSample, infer_grid_sample},
     {Op::MaxRoiPool, infer_max_roi_pool},
@@ -170,6 +170,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family image_family() { return kOperators; }
+Family image_family() { return kImageOperators; }
 
 }  // namespace lathe::core::ops::numeric

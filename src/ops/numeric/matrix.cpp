@@ -284,7 +284,7 @@ void infer_einsum(Inference& in) {
   in.set_shape(0, std::move(result));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kMatrixOperators[] = {
     {Op::Det, infer_det},
     {Op::Einsum, infer_einsum},
     {Op::Gemm, infer_gemm, evaluate_gemm},
@@ -296,6 +296,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family matrix_family() { return kOperators; }
+Family matrix_family() { return kMatrixOperators; }
 
 }  // namespace lathe::core::ops::numeric

@@ -73,7 +73,7 @@ void infer_loss(Inference& in) {
   in.set_shape(1, in.type(0).shape);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kNormalizationOperators[] = {
     {Op::BatchNormalization, infer_batch_normalization},
     {Op::GroupNormalization, infer_group_normalization},
     {Op::InstanceNormalization, infer_instance_normalization},
@@ -88,6 +88,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family normalization_family() { return kOperators; }
+Family normalization_family() { return kNormalizationOperators; }
 
 }  // namespace lathe::core::ops::numeric

@@ -46,7 +46,7 @@ void infer_dequantize_packed(Inference& in) {
   in.set_type(0, Type::tensor(element_attribute(in, "output_dtype", ElementType::Float32), to_shape(dims)));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kQuantizationOperators[] = {
     {Op::DequantizeLinear, infer_dequantize},
     {Op::DequantizePacked, infer_dequantize_packed},
     {Op::DynamicQuantizeLinear, infer_dynamic_quantize},
@@ -55,6 +55,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family quantization_family() { return kOperators; }
+Family quantization_family() { return kQuantizationOperators; }
 
 }  // namespace lathe::core::ops::numeric

@@ -39,7 +39,7 @@ void infer_recurrent(Inference& in) {
   in.set_shape(2, state);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kRecurrentOperators[] = {
     {Op::GRU, infer_recurrent<3>},
     {Op::LSTM, infer_recurrent<4>},
     {Op::RNN, infer_recurrent<1>},
@@ -47,6 +47,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family recurrent_family() { return kOperators; }
+Family recurrent_family() { return kRecurrentOperators; }
 
 }  // namespace lathe::core::ops::numeric

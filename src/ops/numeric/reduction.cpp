@@ -216,7 +216,7 @@ std::vector<Tensor> evaluate_reduction(const Evaluation& e) {
 
 constexpr Operator reduction(Op op) { return {op, infer_reduction, evaluate_reduction, kReduces}; }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kReductionOperators[] = {
     reduction(Op::ReduceL1),        reduction(Op::ReduceL2),   reduction(Op::ReduceLogSum),
     reduction(Op::ReduceLogSumExp), reduction(Op::ReduceMax),  reduction(Op::ReduceMean),
     reduction(Op::ReduceMin),       reduction(Op::ReduceProd), reduction(Op::ReduceSum),
@@ -225,6 +225,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family reduction_family() { return kOperators; }
+Family reduction_family() { return kReductionOperators; }
 
 }  // namespace lathe::core::ops::numeric

@@ -57,7 +57,7 @@ void infer_mel_weight_matrix(Inference& in) {
   in.set_type(0, Type::tensor(type, Shape{one_side(size_input(in, 1, 0)), size_input(in, 0, 0)}));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSignalOperators[] = {
     {Op::BlackmanWindow, infer_window},
     {Op::DFT, infer_dft},
     {Op::HammingWindow, infer_window},
@@ -68,6 +68,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family signal_family() { return kOperators; }
+Family signal_family() { return kSignalOperators; }
 
 }  // namespace lathe::core::ops::numeric

@@ -99,16 +99,17 @@ bool match_weights(Attention& found, Node& softmax) {
   return true;
 }
 
-/// MatMul broadcasts, and the operator does not.
+/// MatMul broadcasts; the operator only shares one head of keys and values among all queries.
 bool shapes_suit(const Attention& found) {
   const std::size_t rank = found.query->rank().value_or(0);
   if ((rank != 3 && rank != 4) || found.key->rank() != rank || found.value->rank() != rank) return false;
   if (found.end->output()->rank() != rank) return false;
   Shape scores = *found.query->shape();
-  for (std::size_t i = 0; i + 2 < rank; ++i) {
-    if (scores[i] != (*found.key->shape())[i] || scores[i] != (*found.value->shape())[i]) return false;
-  }
-  scores.back() = found.key->shape()->back();
+  const Shape& key = *found.key->shape();
+  const Shape& value = *found.value->shape();
+  if (scores[0] != key[0] || scores[0] != value[0]) return false;
+  if (rank == 4 && (key[1] != value[1] || (key[1] != scores[1] && key[1] != 1))) return false;
+  scores.back() = key.back();
   return found.mask == nullptr || (found.mask->shape() != nullptr && broadcasts_into(*found.mask->shape(), scores));
 }
 
@@ -234,8 +235,30 @@ Value* untransposed_key(Attention& found, Rewriter& rewriter) {
   return rewriter.transpose(source, perm);
 }
 
+std::int64_t static_size(const Value& value, std::size_t axis) {
+  return value.rank() == 4 ? (*value.shape())[axis].number().value_or(0) : 0;
+}
+
+/// Whether the node takes each head in turn, equally often.
+bool repeats_heads(const Node& gather) {
+  const Ints indices = gather.input(1)->constant_ints().value_or(Ints());
+  const std::int64_t heads = static_size(*gather.input(0), 1);
+  const std::int64_t axis = gather.get_int("axis", 0);
+  if ((axis != 1 && axis != -3) || gather.input(1)->rank() != 1) return false;
+  if (heads <= 0 || indices.empty() || std::ssize(indices) % heads != 0) return false;
+  std::int64_t next = 0;
+  const auto is_next = [&](std::int64_t index) { return index == next++ / (std::ssize(indices) / heads); };
+  return std::all_of(indices.begin(), indices.end(), is_next);
+}
+
 /// For grouped queries, exporters repeat each head of the keys and values. Gives the heads before that, or null.
 Value* unrepeated(const Value& repeated) {
+  if (const Node* gather = repeated.producer(Op::Gather)) return repeats_heads(*gather) ? gather->input(0) : nullptr;
+  if (const Node* spread = repeated.producer(Op::Expand)) {
+    Shape single = repeated.type.shape.value_or(Shape());
+    if (single.size() == 4) single[1] = 1;
+    return spread->input(0)->type.shape == single ? spread->input(0) : nullptr;
+  }
   const Node* merge = repeated.producer(Op::Reshape);
   const Node* expand = merge != nullptr ? merge->input(0)->producer(Op::Expand) : nullptr;
   const Node* view = expand != nullptr ? expand->input(0)->producer() : nullptr;
@@ -262,27 +285,26 @@ bool swaps_heads(const Node* node) {
   return node->get_ints("perm") == Ints(kSwapHeads.begin(), kSwapHeads.end());
 }
 
-std::int64_t static_size(const Value& value, std::size_t axis) {
-  return value.rank() == 4 ? (*value.shape())[axis].number().value_or(0) : 0;
-}
-
-/// Whether [batch, heads, length, size] comes from a Transpose that need not be.
+/// Whether [batch, heads, length, size] comes from a Transpose, or for one head from a view, that need not be.
 bool can_pack(const Value& value) {
   if (static_size(value, 1) <= 0 || static_size(value, 3) <= 0) return false;
   const Node* rotary = value.producer(Op::RotaryEmbedding);
   if (rotary != nullptr && value.uses().size() != 1) return false;
   const Value& source = rotary != nullptr ? *rotary->input(0) : value;
   const auto reads_data = [](Use use) { return !use.node->is(Op::Shape); };
-  return swaps_heads(source.producer()) && std::count_if(source.uses().begin(), source.uses().end(), reads_data) == 1;
+  const Node* split = source.producer();
+  const bool is_view = split != nullptr && static_size(value, 1) == 1 && ops::has_trait(split->op(), ops::kReshapes);
+  return (is_view || swaps_heads(split)) && std::count_if(source.uses().begin(), source.uses().end(), reads_data) == 1;
 }
 
 /// The same data as [batch, length, heads * size].
-Value* packed(const Value& value, Rewriter& rewriter) {
+Value* packed(Value& value, Rewriter& rewriter) {
   const Node& node = *value.producer();
   const std::int64_t heads = static_size(value, 1);
   if (node.is(Op::Transpose)) {
     return rewriter.reshape(node.input(0), {0, 0, (Dim(heads) * static_size(value, 3)).number().value_or(-1)});
   }
+  if (!node.is(Op::RotaryEmbedding)) return rewriter.squeeze(&value, {1});
   Values inputs = node.inputs();
   inputs[0] = packed(*inputs[0], rewriter);
   Attributes attributes = node.attributes();
@@ -319,7 +341,7 @@ bool fuse_attention(Node& anchor, Rewriter& rewriter) {
   Values inputs = {found->query, untransposed_key(*found, rewriter), found->value, mask};
   Value* keys = unrepeated(*inputs[1]);
   Value* values = unrepeated(*inputs[2]);
-  if (keys != nullptr && values != nullptr && static_size(*keys, 1) == static_size(*values, 1)) {
+  if (keys != nullptr && values != nullptr && static_size(*keys, 1) > 0 && static_size(*keys, 1) == static_size(*values, 1)) {
     inputs[1] = keys;
     inputs[2] = values;
   }
