@@ -27,11 +27,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import graphlathe as gl
 import numpy as np
 import onnx
 import oracle
 import pytest
+
+import graphlathe as gl
 
 FOLDER = Path(__file__).parent / "rewrites"
 NOTE = re.compile(r"^# (expect|fires|never|opsets|options|tolerance|(?:range|shapes|feeds): \S+):? +(.+)$", re.M)

@@ -37,11 +37,11 @@ double weight(Op op) {
 
 }  // namespace
 
-Cost cost_of(std::span<Node* const> nodes) {
+Cost cost_of(std::span<Node* const> nodes, const Value* result, const Value* replaced) {
   Cost cost{nodes.size()};
   for (const Node* node : nodes) {
-    cost.work +=
-        weight(node->op()) * elements(ops::has_trait(node->op(), ops::kReduces) ? node->input(0) : node->output());
+    const Value* output = node->output() == result ? replaced : node->output();
+    cost.work += weight(node->op()) * elements(ops::has_trait(node->op(), ops::kReduces) ? node->input(0) : output);
   }
   return cost;
 }

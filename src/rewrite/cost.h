@@ -12,7 +12,8 @@ struct Cost {
   double work = 0;  // Elements, weighted by what the operator does to each.
 };
 
-Cost cost_of(std::span<Node* const> nodes);
+/// `result` counts with the size of `replaced`: it is the same, though more may be known of one of them.
+Cost cost_of(std::span<Node* const> nodes, const Value* result = nullptr, const Value* replaced = nullptr);
 
 /// Of `root`, and of the nodes near it that nothing would use any more if `replacement` took its place.
 Cost cost_saved(Node& root, const Value& replacement);

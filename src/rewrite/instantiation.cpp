@@ -207,8 +207,13 @@ bool Instantiation::inherit(const Term& term, const Values& operands, Draft& dra
   const Node& outer = match_.node(term.namesakes.front());
   const Node& inner = match_.node(term.namesakes.back());
   std::vector<std::string_view> own = keys_of(term);
-  const bool takes_axes = ops::has_trait(outer.op(), ops::kReduces) && operands.size() == 1 &&
-                          std::find(own.begin(), own.end(), "axes") == own.end();
+  const ops::Signature* newest =
+      has_setting_inputs(outer.op()) ? ops::find_signature(outer.op(), ops::newest_opset()) : nullptr;
+  for (std::size_t port = 1; newest != nullptr && port < std::min(operands.size(), newest->inputs.size()); ++port) {
+    own.push_back(setting_name(newest->inputs[port]));
+  }
+  const bool takes_axes =
+      ops::has_trait(outer.op(), ops::kReduces) && std::find(own.begin(), own.end(), "axes") == own.end();
   // Axes mean something else on a value of another rank.
   if (takes_axes && operands[0]->rank() != inner.input(0)->rank()) return false;
   if (takes_axes && term.namesakes.size() == 2 && outer.input(0) == inner.output()) {

@@ -11,6 +11,9 @@ namespace {
 
 /// Splicing copies the list of operands, which in a long chain would take quadratic time.
 constexpr std::size_t kMaxSpliced = 256;
+constexpr std::int64_t kMaxRepeated = 256;
+/// Gather copies slice by slice, which is slow for short ones.
+constexpr std::int64_t kShortSlice = 16;
 
 bool is_one(const Dim& dim) { return dim == 1; }
 
@@ -119,15 +122,48 @@ Datum spliced(const Call& call) {
   return call.builder->concat(parts, static_cast<std::int64_t>(*axis));
 }
 
-/// The operands of the node broadcast to its shape even with the third in place of the second.
+/// The operands of the first broadcast to its shape even if the second, an Expand or a ConstantOfShape, widens nothing.
 Datum broadcasts_without(const Call& call) {
+  const Node& widening = call.node(1);
   std::optional<Shape> shape = Shape();
   for (const Value* input : call.node(0).inputs()) {
-    const Value* operand = input == &call.value(1) ? &call.value(2) : input;
+    if (input == widening.output() && widening.is(Op::ConstantOfShape)) continue;
+    const Value* operand = input == widening.output() ? widening.input(0) : input;
     if (operand == nullptr || operand->shape() == nullptr || !shape) return truth(false);
     shape = broadcast(*shape, *operand->shape());
   }
   return truth(shape && shape == call.value(0).type.shape);
+}
+
+/// What an Expand or a ConstantOfShape repeats.
+Datum unexpanded(const Call& call) {
+  if (call.node(0).is(Op::Expand)) return call.node(0).input(0);
+  const auto number = uniform_value(call.value(0));
+  return number ? Datum(call.builder->scalar(call.value(0).element(), *number)) : Datum();
+}
+
+/// One Gather, where the second is the first with an axis of size 1 added and expanded, and the third merges that axis
+/// into the one before it: so each slice along that one is repeated, as the keys of grouped-query attention are.
+Datum repeated(const Call& call) {
+  const Shape* source = call.value(0).shape();
+  const Shape* result = call.value(2).shape();
+  if (source == nullptr || result == nullptr || source->size() != result->size()) return {};
+  const auto axis = std::mismatch(source->begin(), source->end(), result->begin()).first - source->begin();
+  if (axis == std::ssize(*source)) return {};
+  const std::int64_t count = source->begin()[axis].number().value_or(0);
+  const std::int64_t total = result->begin()[axis].number().value_or(0);
+  if (count <= 0 || total <= count || total > kMaxRepeated || total % count != 0) return {};
+  const Shape slice(source->begin() + axis + 1, source->end());
+  if (slice != Shape(result->begin() + axis + 1, result->end()) || at_most(element_count(slice), kShortSlice))
+    return {};
+  Shape shape = *source;
+  const auto added = shape.insert(shape.begin() + axis + 1, 1);
+  if (shape != call.node(1).input(0)->type.shape) return {};
+  *added = total / count;
+  if (shape != call.value(1).type.shape) return {};
+  Ints indices;
+  for (std::int64_t index = 0; index < total; ++index) indices.push_back(index / (total / count));
+  return call.builder->op(Op::Gather, {&call.value(0), call.builder->ints(indices)}, {{"axis", std::int64_t{axis}}});
 }
 
 /// Expanding the first by the second gives the shape of the third.
@@ -182,13 +218,15 @@ constexpr Intrinsic kLayout[] = {
     {"same_shape", "vv", Gives::Truth,
      [](const Call& call) { return truth(same_shape(call.value(0), call.value(1))); }},
     {"adds_only_ones", "vv", Gives::Truth, adds_only_ones},
-    {"broadcasts_without", "nvv", Gives::Truth, broadcasts_without},
+    {"broadcasts_without", "nn", Gives::Truth, broadcasts_without},
     {"reaches", "vvv", Gives::Truth, reaches},
     {"flips_keepdims", "nv", Gives::Truth, flips_keepdims},
     {"keeps_order", "n", Gives::Truth, keeps_order},
     {"reshaped", "vv", Gives::Value, reshape_like},
     {"expanded", "vv", Gives::Value, expand_like},
     {"constant_expand", "vv", Gives::Value, constant_expand},
+    {"unexpanded", "n", Gives::Value, unexpanded},
+    {"repeated", "vnv", Gives::Value, repeated},
     {"spliced", "n", Gives::Value, spliced},
 };
 
@@ -204,13 +242,20 @@ Value* expanded(Value& value, const Value& like, const Match& match, ops::Builde
   const auto suffices = [&](const std::optional<Shape>& shape) {
     return shape && broadcast(*value.shape(), *shape) == like.type.shape;
   };
-  const auto matched = std::span(match.values).first(match.pattern.slots.size());
-  for (const Value* other : matched) {
+  // The operands of a decided comparison have its shape between them, and it can go if one of them gives the shape.
+  Values near(match.values.begin() + 1, match.values.begin() + std::ssize(match.pattern.slots));
+  for (std::size_t i = 0, matched = near.size(); i < matched; ++i) {
+    const Node* producer = near[i]->producer();
+    if (producer == nullptr || !ops::has_trait(producer->op(), ops::kElementwise) || producer->inputs().size() > 3)
+      continue;
+    std::copy_if(producer->inputs().begin(), producer->inputs().end(), std::back_inserter(near),
+                 [](const Value* input) { return input != nullptr; });
+  }
+  for (const Value* other : near) {
     Value* target = shape_operand(*other);
     if (target != nullptr && suffices(ops::values_of(*target))) return builder.op(Op::Expand, {&value, target});
   }
-  // The leaves come last, and it is they that stay anyway.
-  for (auto other = matched.rbegin(); *other != &match.root(); ++other) {
+  for (auto other = near.rbegin(); other != near.rend(); ++other) {
     if (suffices((*other)->type.shape)) return builder.op(Op::Expand, {&value, builder.op(Op::Shape, {*other})});
   }
   return nullptr;

@@ -1,5 +1,4 @@
-// file      = { "[" ("structure" | "algebra") "]" | rule }
-// rule      = [ [number] name { level | "canonical" | "on-request" } ":" ] pattern "=" term [ guards ]
+// identity  = pattern "=" term [ guards ]
 // pattern   = [ letter "@" ] ( letter | constN | number | operators [ settings ] "(" patterns [ "..." ] ")" )
 // operators = operator { "|" operator }
 // settings  = "[" name "=" term { "," name "=" term } "]"
@@ -8,29 +7,22 @@
 // guards    = "if" guard { ( "and" | "," ) guard }
 // guard     = term [ ( "==" | "!=" | "<=" | ">=" | "<" | ">" ) term ]
 
+#include "rewrite/parser.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 
-#include "base/failure.h"
 #include "base/text.h"
 #include "rewrite/intrinsics.h"
-#include "rewrite/rule.h"
-#include "rewrite/scanner.h"
 #include "rewrite/vocabulary.h"
 
 namespace lathe::core::rewrite {
 namespace {
 
 constexpr std::size_t kMaxTerms = 256;
-constexpr std::size_t kMaxMistakes = 50;
-/// The three levels come first, in the order of `Math`.
-constexpr std::string_view kQualifiers[] = {"exact", "safe", "fast", "canonical", "on-request"};
-constexpr std::string_view kSections[] = {"structure", "algebra"};
 
 bool is_letter(std::string_view word) { return word.size() == 1 && word[0] >= 'A' && word[0] <= 'Z'; }
-bool is_digits(std::string_view word) { return !word.empty() && word.find_first_not_of("0123456789") == word.npos; }
 bool is_constant_name(std::string_view word) { return word.starts_with("const") && is_digits(word.substr(5)); }
 
 /// Where a term stands, which decides what it may be.
@@ -340,86 +332,14 @@ class Parser {
   std::size_t term_count_ = 0;
 };
 
-/// The index of the next word among `words`.
-std::size_t one_of(Scanner& in, std::span<const std::string_view> words, std::string_view expected) {
-  const std::size_t start = in.offset();
-  const std::string_view word = in.word(true);
-  if (word.empty()) in.fail_expected(expected);
-  const auto found = std::find(words.begin(), words.end(), word);
-  if (found == words.end())
-    in.fail(start, fmt::format("expected {}, found {}", expected, quote(word)), suggest(word, words));
-  return static_cast<std::size_t>(found - words.begin());
-}
+}  // namespace
 
-void read_heading(Scanner& in, Rule& rule) {
-  const auto qualifier_follows = [&] {
-    Scanner ahead = in;
-    return std::count(std::begin(kQualifiers), std::end(kQualifiers), ahead.word(true)) != 0;
-  };
-  const std::size_t start = in.offset();
-  if (Scanner ahead = in; is_digits(ahead.word(true))) {
-    const std::string_view digits = in.word();
-    const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), rule.number);
-    if (parsed.ec != std::errc() || rule.number == 0) in.fail(start, "a rule's number is from 1 to 2147483647");
-  }
-  if (const std::string_view name = qualifier_follows() ? "" : in.word(true); !name.empty()) rule.name = name;
-  while (!in.accept(":")) {
-    const std::size_t at = in.offset();
-    const std::size_t index = one_of(in, kQualifiers, "exact, safe, fast or \":\"");
-    if (index < 3 && rule.level) in.fail(at, "a rule has one level");
-    if (index < 3) rule.level = static_cast<Math>(index);
-    rule.canonical |= kQualifiers[index] == "canonical";
-    rule.on_request |= kQualifiers[index] == "on-request";
-  }
-}
-
-Rule read_rule(Scanner& in, std::string_view file_name, Phase phase, bool is_users) {
-  Rule rule{.phase = phase, .is_users = is_users, .place = fmt::format("{}:{}", file_name, in.line())};
-  if (in.has_heading()) read_heading(in, rule);
-  if (rule.name.empty()) rule.name = rule.place.substr(file_name.rfind('/') + 1);
-  const std::size_t start = in.offset();
-  Parser parser(in, rule.pattern, is_users);
+void parse_identity(Scanner& in, Rule& rule) {
+  Parser parser(in, rule.pattern, rule.is_users);
   parser.left_side();
   in.expect("=");
   rule.result = parser.term(Role::Operand);
   parser.guards();
-  rule.text = in.text_since(start);
-  analyse(rule);
-  return rule;
-}
-
-Phase read_section(Scanner& in) {
-  const std::size_t index = one_of(in, kSections, "structure or algebra");
-  in.expect("]");
-  if (!in.at_end_of_statement()) in.fail_expected("the end of the line");
-  return index == 0 ? Phase::Structure : Phase::Algebra;
-}
-
-}  // namespace
-
-std::vector<Rule> parse_rules(std::string_view text, std::string_view file_name, bool is_users) {
-  if (text.find('\0') != std::string_view::npos) {
-    fail("rule-encoding", "this is not a file of rules in UTF-8: it has zero bytes", std::string(file_name),
-         {"if an editor saved it as UTF-16 (\"Unicode\"), save it again as UTF-8"});
-  }
-  Scanner in(text, file_name);
-  std::vector<Rule> rules;
-  std::vector<Diagnostic> mistakes;
-  Phase phase = Phase::Structure;
-  while (mistakes.size() < kMaxMistakes && in.next_statement()) {
-    try {
-      if (in.accept("[")) {
-        phase = read_section(in);
-      } else {
-        rules.push_back(read_rule(in, file_name, phase, is_users));
-      }
-    } catch (Mistake& mistake) {
-      mistakes.push_back(std::move(mistake.diagnostic));
-      in.skip_statement();
-    }
-  }
-  fail_on_errors(mistakes);
-  return rules;
 }
 
 Template parse_pattern(std::string_view text) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rewrite/matcher.h"
+#include "rewrite/parser.h"
 
 namespace lathe::core::rewrite {
 

@@ -94,7 +94,8 @@ Value* reshaped(ops::Builder& builder, Value& source, const Shape& shape, const 
   if (target) return builder.reshape(&source, *target);
   if (Value* flat = flattened(source, shape, builder)) return flat;
   const bool may_reuse = old_reshape != nullptr && old_reshape->input(0) != &source && old_reshape->input(1) != nullptr;
-  return may_reuse ? retargeted(source, *old_reshape, builder) : nullptr;
+  // Going round a view that others read saves nothing, and hides the axes that a -1 joins from the view chains.
+  return may_reuse && old_reshape->input(0)->uses().size() == 1 ? retargeted(source, *old_reshape, builder) : nullptr;
 }
 
 }  // namespace lathe::core::rewrite

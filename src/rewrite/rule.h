@@ -105,12 +105,6 @@ struct Rule {
   bool unchecked = false;
 };
 
-/// The rules of one file. Throws with all mistakes in it.
-std::vector<Rule> parse_rules(std::string_view text, std::string_view file_name, bool is_users);
-
-/// A left side alone, with guards if it has any. Throws a usage error for a mistake.
-Template parse_pattern(std::string_view text);
-
 /// Works out `shape_proof`, `dropped`, `retained` and the constants that leave a reduction.
 void analyse(Rule& rule);
 

@@ -12,6 +12,7 @@
 #include "rewrite/checker.h"
 #include "rewrite/cost.h"
 #include "rewrite/instantiation.h"
+#include "rewrite/parser.h"
 
 namespace lathe::core::rewrite {
 namespace {
@@ -97,7 +98,7 @@ struct Attempt {
     if (built.result() == nullptr) return false;
     const bool must_be_safe = rule.level == Math::Safe && !rule.unchecked && rewriter.math() != Math::Fast;
     if (must_be_safe && !rewriter.forced() && !stays_safe(match, built)) return false;
-    const Cost after = cost_of(built.nodes());
+    const Cost after = cost_of(built.nodes(), built.result(), root.output());
     const Cost before = after.nodes == 0 ? Cost{1} : cost_saved(root, *built.result());
     if (!rewriter.forced() && !pays(after, before)) return false;
     if (!rewriter.replace(root, built.result())) return false;

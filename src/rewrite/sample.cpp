@@ -157,11 +157,17 @@ class Drawing {
     return dims;
   }
 
+  /// A rule is likeliest to fail near a number that it names. 0 if the slot that is drawn has none.
+  double own_number() {
+    const Slot& slot = slots_[random_.below(slots_.size())];
+    return slot.settings.empty() ? slot.number
+                                 : to_number(slot.settings[random_.below(slot.settings.size())].literal).value_or(0);
+  }
+
   double magnitude(ElementType type) {
     if (recipe_.magnitudes == Magnitudes::Small) {
-      const Slot& slot = slots_[random_.below(slots_.size())];
-      if (slot.kind == Slot::Kind::Number && std::fabs(slot.number) <= 1e4 && std::fabs(slot.number) >= 1e-4)
-        return std::fabs(slot.number);
+      const double own = std::fabs(own_number()) * random_.pick({0.5, 1.0, 1.0, 2.0});
+      if (type == Float64 ? std::isnormal(own) : own >= 1e-4 && own <= 1e4) return own;
       return static_cast<double>(random_.between(0, 8)) / 2;
     }
     if (!is_float(type)) return static_cast<double>(random_.between(0, 127));

@@ -10,6 +10,10 @@
 
 namespace lathe::core::rewrite {
 
+inline bool is_digits(std::string_view word) {
+  return !word.empty() && word.find_first_not_of("0123456789") == word.npos;
+}
+
 /// What `Scanner::fail` throws.
 struct Mistake {
   Diagnostic diagnostic;

@@ -37,11 +37,6 @@ constexpr Default kDefaults[] = {
     {Op::Trilu, "upper", 1},
 };
 
-/// Pad's `value` was renamed when it became an input.
-std::string_view setting_name(const ops::Parameter& input) {
-  return input.name == "constant_value" ? "value" : input.name;
-}
-
 bool contains(const std::vector<std::string_view>& names, std::string_view name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
@@ -142,6 +137,11 @@ bool has_setting_inputs(Op op) {
   constexpr std::array kOps{Op::Clip,  Op::Dropout, Op::Expand,  Op::Pad,  Op::Reshape, Op::Resize,
                             Op::Slice, Op::Split,   Op::Squeeze, Op::Tile, Op::Trilu,   Op::Unsqueeze};
   return ops::has_trait(op, ops::kReduces) || std::find(kOps.begin(), kOps.end(), op) != kOps.end();
+}
+
+// Pad's `value` was renamed when it became an input.
+std::string_view setting_name(const ops::Parameter& input) {
+  return input.name == "constant_value" ? "value" : input.name;
 }
 
 std::vector<std::string_view> setting_names(Op op) {

@@ -24,6 +24,7 @@ bool same(const Datum& a, const Datum& b);
 
 /// Whether the inputs after the first are settings, which a pattern need not list.
 bool has_setting_inputs(Op op);
+std::string_view setting_name(const ops::Parameter& input);
 /// The names of the attributes and the inputs after the first, over all opsets.
 std::vector<std::string_view> setting_names(Op op);
 

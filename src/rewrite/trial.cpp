@@ -24,7 +24,8 @@ Tensor poisoned(const ops::Evaluation& evaluation, Tensor result) {
     const Tensor marked = ops::evaluate(Op::Mul, {result, ops::evaluate(Op::Div, {base, base})});
     if (marked) result = marked;
   }
-  const bool may_underflow = op == Op::Exp || op == Op::Pow;
+  const bool may_underflow =
+      op == Op::Exp || op == Op::Pow || op == Op::Softmax || op == Op::Sigmoid || op == Op::Softplus;
   std::vector<double> elements = result.to_reals();
   for (double& element : elements) {
     if (std::fabs(element) > 1e100 || (may_underflow && std::fabs(element) < 1e-100)) element = std::nan("");
