@@ -19,9 +19,10 @@ v1 = tf.compat.v1
 
 
 def build(function, arrays, dynamic=False):
-    """A graph with the inputs `in0`, ... and the outputs `out0`, ... With `dynamic`, only ranks are known."""
+    """A graph from `in0`, ... to `out0`, ... `dynamic` is their shapes, or True for ranks only."""
     with tf.Graph().as_default() as graph:
         shapes = [[None] * np.ndim(array) if dynamic else np.shape(array) for array in arrays]
+        shapes = dynamic if isinstance(dynamic, list) else shapes
         inputs = [
             v1.placeholder(tf.as_dtype(np.asarray(array).dtype), shape, f"in{i}")
             for i, (array, shape) in enumerate(zip(arrays, shapes, strict=True))

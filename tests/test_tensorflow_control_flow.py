@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from oracle import operators
-from tensorflow_oracle import assert_converts, assert_gives, build, failure, frames, normal, tf, v1
+from oracle import assert_close, operators, run
+from tensorflow_oracle import assert_converts, assert_gives, build, failure, feed_of, frames, normal, run_graph, tf, v1
 
 import graphlathe as gl
 
@@ -119,7 +119,7 @@ def test_frames_that_freezing_makes(program):
     frozen = convert_variables_to_constants_v2(function, lower_control_flow=True)
     model = gl.convert(frozen.graph.as_graph_def().SerializeToString(), outputs=[each.name for each in frozen.outputs])
     expected = [[each.numpy() for each in tf.nest.flatten(function(x))] for (x,) in RUNS]
-    assert_gives(model, [{"x:0": x} for (x,) in RUNS], [[np.asarray(y) for y in run] for run in expected], 1e-4)
+    assert_gives(model, [{"x:0": x} for (x,) in RUNS], [[np.asarray(y) for y in each] for each in expected], 1e-4)
 
 
 def test_a_list_that_a_loop_fills_is_a_scan_output():
@@ -138,20 +138,24 @@ def test_list_operators():
         lists = [pushed, rest, *(ops.TensorListResize(input_handle=rows, size=size) for size in (0, 2, 7))]
         lists.append(ops.TensorListScatter(tensor=x[:2], indices=[3, 1], element_shape=[3]))
         lists.append(ops.TensorListScatterV2(tensor=x[:2], indices=[0, 1], element_shape=[3], num_elements=4))
-        lists.append(ops.TensorListScatterIntoExistingList(input_handle=rows, tensor=x[:2], indices=[6, 0]))
-        joined = ops.TensorListConcat(input_handle=rows, element_dtype=tf.float32)[0]
+        lists.append(ops.TensorListScatterIntoExistingList(input_handle=rows, tensor=x[:2], indices=[5, 0]))
+        joined = ops.TensorListConcatV2(input_handle=rows, leading_dims=np.zeros(0, "int64"), **item)[0]
         return last, joined, [ops.TensorListStack(input_handle=each, **item) for each in lists]
 
     assert_converts(function, RUNS[0])
 
 
 @pytest.mark.parametrize("condition", [np.float32(0), np.int32(3), np.zeros(0, bool), np.zeros(2, bool)])
-def test_any_tensor_is_a_condition(condition):
+@pytest.mark.parametrize("shape", ["rank", None])
+def test_any_tensor_is_a_condition(condition, shape):
     def function(test, x):
         yes, no = (tf.function(each).get_concrete_function(x) for each in (tf.sin, tf.cos))
         return tf.raw_ops.If(cond=test, input=[x], Tout=[tf.float32], then_branch=yes, else_branch=no)
 
-    assert_converts(function, (condition, normal(2)), dynamic=True)
+    arrays = (condition, normal(2))
+    graph, outputs = build(function, arrays, [shape and [None] * condition.ndim, [2]])
+    model = gl.convert(graph.as_graph_def().SerializeToString(), outputs=outputs)
+    assert_close(run(model, feed_of(arrays)), run_graph(graph, outputs, [feed_of(arrays)])[0])
 
 
 def test_a_branch_that_is_never_taken_may_hold_anything():
@@ -172,20 +176,15 @@ def test_assertions_are_dropped():
 
 
 @pytest.mark.parametrize(
-    ("op", "change", "code"),
-    [
-        ("Exit", {"op": "Identity"}, "frame-unclosed"),
-        ("Enter", {"op": "Identity"}, "frame-nesting"),
-        ("LoopCond", {"op": "Identity"}, "unsupported-control-flow"),
-    ],
+    ("op", "code"), [("Exit", "frame-unclosed"), ("Enter", "frame-nesting"), ("LoopCond", "unsupported-control-flow")]
 )
-def test_broken_frames(op, change, code):
+def test_broken_frames(op, code):
     with frames():
         graph, outputs = build(until_large, RUNS[0])
     graph_def = graph.as_graph_def()
     for node in graph_def.node:
         if node.op == op:
-            node.op = change["op"]
+            node.op = "Identity"
             node.attr["T"].type = node.attr["T"].type or tf.bool.as_datatype_enum
     assert failure(graph_def.SerializeToString(), outputs=outputs).code == code
 
@@ -237,6 +236,22 @@ def test_recurrent_layer_with_initial_state():
     layer = tf.keras.layers.LSTM(3)
     found = with_random_weights(layer, normal(2, 5, 3))(lambda x: layer(x, initial_state=[x[:, 0], -x[:, -1]]))
     assert found == {"LSTM": 1}
+
+
+@pytest.mark.parametrize(("peephole", "op"), [(0, "LSTM"), (1, "Loop")])
+def test_lstm_as_tf1_cells_spell_it(peephole, op):
+    kernel, bias = normal(7, 16), normal(16)
+
+    def step(state, x):
+        i, j, f, o = tf.split(tf.nn.bias_add(tf.concat([x, state[1]], 1) @ kernel, bias), 4, 1)
+        memory = state[0] * tf.sigmoid(f + 1.0) + tf.sigmoid(i) * tf.tanh(j)
+        return memory, tf.tanh(memory) * tf.sigmoid(o + memory if peephole else o)
+
+    with frames():
+        model = assert_converts(
+            lambda x, c, h: tf.scan(step, x, (c, h))[1], (normal(5, 2, 3), normal(2, 4), normal(2, 4))
+        )
+    assert op in operators(model)
 
 
 def test_masked_recurrent_layer_stays_a_loop():

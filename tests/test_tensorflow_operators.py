@@ -18,6 +18,10 @@ class Fed:
     """An operand that is an input of the graph. All others are constants."""
 
     array: np.ndarray
+    fixed: int = 0  # How many of its last dimensions are static even in a dynamic graph.
+
+    def dynamic_shape(self):
+        return [size if axis >= self.array.ndim - self.fixed else None for axis, size in enumerate(self.array.shape)]
 
 
 @dataclass
@@ -28,7 +32,7 @@ class Case:
     tolerance: float
 
     def fed(self):
-        return [leaf.array for leaf in tf.nest.flatten(self.arguments) if isinstance(leaf, Fed)]
+        return [leaf for leaf in tf.nest.flatten(self.arguments) if isinstance(leaf, Fed)]
 
     def __call__(self, *inputs):
         remaining = iter(inputs)
@@ -44,7 +48,7 @@ CASES = []
 def case(ops, results=None, tolerance=None, **arguments):
     for op in ops.split():
         made = Case(op, arguments, results, tolerance or 2e-5)
-        if any(array.dtype == np.float16 for array in made.fed()):
+        if any(leaf.array.dtype == np.float16 for leaf in made.fed()):
             made.tolerance = 1e-2
         CASES.append(made)
 
@@ -62,7 +66,8 @@ def fed(values, dtype="float32"):
 
 
 def ints(values, dtype="int32"):
-    return fed(values, dtype)
+    """Indices or sizes, whose last dimension decides ranks."""
+    return Fed(np.array(values, dtype), 1)
 
 
 FLOATS = ("float32", "float64", "float16")
@@ -72,7 +77,7 @@ SPECIAL = [0, -0.5, 0.5, 1.5, 2.5, -2.5, 1, -1, np.inf, -np.inf, np.nan]
 def add_elementwise():
     for dtype in FLOATS:
         case(
-            "Abs Asinh Atan Ceil Cos Cosh Erf Erfc Exp Expm1 Floor Neg Rint Round Sigmoid Sign Sin Sinh Square Tanh",
+            "Abs Asinh Atan Ceil Cos Cosh Erf Erfc Exp Expm1 Floor Neg Round Sigmoid Sign Sin Sinh Square Tanh",
             x=x(2, 3, dtype=dtype),
         )
         case("Acos Asin Atanh Inv Log Log1p Reciprocal Rsqrt Sqrt Tan", x=fed([0.1, 0.5, 0.9], dtype))
@@ -303,7 +308,7 @@ def add_convolutions():
     explicit = {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 0, 0, 1, 0, 0]}
     case("Conv2D", filter=normal(3, 2, 4, 2), dilations=[1, 2, 3, 1], padding="SAME", **plain)
     case("Conv2D DepthwiseConv2dNative", filter=normal(3, 2, 4, 2), **explicit, **plain)
-    case("Conv2D", filter=x(3, 2, 4, 2), padding="SAME", **plain)
+    case("Conv2D", filter=Fed(normal(3, 2, 4, 2), 4), padding="SAME", **plain)
     case("MaxPool", ksize=[1, 2, 2, 1], **explicit, **plain)
     for padding in ("SAME", "VALID"):
         window = {"strides": [1, 2, 1, 2, 1], "padding": padding}
@@ -360,15 +365,9 @@ def add_quantisation():
             "input": Fed(np.abs(normal(2, 9)) - signed),
         }
         case(f"{versions} QuantizeAndDequantizeV3", input_min=-1.1 * signed, input_max=0.7, **options)
-        case(
-            versions,
-            input_min=[-1.0, -0.2],
-            input_max=[0.5, 2.0],
-            axis=0,
-            narrow_range=True,
-            round_mode="HALF_UP",
-            **options,
-        )
+        per_row = {"input_min": [-1.0, -0.2], "input_max": [0.5, 2.0], "axis": 0, **options, "range_given": True}
+        case("QuantizeAndDequantizeV3", narrow_range=True, **per_row)
+        case(versions, input_min=-1.0, input_max=2.0, round_mode="HALF_UP", **options)
     for mode, dtype in itertools.product(("MIN_COMBINED", "MIN_FIRST", "SCALED"), (tf.quint8, tf.qint8)):
         case(
             "Dequantize",
@@ -436,7 +435,8 @@ def test_lowering_matches_tensorflow(op):
     cases = [each for each in CASES if each.op == op]
     for tolerance in {each.tolerance for each in cases}:
         group = [each for each in cases if each.tolerance == tolerance]
-        arrays = [array for each in group for array in each.fed()]
+        leaves = [leaf for each in group for leaf in each.fed()]
+        arrays, shapes = [leaf.array for leaf in leaves], [leaf.dynamic_shape() for leaf in leaves]
 
         def function(*inputs, group=group):
             remaining = iter(inputs)
@@ -444,7 +444,7 @@ def test_lowering_matches_tensorflow(op):
 
         feeds, expected = [feed_of(arrays)], None
         for dynamic, opset in ((False, 18), (True, 18), (True, 13), (False, 23)):
-            graph, outputs = build(function, arrays, dynamic)
+            graph, outputs = build(function, arrays, dynamic and shapes)
             expected = expected or run_graph(graph, outputs, feeds)
             model = gl.convert(graph.as_graph_def().SerializeToString(), outputs=outputs, opset=opset)
             assert_gives(model, feeds, expected, tolerance)

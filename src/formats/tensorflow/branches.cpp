@@ -35,6 +35,8 @@ class Branches {
 
   void analyse() {
     for (Node* node : topological_order(graph_).nodes) {
+      if (node->attribute(kBackEdgeAttribute) != nullptr)
+        fail_unstructured(*node, "it has a back edge, and lies in no frame");
       guards_[node] = is_merge(*node) && node->inputs().size() > 1 ? analyse_merge(*node) : guards_of_operands(*node);
       if (!is_switch(*node)) continue;
       if (guards_[node].contains(predicate_of(*node)))

@@ -115,7 +115,9 @@ void describe_side(Node& node, bool is_output) {
 
 void apply_stored_descriptors(Node& node) {
   describe_side(node, false);
-  if (const auto* shapes = node.get<std::vector<TypeAttribute>>("_output_shapes")) {
+  for (const std::string_view name : {"_output_shapes", "output_shapes"}) {
+    const auto* shapes = node.get<std::vector<TypeAttribute>>(name);
+    if (shapes == nullptr) continue;
     for (std::size_t port = 0; port < std::min(shapes->size(), node.outputs().size()); ++port) {
       Type& type = node.output(port)->type;
       if (!type.is_tensor() || type.shape) continue;

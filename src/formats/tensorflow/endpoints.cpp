@@ -100,6 +100,7 @@ std::vector<Position> positions_in(const Graph& graph) {
   std::vector<Position> positions(graph.model().node_id_limit());
   for (const Node* node : topological_order(graph).nodes) {
     Position& position = positions[node->id()];
+    position.follows_input = is_placeholder(*node);
     for (const Value* input : node->inputs()) position.follows_input |= input != nullptr && input->is_input();
     for (const Node* before : predecessors(*node)) {
       position.follows_input |= positions[before->id()].follows_input;
@@ -117,7 +118,7 @@ Likelihood likelihood(const Node& node, const Position& position) {
   if (node.outputs().empty() || !node.is_unused() || is_machinery(node) || position.nesting > 0)
     return Likelihood::None;
   if (node.output()->type.kind == Type::Kind::Opaque) return Likelihood::None;
-  if (!position.follows_input) return Likelihood::Constant;
+  if (!position.follows_input || is_placeholder(node)) return Likelihood::Constant;
   // A loop has an exit for its counter and for each TensorArray, wanted or not.
   const bool is_leftover = is_exit(node) || (node.type() == "Identity" && node.name().ends_with("/pred_id")) ||
                            node.type() == "TensorArraySizeV3" || !node.details().control_outputs.empty();
@@ -145,7 +146,9 @@ Endpoints named_endpoints(const Endpoints& signature, const LoadOptions& options
   if (endpoints.outputs.empty()) endpoints.outputs = signature.outputs;
   for (const Endpoint& input : signature.inputs) {
     const auto same = [&](const Endpoint& named) { return named.tensor == input.tensor; };
-    if (std::none_of(endpoints.inputs.begin(), endpoints.inputs.end(), same)) endpoints.inputs.push_back(input);
+    if (std::any_of(endpoints.inputs.begin(), endpoints.inputs.end(), same)) continue;
+    endpoints.inputs.push_back(input);
+    endpoints.inputs.back().only_if_used = !options.inputs.empty() || !options.outputs.empty();
   }
   return endpoints;
 }

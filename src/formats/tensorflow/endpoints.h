@@ -16,6 +16,7 @@ struct Endpoint {
   std::string name;    // In the model.
   std::string tensor;  // In the graph, as `node:port`.
   std::optional<Shape> shape;
+  bool only_if_used = false;  // An input of a signature whose graph the user has cut.
 };
 
 /// Placeholders that the outputs need are inputs too. With no outputs, the whole graph is read.

@@ -144,7 +144,8 @@ class LoopMaker {
  private:
   void add_carried(Node& merge) {
     const Value* entering = merge.input(merge.input(0) != nullptr ? 0 : 1);
-    if (merge.inputs().size() != 2 || entering->producer() == nullptr || !is_enter(*entering->producer())) {
+    if (merge.inputs().size() != 2 || entering == nullptr || entering->producer() == nullptr ||
+        !is_enter(*entering->producer())) {
       fail_unstructured(merge, "it does not join one Enter with one NextIteration");
     }
     loop_.set_input(loop_.inputs().size(), entering->producer()->input(0));
@@ -235,7 +236,7 @@ std::vector<Frame> find_frames(const Graph& graph, std::vector<Diagnostic>& faul
   return order.cycle.empty() ? FrameFinder(faults).run(graph, order.nodes) : std::vector<Frame>();
 }
 
-void erase_unreachable(Graph& graph) {
+std::vector<bool> reached_nodes(const Graph& graph) {
   const auto sources = back_edges(graph);
   std::vector<bool> reached(graph.model().node_id_limit());
   for (std::vector<Node*> pending = predecessors(graph.sink()); !pending.empty();) {
@@ -246,6 +247,11 @@ void erase_unreachable(Graph& graph) {
     for (Node* before : predecessors(*node)) pending.push_back(before);
     if (sources.contains(node)) pending.push_back(sources.at(node));
   }
+  return reached;
+}
+
+void erase_unreachable(Graph& graph) {
+  const std::vector<bool> reached = reached_nodes(graph);
   std::vector<Node*> unreached = graph.nodes();
   std::erase_if(unreached, [&](const Node* node) { return reached[node->id()]; });
   erase_together(unreached);

@@ -26,7 +26,8 @@ std::unordered_map<const Node*, Node*> back_edges(const Graph& graph);
 /// Adds to `faults` where frames do not nest or do not close.
 std::vector<Frame> find_frames(const Graph& graph, std::vector<Diagnostic>& faults);
 
-/// Erases the nodes that the graph's outputs do not depend on through data, control or back edges.
+/// By node id, whether the graph's outputs depend on it through data, control or back edges.
+std::vector<bool> reached_nodes(const Graph& graph);
 void erase_unreachable(Graph& graph);
 
 /// Makes a While node of each frame. Its subgraphs read what is constant in the loop from outside.

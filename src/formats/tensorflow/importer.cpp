@@ -11,6 +11,7 @@
 #include "formats/tensorflow/data_types.h"
 #include "formats/tensorflow/definitions.h"
 #include "formats/tensorflow/descriptors.h"
+#include "formats/tensorflow/frames.h"
 #include "formats/tensorflow/nodes.h"
 #include "ir/walk.h"
 
@@ -68,8 +69,12 @@ class Scope {
     connect();
     for (const Endpoint& output : endpoints.outputs) add_output(output);
     describe_values();
-    for (const auto& feed : feeds) make_input(*feed.first, feed.second->name, feed.second->shape);
-    finish_inputs(endpoints.outputs.empty());
+    for (const auto& [tensor, input] : feeds) {
+      if (tensor->is_used() || !input->only_if_used) make_input(*tensor, input->name, input->shape);
+    }
+    for (const auto& feed : feeds) erase_unused_from(feed.first->producer());
+    if (endpoints.outputs.empty()) find_outputs(graph_);
+    add_placeholder_inputs();
   }
 
   void read_function(const FunctionDef& function) {
@@ -360,25 +365,27 @@ class Scope {
     Value* input = graph_.add_input(name, type);
     input->edit_details() = tensor.details();
     tensor.replace_uses_with(input);
-    replaced_.push_back(tensor.producer());
   }
 
-  /// The other placeholders become inputs too, and what only served to compute a fed tensor goes.
-  void finish_inputs(bool is_whole) {
-    for (Node* node : graph_.nodes()) {
-      if (!is_one_of(*node, {"Placeholder", "PlaceholderV2", "_Arg"}) || node->outputs().empty() ||
-          fed_.contains({node->name(), 0}))
-        continue;
-      make_input(*node->output(), node->output()->name(), std::nullopt);
-    }
-    while (!replaced_.empty()) {
-      Node* node = replaced_.back();
-      replaced_.pop_back();
+  /// Erases what only served to compute a fed tensor.
+  void erase_unused_from(Node* last) {
+    for (std::vector<Node*> pending{last}; !pending.empty();) {
+      Node* node = pending.back();
+      pending.pop_back();
       if (node == nullptr || node->erased() || !node->is_unused()) continue;
-      for (Value* input : node->inputs()) replaced_.push_back(input != nullptr ? input->producer() : nullptr);
+      for (Value* input : node->inputs()) pending.push_back(input != nullptr ? input->producer() : nullptr);
       graph_.erase(*node);
     }
-    if (is_whole) find_outputs(graph_);
+  }
+
+  /// A placeholder that no output needs, such as that of the labels or of the saver's file, stays a node.
+  void add_placeholder_inputs() {
+    const std::vector<bool> reached = reached_nodes(graph_);
+    for (Node* node : graph_.nodes()) {
+      if (!is_placeholder(*node) || node->outputs().empty() || !reached[node->id()] || node->is_unused()) continue;
+      make_input(*node->output(), node->output()->name(), std::nullopt);
+      graph_.erase(*node);
+    }
   }
 
   Import& import_;
@@ -391,7 +398,6 @@ class Scope {
   std::set<const Node*> faulty_;
   std::set<std::pair<std::string_view, std::size_t>> fed_;
   std::set<std::size_t> cut_off_;  // Nodes that are read only for the type of a fed tensor.
-  std::vector<Node*> replaced_;
 };
 
 }  // namespace

@@ -77,9 +77,12 @@ void check_operands(const Node& node, const std::vector<Port>& ports, std::vecto
     return;
   }
   for (std::size_t i = 0; i < ports.size(); ++i) {
-    const Value* operand = node.input(i);
+    Value* operand = node.input(i);
     const Type expected = value_type(ports[i].element);
-    if (operand == nullptr ? node.attribute(kBackEdgeAttribute) != nullptr : !contradict(operand->type, expected))
+    // Only its uses tell what an unknown operator gives, which matters once the graph is cut there.
+    if (operand != nullptr && operand->type.kind == Type::Kind::Unknown) operand->type = expected;
+    if (operand == nullptr ? is_merge(node) && node.attribute(kBackEdgeAttribute) != nullptr
+                           : !contradict(operand->type, expected))
       continue;
     faults.push_back(error("input-type",
                            fmt::format("input {} ({}) is {}, where {} is declared", i, port_name(ports[i]),

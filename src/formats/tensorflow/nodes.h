@@ -43,6 +43,7 @@ inline bool is_switch(const Node& node) { return is_one_of(node, {"Switch", "Ref
 inline bool is_next_iteration(const Node& node) { return is_one_of(node, {"NextIteration", "RefNextIteration"}); }
 inline bool is_while(const Node& node) { return is_one_of(node, {"While", "StatelessWhile"}); }
 inline bool is_conditional(const Node& node) { return is_one_of(node, {"If", "StatelessIf", "Case", "StatelessCase"}); }
+inline bool is_placeholder(const Node& node) { return is_one_of(node, {"Placeholder", "PlaceholderV2", "_Arg"}); }
 inline bool is_variable(const Node& node) { return is_one_of(node, {"Variable", "VariableV2", "VarHandleOp"}); }
 
 /// Whether the node writes to a variable or a table, and so matters even if nothing reads its outputs.

@@ -95,7 +95,7 @@ void flatten(Graph& graph) {
     } else if (std::binary_search(std::begin(kIdentities), std::end(kIdentities), node->type())) {
       for (Value* output : node->outputs()) forward(*output, *node->input(output->port()));
       graph.erase(*node);
-    } else if (is_merge(*node) && node->inputs().size() == 1) {
+    } else if (is_merge(*node) && node->inputs().size() == 1 && node->input(0) != nullptr) {
       forward(*node->output(), *node->input(0));
     }
   }

@@ -228,6 +228,8 @@ void restore_variables(Model& model, GraphDef& graph, std::string_view restore_n
   const RestoreGraph restore(graph, restore_node, file);
   for (Node* variable : variables) {
     const auto found = restore.sources.find(variable->name());
+    // A graph that was saved without its saver has the keys that a default one gives.
+    if (found == restore.sources.end() && !restore_node.empty()) continue;
     const Source source = found != restore.sources.end() ? found->second : Source{std::string(variable->name()), {}};
     if (const Tensor value = bundle.find(source.key, source.slice)) set_value(*variable, value);
   }

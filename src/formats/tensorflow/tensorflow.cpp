@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <protozero/varint.hpp>
 
 #include "base/failure.h"
 #include "formats/tensorflow/frames.h"
@@ -15,51 +16,62 @@
 namespace lathe::core::tensorflow {
 namespace {
 
-/// The tags of fields with a length, and of a SavedModel's schema version.
-constexpr char kFirstField = 0x0A;
-constexpr char kSecondField = 0x12;
-constexpr char kFourthField = 0x22;
-constexpr std::string_view kSchemaVersion = "\x08\x01";
-
-/// What follows the tag and the length of a field, however soon the file ends.
-std::string_view payload(std::string_view bytes, char tag) {
-  if (!bytes.starts_with(tag)) return {};
-  const auto* last = std::find_if(bytes.begin() + 1, bytes.end(), [](char c) { return (c & 0x80) == 0; });
-  return last != bytes.end() ? std::string_view(last + 1, bytes.end()) : std::string_view();
-}
-
-bool starts_like_node(std::string_view bytes) {
+/// Hands each field that has a length to `accept`, as far as the bytes go, until that takes one. Fields may come in any
+/// order, so one with a number past `last_field` is what tells another message.
+bool any_field(std::string_view bytes, std::uint64_t last_field,
+               const std::function<bool(std::uint64_t, std::string_view)>& accept) {
+  constexpr int kMostFields = 256;
+  const char* at = bytes.data();
   try {
-    formats::WireReader reader(bytes);
-    if (!bytes.starts_with(kFirstField) || !reader.next() || !reader.next() || reader.field() != 2) return false;
-    const std::string_view op = reader.bytes();
-    return !op.empty() && std::all_of(op.begin(), op.end(), [](char c) { return c > ' ' && c <= '~'; });
-  } catch (const formats::WireError&) {
+    for (int i = 0; i < kMostFields && at != bytes.end(); ++i) {
+      const std::uint64_t tag = protozero::decode_varint(&at, bytes.end());
+      if (tag >> 3 == 0 || tag >> 3 > last_field || (tag % 8 != 0 && tag % 8 != 2)) return false;
+      const std::uint64_t number = protozero::decode_varint(&at, bytes.end());
+      if (tag % 8 == 0) continue;
+      const std::string_view payload = std::string_view(at, bytes.end()).substr(0, number);
+      if (accept(tag >> 3, payload)) return true;
+      at = payload.end();
+    }
+  } catch (const protozero::exception&) {
     return false;
   }
+  return false;
+}
+
+bool looks_like_node(std::string_view bytes) {
+  bool has_name = false;
+  bool has_op = false;
+  return any_field(bytes, 7, [&](std::uint64_t field, std::string_view text) {
+    const bool is_word =
+        !text.empty() && std::all_of(text.begin(), text.end(), [](char c) { return c < 0 || c >= ' '; });
+    has_name |= field == 1 && is_word;
+    has_op |= field == 2 && is_word;
+    return has_name && has_op;
+  });
+}
+
+bool looks_like_graph(std::string_view bytes) {
+  return any_field(bytes, 5,
+                   [](std::uint64_t field, std::string_view node) { return field == 1 && looks_like_node(node); });
+}
+
+/// An ONNX model of IR version 1 starts the same, but has the name of its producer where this has a message.
+bool looks_like_saved_model(std::string_view bytes) {
+  const bool has_version = bytes.starts_with("\x08\x01");
+  return any_field(bytes, 2, [&](std::uint64_t outer, std::string_view meta_graph) {
+    return outer == 2 && any_field(meta_graph, 7, [&](std::uint64_t field, std::string_view graph) {
+             return has_version || (field == 2 && looks_like_graph(graph));
+           });
+  });
 }
 
 Message binary_message(std::string_view bytes) {
-  // ONNX's first IR version starts the same, but goes on with the name of its producer.
-  const std::string_view meta_graph = bytes.starts_with(kSchemaVersion) ? payload(bytes.substr(2), kSecondField) : "";
-  if (meta_graph.starts_with(kFirstField) || meta_graph.starts_with(kSecondField)) return Message::SavedModel;
-  // Writers in other languages may put the versions first.
-  if (bytes.size() > 2 && bytes[0] == kFourthField && bytes[1] >= 0) {
-    bytes.remove_prefix(std::min(bytes.size(), static_cast<std::size_t>(bytes[1]) + 2));
-  }
-  return starts_like_node(payload(bytes, kFirstField)) ? Message::GraphDef : Message::None;
+  if (looks_like_graph(bytes)) return Message::GraphDef;
+  return looks_like_saved_model(bytes) ? Message::SavedModel : Message::None;
 }
 
 void remark_on_choices(Model& model, const LoadOptions& options) {
-  Graph& graph = model.graph();
-  // With no signature and no names, a placeholder that nothing reads belongs to something that was cut away.
-  for (std::size_t i = graph.inputs().size(); i-- > 0 && !(options.inputs.empty() && options.outputs.empty());) {
-    const std::string_view name = graph.inputs()[i]->name();
-    const bool is_named = std::any_of(options.inputs.begin(), options.inputs.end(), [&](const std::string& list) {
-      return list.find(name.substr(0, name.rfind(':'))) != std::string::npos;
-    });
-    if (!is_named && !graph.inputs()[i]->is_used()) graph.remove_input(i);
-  }
+  const Graph& graph = model.graph();
   if (options.inputs.empty()) model.remarks.push_back("chose the inputs " + describe_inputs(graph));
   if (options.outputs.empty()) model.remarks.push_back("chose the outputs " + describe_outputs(graph));
 }

@@ -245,7 +245,7 @@ Value* bitcast(const Site& s) {
 
 constexpr std::string_view kMainDiagonal = "The main diagonal only";
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kArrayLowerings[] = {
     {"Shape ShapeN", shapes},
     {"Rank", rank},
     {"Size", [](const Site& s) { return s.b.op(Op::Size, {s.in(0)}); }},
@@ -332,6 +332,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings array_lowerings() { return kLowerings; }
+Lowerings array_lowerings() { return kArrayLowerings; }
 
 }  // namespace lathe::core::tensorflow

@@ -54,7 +54,7 @@ Values gru_step(const Site& s) {
   return results;
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kCellLowerings[] = {
     {"LSTMBlockCell", [](const Site& s) { return lstm_step(s, s.in(0), s.in(1), s.in(2)); }},
     {"BlockLSTM BlockLSTMV2", lstm_block},
     {"GRUBlockCell", gru_step},
@@ -62,6 +62,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings cell_lowerings() { return kLowerings; }
+Lowerings cell_lowerings() { return kCellLowerings; }
 
 }  // namespace lathe::core::tensorflow

@@ -62,7 +62,7 @@ Value* real_fourier(const Site& s) {
   return fourier(s, s.b.unsqueeze(signal, {-1}), {{"onesided", std::int64_t{1}}});
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kComplexLowerings[] = {
     {"Complex", [](const Site& s) { return from_parts(s, operand_part(s, s.node, 0), operand_part(s, s.node, 1)); },
      "Complex values pass only between the operators of this family"},
     {"Real", [](const Site& s) { return part(s, 0); }},
@@ -80,6 +80,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings complex_lowerings() { return kLowerings; }
+Lowerings complex_lowerings() { return kComplexLowerings; }
 
 }  // namespace lathe::core::tensorflow

@@ -21,11 +21,13 @@ Value* truth(Builder& b, Value* x) {
   if (x == nullptr) return nullptr;
   if (x->element() == ElementType::String) refuse("its condition is a string");
   if (x->rank() == 0U) return b.cast(x, ElementType::Bool);
-  Value* has_elements = b.cast(b.op(Op::Size, {x}), ElementType::Bool);
-  if (x->rank()) return has_elements;
-  Value* has_axes = b.cast(b.op(Op::Size, {shape_of(b, x)}), ElementType::Bool);
-  Value* any = reduce(b, Reduction::Any, b.reshape(b.cast(x, ElementType::Bool), {-1}), b.ints({0}), false);
-  return b.op(Op::And, {has_elements, b.op(Op::Or, {has_axes, any})});
+  if (x->rank()) return b.cast(b.op(Op::Size, {x}), ElementType::Bool);
+  // With the rank added, each element counts if there are axes.
+  Value* votes =
+      b.op(Op::Add, {b.cast(b.cast(x, ElementType::Bool), ElementType::Int64), b.op(Op::Size, {shape_of(b, x)})});
+  Value* result = b.cast(b.reduce(Op::ReduceSum, votes, {}, false), ElementType::Bool);
+  assume_rank(*result, 0);
+  return result;
 }
 
 /// A list has one form on all paths, so it is a sequence where paths meet.
@@ -79,7 +81,8 @@ bool is_counter(const Site& s, const Graph& body, std::size_t port) {
   return sum->input(side) == body.inputs()[port] && is_outer_scalar(s, step) && known_ints(s.lowered(step)) == Ints{1};
 }
 
-bool is_collector(const Site& s, const LoopPlan& plan, std::size_t port) {
+/// Whether the list at `port` is blank, gets item i in iteration i, and is not read in the loop.
+bool is_filled_in_order(const Site& s, const LoopPlan& plan, std::size_t port) {
   const Value* result = plan.body.outputs()[port];
   const auto write = item_write(result->producer());
   const Value* size = blank_size(s, s.node.input(port));
@@ -88,9 +91,12 @@ bool is_collector(const Site& s, const LoopPlan& plan, std::size_t port) {
   if (write->list->uses().size() != 1 || result->uses().size() != 1 ||
       s.node.get_graph("cond")->inputs()[port]->is_used())
     return false;
-  if (write->index != nullptr ? !plan.is_iteration(s, write->index) : known_ints(size) != Ints{0}) return false;
-  // A Loop stacks items of one shape only.
-  const std::span<const Use> uses = s.node.output(port)->uses();
+  return write->index != nullptr ? plan.is_iteration(s, write->index) : known_ints(size) == Ints{0};
+}
+
+/// A Loop stacks items of one shape only.
+bool has_items_of_one_shape(const Value& list) {
+  const std::span<const Use> uses = list.uses();
   return std::any_of(uses.begin(), uses.end(), [](const Use& use) { return needs_one_shape(*use.node); });
 }
 
@@ -129,7 +135,13 @@ LoopPlan plan_loop(const Site& s) {
   for (std::size_t port = 0; port < count; ++port)
     plan.roles.push_back(is_counter(s, plan.body, port) ? Role::Counter : Role::Carried);
   for (std::size_t port = 0; port < count; ++port) {
-    if (is_collector(s, plan, port)) plan.roles[port] = Role::Collector;
+    s.translation.appending_writes.erase(plan.body.outputs()[port]->producer());  // From a pass with other constants.
+    if (!is_filled_in_order(s, plan, port)) continue;
+    if (has_items_of_one_shape(*s.node.output(port))) {
+      plan.roles[port] = Role::Collector;
+    } else if (known_ints(blank_size(s, s.node.input(port))) == Ints{0}) {
+      s.translation.appending_writes.insert(plan.body.outputs()[port]->producer());
+    }
   }
   Value* trips = iterations_until(s, plan, s.node.get_graph("cond")->outputs()[0]);
   Value* zero = s.b.scalar(ElementType::Int64, 0);
@@ -213,7 +225,7 @@ Values lower_while(const Site& s) {
   return results.empty() ? LoopLowering(s, plan).run() : results;
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kControlLowerings[] = {
     {"If StatelessIf", lower_if},
     {"Case StatelessCase", lower_case},
     {"While StatelessWhile", lower_while},
@@ -237,6 +249,6 @@ Value* collected(const Site& s, const LoopPlan& plan, std::size_t port, Value* i
   return pad_to_length(s.b, items, s.op(Op::Max, {s.int64(size), as_scalar(s.b, sizes_of(s.b, items, {0}))}));
 }
 
-Lowerings control_lowerings() { return kLowerings; }
+Lowerings control_lowerings() { return kControlLowerings; }
 
 }  // namespace lathe::core::tensorflow

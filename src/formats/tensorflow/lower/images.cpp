@@ -29,61 +29,47 @@ Value* floats(const Site& s, const std::vector<float>& numbers) {
   return s.b.constant(Tensor::of({std::ssize(numbers)}, numbers));
 }
 
-/// Where the samples of each box lie, with TensorFlow's own order of operations: a last sample that rounding puts
-/// past the edge is extrapolated.
-struct CropGrid {
-  Value* origin;  // [boxes, 2], as y and x.
-  Value* step;
-  Value* positions;  // [boxes, height + width]: the rows, then the columns.
-  Value* limits;     // The last row or column, for each position.
-};
-
-CropGrid crop_grid(const Site& s, Value* x, const Ints& size) {
-  Value* extent = s.op(Op::Sub, s.b.cast(sizes_of(s.b, x, {1, 2}), Float32), 1);
+/// Where the samples of each box lie, as [boxes, height + width]: the rows, then the columns. The operations are in
+/// TensorFlow's order, since a last sample that rounding puts past the edge is extrapolated. `last` is the last row and
+/// column, and `axes` has 0 for each row and 1 for each column.
+Value* sample_positions(const Site& s, const Ints& size, Value* last, Value* axes) {
   const Values corners = s.b.split(s.in(1), 1, {2, 2});
   Value* first = corners[0];
   if (size[0] == 1 || size[1] == 1) {  // A single sample lies in the middle.
-    Value* is_single = s.op(Op::Equal, s.b.ints(size), 1);
-    first = select(s.b, is_single, s.op(Op::Mul, s.op(Op::Add, corners), 0.5), first);
+    first = select(s.b, s.op(Op::Equal, s.b.ints(size), 1), s.op(Op::Mul, s.op(Op::Add, corners), 0.5), first);
   }
   Value* intervals = s.b.cast(s.op(Op::Max, s.op(Op::Sub, s.b.ints(size), 1), 1), Float32);
-  CropGrid grid{s.op(Op::Mul, {first, extent}),
-                s.op(Op::Div, {s.op(Op::Mul, {s.op(Op::Sub, {corners[1], corners[0]}), extent}), intervals})};
-  Ints axes;
-  std::vector<float> counts;
-  for (const std::int64_t axis : {0, 1}) {
-    for (std::int64_t i = 0; i < size[axis]; ++i) {
-      axes.push_back(axis);
-      counts.push_back(static_cast<float>(i));
-    }
-  }
-  const auto spread = [&](Value* pair) { return gather(s.b, pair, s.b.ints(axes), -1); };
-  grid.positions = s.op(Op::Add, {spread(grid.origin), s.op(Op::Mul, {floats(s, counts), spread(grid.step)})});
-  grid.limits = spread(extent);
-  return grid;
+  Value* step = s.op(Op::Div, {s.op(Op::Mul, {s.op(Op::Sub, {corners[1], corners[0]}), last}), intervals});
+  Value* counts = s.b.cast(s.b.concat({s.b.ints(axes_from(0, size[0])), s.b.ints(axes_from(0, size[1]))}, 0), Float32);
+  return s.op(Op::Add, {gather(s.b, s.op(Op::Mul, {first, last}), axes, 1),
+                        s.op(Op::Mul, {counts, gather(s.b, step, axes, 1)})});
 }
 
-/// RoiAlign samples the middle of each bin, and counts from the corner of the first pixel.
-Value* crop_bilinear(const Site& s, Value* x, const CropGrid& grid, const Ints& size) {
-  require_opset(s.b, 16, "CropAndResize");
-  Value* start = s.op(Op::Add, s.op(Op::Sub, {grid.origin, s.op(Op::Mul, grid.step, 0.5)}), 0.5);
-  Value* end = s.op(Op::Add, {start, s.op(Op::Mul, {grid.step, s.b.cast(s.b.ints(size), Float32)})});
-  Value* regions = gather(s.b, s.b.concat({start, end}, 1), s.b.ints({1, 0, 3, 2}), 1);
-  Value* crops = s.b.op(Op::RoiAlign, {to_channels_first(s.b, x, 4), regions, s.int64(s.in(2))},
-                        {{"output_height", size[0]}, {"output_width", size[1]}, {"sampling_ratio", std::int64_t{1}}});
-  return to_channels_last(s.b, crops, 4);
+/// The pixels at `rows` [..., boxes, height, 1] and `columns` [..., boxes, 1, width].
+Value* pixels_at(const Site& s, Value* x, Value* rows, Value* columns) {
+  Value* first_row = s.op(Op::Mul, {s.b.unsqueeze(s.int64(s.in(2)), {1, 2}), sizes_of(s.b, x, {1})});
+  Value* starts = s.op(Op::Mul, {s.op(Op::Add, {first_row, rows}), sizes_of(s.b, x, {2})});
+  return gather(s.b, s.b.op(Op::Flatten, {x}, {{"axis", std::int64_t{3}}}), s.op(Op::Add, {starts, columns}), 0);
 }
 
-/// Joins what holds for each row and for each column into [boxes, height, width].
-Value* on_grid(const Site& s, Op op, const Values& halves) {
-  return s.op(op, {s.b.unsqueeze(halves[0], {2}), s.b.unsqueeze(halves[1], {1})});
+Value* crop_nearest(const Site& s, Value* x, Value* positions, const Ints& size) {
+  const Values at = s.b.split(s.int64(s.op(Op::Add, positions, 0.5)), 1, size);
+  return pixels_at(s, x, s.b.unsqueeze(at[0], {2}), s.b.unsqueeze(at[1], {1}));
 }
 
-Value* crop_nearest(const Site& s, Value* x, Value* clamped, const Ints& size) {
-  Values at = s.b.split(s.int64(s.op(Op::Floor, {s.op(Op::Add, clamped, 0.5)})), 1, size);
-  Value* first_row = s.op(Op::Mul, {s.b.unsqueeze(s.int64(s.in(2)), {1}), sizes_of(s.b, x, {1})});
-  at[0] = s.op(Op::Mul, {s.op(Op::Add, {first_row, at[0]}), sizes_of(s.b, x, {2})});
-  return gather(s.b, s.b.op(Op::Flatten, {x}, {{"axis", std::int64_t{3}}}), on_grid(s, Op::Add, at), 0);
+/// Gathers the four neighbours at once, along two leading axes, and blends those away.
+Value* crop_bilinear(const Site& s, Value* x, Value* positions, const Ints& size) {
+  positions = s.b.unsqueeze(positions, {0});
+  Value* before = s.op(Op::Floor, {positions});
+  const Values at = s.b.split(s.int64(s.b.concat({before, s.op(Op::Ceil, {positions})}, 0)), 2, size);
+  const Values shares = s.b.split(s.op(Op::Sub, {positions, before}), 2, size);
+  const auto blend = [&](Value* pair, std::int64_t axis, Value* share) {
+    const Values ends = s.b.split(pair, axis, {1, 1});
+    return s.op(Op::Add, {ends[0], s.op(Op::Mul, {s.op(Op::Sub, {ends[1], ends[0]}), share})});
+  };
+  Value* neighbours = pixels_at(s, x, s.b.unsqueeze(at[0], {1, 4}), s.b.unsqueeze(at[1], {2}));
+  Value* across = blend(neighbours, 1, s.b.unsqueeze(shares[1], {2, 4}));
+  return s.b.squeeze(blend(across, 0, s.b.unsqueeze(shares[0], {3, 4})), {0, 1});
 }
 
 Value* crop_and_resize(const Site& s) {
@@ -93,11 +79,14 @@ Value* crop_and_resize(const Site& s) {
     refuse("the size of the crops is out of range");
   assume_rank(*s.in(1), 2);
   Value* x = images(s);
-  const CropGrid grid = crop_grid(s, x, size);
-  Value* clamped = s.op(Op::Min, {s.op(Op::Relu, {grid.positions}), grid.limits});
-  Value* is_inside = on_grid(s, Op::And, s.b.split(s.op(Op::Equal, {clamped, grid.positions}), 1, size));
-  Value* crops = s.text("method") == "nearest" ? crop_nearest(s, x, clamped, size) : crop_bilinear(s, x, grid, size);
-  return select(s.b, s.b.unsqueeze(is_inside, {3}), crops, s.b.scalar(Float32, s.real("extrapolation_value")));
+  Value* last = s.op(Op::Sub, s.b.cast(sizes_of(s.b, x, {1, 2}), Float32), 1);
+  Value* axes = s.b.concat({s.b.ints(Ints(size[0], 0)), s.b.ints(Ints(size[1], 1))}, 0);
+  Value* positions = sample_positions(s, size, last, axes);
+  Value* clamped = s.op(Op::Min, {s.op(Op::Relu, {positions}), gather(s.b, last, axes, 0)});
+  const Values within = s.b.split(s.op(Op::Equal, {clamped, positions}), 1, size);
+  Value* is_inside = s.op(Op::And, {s.b.unsqueeze(within[0], {2, 3}), s.b.unsqueeze(within[1], {1, 3})});
+  Value* crops = s.text("method") == "nearest" ? crop_nearest(s, x, clamped, size) : crop_bilinear(s, x, clamped, size);
+  return select(s.b, is_inside, crops, s.b.scalar(Float32, s.real("extrapolation_value")));
 }
 
 /// A Gather along each spatial axis turns it into two: the patches, and the places within a patch.
@@ -236,7 +225,7 @@ Values best_boxes_of_all_classes(const Site& s) {
           s.b.reduce(Op::ReduceSum, s.b.cast(is_valid, Int32), {1}, false)};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kImageLowerings[] = {
     {"ResizeBilinear", resized<Interpolation::Bilinear>},
     {"ResizeBicubic", resized<Interpolation::Bicubic>, "TensorFlow rounds its weights to 1/1024, and ONNX does not"},
     {"ResizeNearestNeighbor", resized<Interpolation::Nearest>},
@@ -257,6 +246,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings image_lowerings() { return kLowerings; }
+Lowerings image_lowerings() { return kImageLowerings; }
 
 }  // namespace lathe::core::tensorflow

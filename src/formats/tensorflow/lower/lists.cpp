@@ -133,7 +133,8 @@ Value* write(const Site& s) {
   if (!item->type.is_tensor() || list_origin(s.translation, access.item) != nullptr) refuse("its items are lists");
   note_items(s, item->rank());
   Value* sequence = as_sequence(s.b, list_of(s));
-  if (access.index == nullptr) return s.b.op(Op::SequenceInsert, {sequence, item});
+  if (access.index == nullptr || s.translation.appending_writes.contains(&s.node))
+    return s.b.op(Op::SequenceInsert, {sequence, item});
   Value* index = index_scalar(s, s.lowered(access.index));
   return replaced(s.b, may_grow(s) ? grown(s, sequence, s.op(Op::Add, index, 1)) : sequence, index, item);
 }
@@ -238,7 +239,7 @@ Values new_array(const Site& s) { return Values(2, blank_list(s, s.in(0))); }
 
 constexpr std::string_view kOneShape = "All items of the list have one shape";
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kListLowerings[] = {
     {"TensorListReserve", [](const Site& s) { return blank_list(s, s.in(1)); },
      "Items are real tensors; one that is never written needs the list's `element_shape` in full"},
     {"EmptyTensorList", [](const Site& s) { return blank_list(s, s.b.scalar(Int64, 0)); }},
@@ -310,6 +311,6 @@ bool needs_one_shape(const Node& node) {
   return is_one_of(node, {"TensorListStack", "TensorListGather", "TensorArrayGatherV3"});
 }
 
-Lowerings list_lowerings() { return kLowerings; }
+Lowerings list_lowerings() { return kListLowerings; }
 
 }  // namespace lathe::core::tensorflow

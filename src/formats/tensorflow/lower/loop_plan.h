@@ -11,7 +11,7 @@ struct LoopPlan {
   enum class Role : std::uint8_t {
     Carried,
     Counter,    // An integer that the body adds 1 to.
-    Collector,  // A blank list that gets item i in iteration i, and is not read in the loop.
+    Collector,  // A blank list that the loop only fills, in order, with items of one shape.
   };
 
   const Graph& body;

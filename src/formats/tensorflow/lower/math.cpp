@@ -125,7 +125,7 @@ Value* bucketize(const Site& s) {
 
 constexpr std::string_view kAbsoluteError = "Accurate in absolute terms only, where the result is near 0";
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kMathLowerings[] = {
     {"Abs", Op::Abs},
     {"Acos", Op::Acos},
     {"Acosh", Op::Acosh},
@@ -223,6 +223,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings math_lowerings() { return kLowerings; }
+Lowerings math_lowerings() { return kMathLowerings; }
 
 }  // namespace lathe::core::tensorflow

@@ -200,8 +200,9 @@ Value* response_normalization(const Site& s) {
 
 Ints square_block(const Site& s) { return Ints(2, s.integer("block_size")); }
 
-constexpr Lowering kLowerings[] = {
-    {"Relu", Op::Relu},
+constexpr Lowering kNetworkLowerings[] = {
+    {"Relu",
+     [](const Site& s) { return is_integer(s.result_type()) ? s.op(Op::Max, s.in(0), 0) : s.op(Op::Relu, {s.in(0)}); }},
     {"Relu6", relu6},
     {"Elu", Op::Elu},
     {"Selu", Op::Selu},
@@ -249,6 +250,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings network_lowerings() { return kLowerings; }
+Lowerings network_lowerings() { return kNetworkLowerings; }
 
 }  // namespace lathe::core::tensorflow

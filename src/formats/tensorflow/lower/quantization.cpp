@@ -72,7 +72,7 @@ Value* dequantize(const Site& s) {
   return s.op(Op::Add, s.op(Op::Mul, levels, scale), first - lowest * scale);
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kQuantizationLowerings[] = {
     {"FakeQuantWithMinMaxArgs", fake_quantize_by_attributes},
     {"FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
      [](const Site& s) { return fake_quantize_between(s, s.in(1), s.in(2)); }},
@@ -82,6 +82,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings quantization_lowerings() { return kLowerings; }
+Lowerings quantization_lowerings() { return kQuantizationLowerings; }
 
 }  // namespace lathe::core::tensorflow

@@ -249,11 +249,15 @@ class CellReader {
   int steps_ = 0;
 };
 
-/// Null for a state of zeros, which is the default.
-Value* initial_state(const Site& s, std::size_t port) {
+bool starts_at_zero(const Site& s, std::size_t port) {
   const Node* filled = producer_of(s.node.input(port), {"Fill"});
   const Value* element = filled != nullptr ? s.lowered(filled->input(1)) : s.in(port);
-  return element->constant_splat() == 0.0 ? nullptr : s.b.unsqueeze(s.in(port), {0});
+  return element->constant_splat() == 0.0;
+}
+
+/// Null for a state of zeros, which is the default.
+Value* initial_state(const Site& s, std::size_t port) {
+  return starts_at_zero(s, port) ? nullptr : s.b.unsqueeze(s.in(port), {0});
 }
 
 Node* make_operator(const Site& s, const Cell& cell, Value* steps, std::size_t port) {
@@ -309,7 +313,7 @@ Values lower_with_state(const Site& s, const LoopPlan& plan, const ItemAccess& r
   for (const std::size_t at : {port, cell.memory_port.value_or(port)}) {
     // A state of one row would broadcast in the loop.
     require(is_state(at) && static_size(s.in(at), 1) == static_size(s.in(port), 1));
-    require(static_size(s.in(at), 0) != 1 || static_size(steps, 1) == 1);
+    require(static_size(s.in(at), 0) != 1 || static_size(steps, 1) == 1 || starts_at_zero(s, at));
     require(!never_equal(s.in(at)->shape()->front(), (*steps->shape())[1]));
   }
   if (ops::values_of(*plan.trip_count) != Shape{steps->shape()->front()}) {

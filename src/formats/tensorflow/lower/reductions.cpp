@@ -1,6 +1,7 @@
 // Reductions, scans, segments and searches.
 
 #include <algorithm>
+#include <limits>
 
 #include "formats/lowering/arithmetic.h"
 #include "formats/lowering/arrays.h"
@@ -12,6 +13,29 @@ namespace {
 template <Reduction kReduction>
 Value* reduction(const Site& s) {
   return reduce(s.b, kReduction, s.in(0), s.in(1), s.flag("keep_dims"));
+}
+
+/// Whether a mean may be of no elements. An image is taken to have pixels, as no convolution runs without.
+bool may_average_nothing(const Site& s) {
+  const Value* x = s.in(0);
+  const Value* stored = s.node.input(0);
+  const auto axes = known_ints(s.in(1));
+  if (!axes || !x->shape()) return true;
+  return x->rank() > 0U && std::any_of(axes->begin(), axes->end(), [&](std::int64_t given) {
+           const std::int64_t axis = front_axis(given, rank_of(x));
+           const Dim& size = (*x->shape())[axis];
+           if (size.is_number()) return size == 0;
+           const bool is_fixed = !stored->is_input() && stored->rank() == x->rank() && static_size(stored, axis) > 0;
+           return !is_fixed && !at_most(1, size) && !(rank_of(x) >= 4 && axis > 0);
+         });
+}
+
+/// The mean of nothing is NaN in TensorFlow, and 0 in ONNX Runtime.
+Value* mean(const Site& s) {
+  Value* result = reduction<Reduction::Mean>(s);
+  if (!is_float(s.result_type()) || !may_average_nothing(s)) return result;
+  Value* has_elements = s.b.cast(s.b.op(Op::Size, {s.in(0)}), ElementType::Bool);
+  return select(s.b, has_elements, result, scalar_like(s.b, result, std::numeric_limits<double>::quiet_NaN()));
 }
 
 Value* sum_last(const Site& s, Value* x) { return reduce(s.b, Reduction::Sum, x, s.b.ints({-1}), false); }
@@ -101,9 +125,9 @@ Value* bincount(const Site& s) {
   return s.flag("binary_output") ? s.op(Op::Min, bins, 1) : bins;
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kReductionLowerings[] = {
     {"Sum", reduction<Reduction::Sum>},
-    {"Mean", reduction<Reduction::Mean>},
+    {"Mean", mean, "0, not NaN, for an image that turns out to have no pixels"},
     {"Prod", reduction<Reduction::Product>},
     {"Max", reduction<Reduction::Max>},
     {"Min", reduction<Reduction::Min>},
@@ -135,6 +159,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings reduction_lowerings() { return kLowerings; }
+Lowerings reduction_lowerings() { return kReductionLowerings; }
 
 }  // namespace lathe::core::tensorflow

@@ -64,7 +64,7 @@ Value* multinomial(const Site& s) {
 
 constexpr std::string_view kOtherNumbers = "The same distribution, but other numbers";
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kSourceLowerings[] = {
     {"Const", constant},
     {"Variable VariableV2 VarHandleOp", variable, "Read only, with values from a SavedModel"},
     {"VariableShape", [](const Site& s) { return shape_of(s.b, s.in(0)); }},
@@ -80,6 +80,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings source_lowerings() { return kLowerings; }
+Lowerings source_lowerings() { return kSourceLowerings; }
 
 }  // namespace lathe::core::tensorflow

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "formats/tensorflow/lower/site.h"
@@ -22,6 +23,8 @@ class Translation {
   /// By list value, the node that made the list; by such a node, the rank of the items that were put in.
   std::unordered_map<const Value*, const Node*> list_origins;
   std::unordered_map<const Node*, std::size_t> item_ranks;
+  /// The writes whose index is known to be the length of their list.
+  std::unordered_set<const Node*> appending_writes;
 
  private:
   struct Entry {
