@@ -258,7 +258,7 @@ def test_a_buffer_may_lie_past_two_gigabytes(cli, tmp_path):
     assert "outside the file" in cli("convert", path, "-o", tmp_path / "out.onnx", status=1).stderr
 
 
-@pytest.mark.parametrize("model", [loop().to_bytes(), quantised_convolution()], ids=["loop", "convolution"])
+@pytest.mark.parametrize("model", [loop((FLAG,)).to_bytes(), quantised_convolution()], ids=["loop", "convolution"])
 def test_a_damaged_file_is_converted_or_refused(model):
     rng, refused = np.random.default_rng(0), 0
     cut = [model[:size] for size in range(8, len(model), 16)]
@@ -267,7 +267,7 @@ def test_a_damaged_file_is_converted_or_refused(model):
         try:
             gl.convert(content).to_bytes()
         except gl.Error as error:
-            assert error.code != "internal", str(error)  # noqa: PT017
+            assert error.code != "internal", str(error)
             refused += 1
     assert len(cut) <= refused < len(cut) + len(flipped)
 
@@ -275,5 +275,6 @@ def test_a_damaged_file_is_converted_or_refused(model):
 def test_info_and_the_graph_speak_tflite(cli, tmp_path):
     (tmp_path / "model.tflite").write_bytes(quantised_convolution())
     assert "CONV_2D" in cli("info", tmp_path / "model.tflite").stdout
-    (node,) = gl.load(tmp_path / "model.tflite").graph.nodes
-    assert (node.op_type, node.attributes["padding"], node.attributes["stride_w"]) == ("CONV_2D", "VALID", 1)
+    model = gl.load(tmp_path / "model.tflite")
+    (node,) = model.graph.nodes
+    assert (node.type, node.attributes["padding"], node.attributes["stride_w"]) == ("CONV_2D", "VALID", 1)

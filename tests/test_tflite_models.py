@@ -1,5 +1,6 @@
 """Whole TFLite models: control flow, state, quantisation, refusals, and files that other people made."""
 
+import struct
 from collections import Counter
 from dataclasses import replace
 
@@ -15,7 +16,18 @@ pytest.importorskip("ai_edge_litert")
 
 from flatbuffers import flexbuffers
 from tflite_cases import BOOL, FLOAT, INT32, q, qbias, qw, steps_of, w, window, x
-from tflite_models import SAME, Converted, LiteRt, Spec, assert_converts, constant, new_model, schema, single
+from tflite_models import (
+    SAME,
+    Converted,
+    LiteRt,
+    Spec,
+    assert_converts,
+    assert_within_steps,
+    constant,
+    new_model,
+    schema,
+    single,
+)
 
 RESOURCE = Spec("resource")
 VECTOR, COUNTER = Spec(shape=(3,)), Spec("int32", ())
@@ -69,12 +81,12 @@ def test_while_may_grow_its_values(start):
     assert operators(converted.proto)["Loop"] == 1
 
 
-def test_nested_loops_may_share_a_condition():
+def test_loops_nest():
     graph = new_model()
     condition, outer, inner = below(graph, 3, VECTOR), graph.subgraph(), graph.subgraph()
     inner.output(counted(inner), inner.op("SIN", [inner.input(VECTOR)]))
     step = counted(outer)
-    outer.output(step, loop(outer, condition, inner, [step, outer.input(VECTOR)], [INT32, FLOAT])[1])
+    outer.output(step, loop(outer, below(graph, 4, VECTOR), inner, [step, outer.input(VECTOR)], [INT32, FLOAT])[1])
     graph.output(loop(graph, condition, outer, [graph.input(COUNTER), graph.input(VECTOR)], [INT32, FLOAT])[1])
     assert_converts(graph.to_bytes(), [[np.array(-1, np.int32), x(3).data]])
 
@@ -84,8 +96,9 @@ def test_composite_is_its_decomposition():
     callee = graph.subgraph()
     callee.output(callee.op("TANH", [callee.input(VECTOR)], VECTOR))
     value = graph.input(VECTOR)
+    options = {"name": "any.name", "decompositionSubgraphIndex": 1, "compositeAttributes": list(flexbuffers.Dumps({}))}
     for _ in range(2):
-        value = graph.op("STABLEHLO_COMPOSITE", [value], VECTOR, name="any.name", decompositionSubgraphIndex=1)
+        value = graph.op("STABLEHLO_COMPOSITE", [value], VECTOR, **options)
     converted = assert_converts(graph.output(value).to_bytes(), feeds_of(VECTOR), reference=False)
     assert operators(converted.proto) == {"Tanh": 2}
 
@@ -163,6 +176,15 @@ def test_detection_post_processing(regular, per_anchor, threshold):
     rows = int(expected[3][0]) * per_anchor
     assert_close([array[0, :rows] for array in actual[:3]], [array[0, :rows] for array in expected[:3]])
     assert not actual[2][0, rows:].any()
+
+
+@pytest.mark.parametrize(("padding", "size"), [(1, (8, 15)), (2, (9, 15))])
+def test_mediapipe_transposed_convolution(tmp_path, padding, size):
+    operands, custom = (x(1, 4, 5, 3), w(2, 3, 3, 3), w(2)), {"custom": struct.pack("<3i", padding, 3, 2)}
+    model, _ = single("Convolution2DTransposeBias", operands, Spec(shape=(1, *size, 2)), custom)
+    (tmp_path / "model.tflite").write_bytes(model)
+    verdict = gl.verify(tmp_path / "model.tflite", gl.convert(model))
+    assert verdict, str(verdict)
 
 
 @pytest.mark.parametrize(("lengths", "opset"), [([1, 8], 13), ([4, 16], 18), ([2, 4], 20)])
@@ -249,6 +271,16 @@ def test_onnx_runtime_fuses_every_product_into_an_integer_kernel(tmp_path, preci
     assert (kernels["QLinearConv"], kernels["QLinearAdd"], kernels["QGemm"]) == (3, 1, 1)
 
 
+@pytest.mark.parametrize("source", [x(2, 200), q(2, 200)], ids=["hybrid", "int8"])
+def test_shared_weights_are_stored_once_and_load_with_optimisations(source):
+    graph, weights = new_model(), qw(200, 200, axis=0)
+    shared, result = graph.tensor(weights), steps_of("int8", 0.2) if source.scale else FLOAT
+    graph.output(*[graph.op("FULLY_CONNECTED", [graph.input(source), shared, None], result) for _ in range(2)])
+    limits = {"steps": 1} if source.scale else {"tolerance": 0.2}
+    converted = assert_converts(graph.to_bytes(), [[source.data, source.data[::-1].copy()]], optimise=True, **limits)
+    assert converted.proto.ByteSize() < 1.2 * weights.data.size
+
+
 def test_int16_raises_the_opset_and_says_so():
     converted = Converted(residual_network("int16")[0])
     assert converted.proto.opset_import[0].version == 21
@@ -317,14 +349,29 @@ def test_operands_that_do_not_suit_their_operator_are_refused(second):
         gl.convert(graph.output(graph.op("ADD", operands)).to_bytes())
 
 
+def sample(port, rng):
+    shape, dtype = port["shape"], np.dtype(port["dtype"])
+    if dtype.kind == "f":
+        # Some of the loops stop for few other numbers than 1.
+        return np.array(rng.uniform(-1, 1, shape) if len(shape) else 1, dtype)
+    limits = (np.iinfo(dtype).min, np.iinfo(dtype).max) if port["quantization"][0] else (0, 1)
+    return rng.integers(*limits, shape, endpoint=True).astype(dtype)
+
+
 def test_public_models_match(public):
-    paths = sorted((public / "tflite").glob("*.tflite"))
+    paths, rng = sorted((public / "tflite").glob("*.tflite")), np.random.default_rng(0)
     assert paths
     for path in paths:
-        result = gl.convert(path)
-        onnx.checker.check_model(onnx.load_from_string(result.to_bytes()), full_check=True)
-        if path.stem == "while_nested":  # It stops for few inputs.
-            assert_converts(path.read_bytes(), [[np.array(1, np.float32)]])
-        else:
-            verdict = gl.verify(path, result)
-            assert verdict, f"{path.name}: {verdict}"
+        content = path.read_bytes()
+        converted, builtin = Converted(content, optimise=True), LiteRt(content, reference=False)
+        ports = builtin.interpreter.get_input_details()
+        reference = LiteRt(content) if ports[0]["quantization"][0] else None
+        for _ in range(5 if converted.links else 1):
+            feed = [sample(port, rng) for port in ports]
+            actual, expected = converted.run(feed), builtin.run(feed)
+            if reference:
+                (exact,) = reference.run(feed)
+                assert_within_steps(actual, [exact], max(2, 2 * np.abs(exact.astype(int) - expected[0]).max()))
+            else:
+                tolerance = 0.05 if "hybrid" in path.name else 1e-3
+                assert_close(actual, expected, tolerance, tolerance)

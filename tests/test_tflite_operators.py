@@ -1,5 +1,8 @@
 """Each lowering of a TFLite operator, against LiteRT's reference kernels."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from oracle import assert_close
@@ -25,6 +28,16 @@ def test_operator(case):
     if case.dynamic:
         check(case, dynamic=True)
         check(case, dynamic=True, opset=23)
+
+
+def test_the_docs_list_the_operators_and_each_has_a_test():
+    tests = Path(__file__).parent
+    tool = runpy.run_path(str(tests.parent / "tools" / "list_tflite_operators.py"))
+    assert tool["table"]() in tool["PAGE"].read_text(), "run tools/list_tflite_operators.py"
+    others = (tests / "test_tflite_models.py").read_text()
+    names = {name for family in tool["families"]().values() for name in family}
+    assert len(names) >= 130
+    assert not {name for name in names - {case.name for case in CASES} if f'"{name}"' not in others}
 
 
 def real(array, spec):

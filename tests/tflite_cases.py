@@ -376,6 +376,17 @@ def quantized(dtype):
         case("RESIZE_BILINEAR", source, p([12, 10]), halfPixelCenters=True)
 
 
+def integer_lstm():
+    source, hidden = q(2, 5, 6), {"scale": 1 / 128, "zero": 0}
+    inputs, recurrent = [qw(8, 6) for _ in range(4)], [qw(8, 8) for _ in range(4)]
+    biases = [qbias(8, source, weights) for weights in inputs]
+    states = state(2, 8, dtype="int8", **hidden), state(2, 8, dtype="int16", scale=2.0**-11)
+    operands = (source, *inputs, *recurrent, None, None, None, *biases, None, None, *states)
+    inner = [FLOAT] * 4 + [Spec("int8", **hidden)]
+    options = {"fusedActivationFunction": Activation.TANH, "cellClip": 10.0, "intermediates": inner}
+    case("UNIDIRECTIONAL_SEQUENCE_LSTM", *operands, out=Spec("int8", **hidden), dynamic=False, **options)
+
+
 def mixed_precision():
     case("QUANTIZE", q(40), out=steps_of("uint8", 0.03, -5))
     case("QUANTIZE", q(40, dtype="int16"), out=steps_of("int8", 0.03))
@@ -410,5 +421,6 @@ def suppression():
 
 for family in (elementwise, binary, reductions, slices, arrays, layers, recurrent, mixed_precision, suppression):
     family()
+integer_lstm()
 for element in ("int8", "uint8", "int16"):
     quantized(element)

@@ -98,7 +98,7 @@ class Subgraph:
         self.table.inputs.append(self.tensor(replace(spec, role="input"), name))
         return self.table.inputs[-1]
 
-    def op(self, name, inputs, outputs=Spec(), custom=None, **options):  # noqa: B008
+    def op(self, name, /, inputs, outputs=Spec(), custom=None, intermediates=(), **options):
         """An input is an index, a Spec or None. With `custom` options, `name` is that of a custom operator."""
         code = schema.BuiltinOperator.CUSTOM if custom is not None else getattr(schema.BuiltinOperator, name)
         version = 2 if name == "BROADCAST_TO" else 1
@@ -108,6 +108,7 @@ class Subgraph:
         operands = [-1 if x is None else self.tensor(x) if isinstance(x, Spec) else x for x in inputs]
         results = [self.tensor(spec) for spec in ([outputs] if isinstance(outputs, Spec) else outputs)]
         fields = options_of(name, options) if custom is None else {"customOptions": list(custom)}
+        fields["intermediates"] = [self.tensor(spec) for spec in intermediates]
         self.table.operators.append(schema.OperatorT(len(self.model.operatorCodes) - 1, operands, results, **fields))
         return results[0] if isinstance(outputs, Spec) else results
 

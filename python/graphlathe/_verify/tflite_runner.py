@@ -62,14 +62,18 @@ class _File:
         return int(max(entry.BuiltinCode(), entry.DeprecatedBuiltinCode()))
 
     def _survey(self) -> None:
-        self.has_state = self.has_hybrids = self.has_steps = self.picks_elements = False
+        self.has_state = self.has_hybrids = self.has_steps = self.has_integer_cells = self.has_custom = (
+            self.picks_elements
+        ) = False
         self.float_steps: dict[int, float] = {}
         for subgraph in _items(self.model, "Subgraphs"):
             tensors = _items(subgraph, "Tensors")
             self.has_state |= any(tensor.IsVariable() for tensor in tensors)
+            self.has_integer_cells |= any(tensor.IsVariable() and _quantization(tensor) for tensor in tensors)
             for operator in _items(subgraph, "Operators"):
                 code, results = self._code(operator), _items(operator, "Outputs")
                 self.has_state |= code == schema.BuiltinOperator.ASSIGN_VARIABLE
+                self.has_custom |= code == schema.BuiltinOperator.CUSTOM
                 self.picks_elements |= code == schema.BuiltinOperator.STRIDED_SLICE
                 for tensor in (tensors[index] for index in _items(operator, "Inputs") if index >= 0):
                     if not (quantization := _quantization(tensor)) or not results:
@@ -174,16 +178,18 @@ class LiteRtRunner(Runner):
         self._spread: dict[str, float] = {}
 
         builtin = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        sets = [_Kernels(file, file.content, builtin)]
+        # Only the default delegate has MediaPipe's operators.
+        sets = [_Kernels(file, file.content, OpResolverType.AUTO if file.has_custom else builtin)]
         if file.has_steps:
             reference, delegated = OpResolverType.BUILTIN_REF, OpResolverType.AUTO
             sets = [*_if_it_loads(file, reference), *sets, *_if_it_loads(file, delegated)]
-        # LiteRT rounds the inputs of a hybrid operator, and all that a dequantised model keeps in floats.
+        # LiteRT rounds what the result keeps in floats: the inputs of a hybrid operator, the gates of a recurrent one,
+        # and all of a dequantised model.
         if file.has_hybrids:
             sets += _if_it_loads(file, builtin, partial(with_floats, activations=False))
         self._kernels = sets
         self._in_floats: list[_Kernels] = []
-        if file.has_steps and _is_dequantised(selection.result_path):
+        if file.has_integer_cells or (file.has_steps and _is_dequantised(selection.result_path)):
             self._in_floats = _if_it_loads(file, builtin, partial(with_floats, activations=True))
 
     def reset(self) -> None:

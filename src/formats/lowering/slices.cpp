@@ -20,6 +20,14 @@ Value* entry(Builder& b, Value* vector, std::int64_t index) {
     if (index >= std::ssize(*values)) refuse("the operands differ in length");
     if (const std::optional<std::int64_t> number = (*values)[index].number()) return b.ints({*number});
   }
+  // A vector that was packed from single numbers gives them back.
+  const Node* cast = vector->producer(Op::Cast);
+  const Node* packed = (cast != nullptr ? cast->input(0) : vector)->producer(Op::Concat);
+  const auto is_single = [](const Value* part) { return part->type.static_dims() == Ints{1}; };
+  if (packed != nullptr && packed->input(index) != nullptr &&
+      std::all_of(packed->inputs().begin(), packed->inputs().end(), is_single)) {
+    return b.cast(packed->input(index), ElementType::Int64);
+  }
   return static_size(vector, 0) == 1 ? vector : b.slice(vector, {index}, {index + 1}, {0});
 }
 

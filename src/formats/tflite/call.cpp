@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "ops/ops.h"
-
 namespace lathe::core::tflite {
 namespace {
 
@@ -29,11 +27,6 @@ Value* permuted(Builder& b, Value* x, const Ints& perm) {
 }
 
 Value* to_real(Builder& b, Value* x, const Value& source, const Ints& perm, bool as_float) {
-  if (x->element() == Float16 && x->constant() != nullptr && as_float) {
-    if (Tensor wide = ops::evaluate(Op::Cast, {*x->constant()}, {{"to", static_cast<std::int64_t>(Float32)}})) {
-      x = b.constant(std::move(wide));
-    }
-  }
   const Quantization* known = quantization_of(source);
   if (known == nullptr || !is_integer(x->element())) return permuted(b, x, perm);
   if (as_float) return permuted(b, dequantize(b, x, *known, true), perm);
@@ -89,11 +82,11 @@ Value* Call::raw(std::size_t port) const {
 Value* Call::data(std::size_t port) const { return as_float ? real(port) : in_whole_bytes(b, raw(port)); }
 
 Value* Call::real(std::size_t port, const Ints& perm) const {
-  if (const Value* source = dequantized_constant(operand(port)); source != nullptr && !perm.empty()) {
-    return b.cast(to_real(b, b.constant(*source->constant()), *source, perm, as_float), Float32);
+  const Value* source = dequantized_constant(operand(port));
+  if (source == nullptr || perm.empty() || as_float || raw(port)->is_initializer()) {
+    return to_real(b, raw(port), operand(port), perm, as_float);
   }
-  const bool stays_narrow = operand(port).element() == Float16 && node.type() != "DEQUANTIZE";
-  return to_real(b, raw(port), operand(port), perm, as_float && !stays_narrow);
+  return b.cast(to_real(b, b.constant(*source->constant()), *source, perm, false), Float32);
 }
 
 Value* Call::real_from(Value* data, std::size_t port) const { return to_real(b, data, operand(port), {}, as_float); }

@@ -32,7 +32,7 @@ namespace quantization_field {
 enum { kScales = 2, kZeroPoints, kDetailsTag, kAxis = 6 };
 }
 namespace operator_field {
-enum { kCode, kInputs, kOutputs, kCustomOptions = 5 };
+enum { kCode, kInputs, kOutputs };
 }
 namespace buffer_field {
 enum { kData, kOffset, kSize };
@@ -180,9 +180,7 @@ class Parser {
     entry.type = code.type;
     entry.options = read_options(code.type, table);
     if (code.type == "CUSTOM") {
-      if (code.custom_code == kDetectionPostProcess) {
-        entry.options = read_flex_map(table.text(operator_field::kCustomOptions));
-      }
+      entry.options = read_custom_options(code.custom_code, table);
       entry.options.emplace_back("custom_code", code.custom_code);
     }
     return entry;

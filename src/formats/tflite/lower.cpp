@@ -180,6 +180,7 @@ void remark_on_quantization(Model& model) {
 
 std::unique_ptr<Model> lower(const Model& model, const ConvertOptions& options) {
   fail_on_errors(model.diagnostics);
+  fail_on_errors(check::blocking_faults(model));
   std::unique_ptr<Model> result = convert(model, options, [&](Builder& builder, Refusals& refusals) {
     try {
       Interface(model, builder, refusals, options.dequantize).build();

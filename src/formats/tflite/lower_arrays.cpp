@@ -157,7 +157,7 @@ Results reverses_sequence(Call& c) {
 
 using enum Kind;
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kArrayLowerings[] = {
     {"BATCH_TO_SPACE_ND", Moves,
      [](Call& c) -> Results { return batch_to_space(c.b, c.in(0), ints_of(c.raw(1), "the block"), c.raw(2)); }},
     {"BROADCAST_ARGS", Moves, [](Call& c) -> Results { return broadcast_shapes(c.b, c.raw(0), c.raw(1)); }},
@@ -214,6 +214,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-std::span<const Lowering> array_lowerings() { return kLowerings; }
+std::span<const Lowering> array_lowerings() { return kArrayLowerings; }
 
 }  // namespace lathe::core::tflite

@@ -124,7 +124,7 @@ class PostProcess {
   Builder& b_;
 };
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kDetectionLowerings[] = {
     {"NON_MAX_SUPPRESSION_V4", Kind::Quantizes, suppresses},
     {"NON_MAX_SUPPRESSION_V5", Kind::Quantizes, suppresses},
     {"TFLite_Detection_PostProcess", Kind::Quantizes, [](Call& c) -> Results { return PostProcess(c).lower(); }},
@@ -132,6 +132,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-std::span<const Lowering> detection_lowerings() { return kLowerings; }
+std::span<const Lowering> detection_lowerings() { return kDetectionLowerings; }
 
 }  // namespace lathe::core::tflite

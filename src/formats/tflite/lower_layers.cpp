@@ -73,6 +73,21 @@ Results convolves_transposed(const Call& c, const Ints& weights_perm) {
   return finish_image(c, transposed_convolution(c.b, x, weights, c.bias(3, 2, 1), shape, window_of(c, count)), count);
 }
 
+/// MediaPipe's transposed convolution, whose result is as large as its padding allows.
+Results convolves_transposed_with_bias(Call& c) {
+  Builder& b = c.b;
+  const Window window = window_of(c, 2);
+  Value* x = image(c, 0, 2);
+  Value* weights = c.weights(1, {3, 0, 1, 2});
+  Value* strides = b.ints(window.strides);
+  Value* sizes = b.op(Op::Mul, {sizes_of(b, x, {2, 3}), strides});
+  if (window.padding == Padding::Valid) {
+    sizes = b.op(Op::Add, {sizes, b.op(Op::Sub, {sizes_of(b, weights, {2, 3}), strides})});
+  }
+  Value* shape = b.concat({sizes_of(b, x, {0}), sizes_of(b, weights, {1}), sizes}, 0);
+  return finish_image(c, transposed_convolution(b, x, weights, c.bias(2, 0, 1), shape, window), 2);
+}
+
 Value* pooled(const Call& c, Op op, Value* x) {
   return pool(c.b, op, x, {c.integer("filter_height"), c.integer("filter_width")}, window_of(c, 2));
 }
@@ -128,12 +143,13 @@ Results normalizes_locally(Call& c) {
 using enum Kind;
 
 // clang-format off
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kLayerLowerings[] = {
     {"AVERAGE_POOL_2D", Quantizes, pools, Op::AveragePool},
     {"BATCH_MATMUL", Computes, batch_product},
     {"CONV_2D", Quantizes, conv_2d},
     {"CONV_3D", Quantizes, [](Call& c) { return convolves(c, {4, 3, 0, 1, 2}); }},
     {"CONV_3D_TRANSPOSE", Quantizes, [](Call& c) { return convolves_transposed(c, {4, 3, 0, 1, 2}); }},
+    {"Convolution2DTransposeBias", Quantizes, convolves_transposed_with_bias},
     {"DEPTHWISE_CONV_2D", Quantizes, depthwise_conv_2d},
     {"FULLY_CONNECTED", Quantizes, fully_connected},
     {"L2_POOL_2D", Quantizes, l2_pool},
@@ -147,6 +163,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-std::span<const Lowering> layer_lowerings() { return kLowerings; }
+std::span<const Lowering> layer_lowerings() { return kLayerLowerings; }
 
 }  // namespace lathe::core::tflite

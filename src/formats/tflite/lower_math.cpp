@@ -1,12 +1,11 @@
 // Elementwise operators, activations and reductions.
 
-#include <fmt/core.h>
-
-#include <cmath>
+#include <algorithm>
 
 #include "formats/lowering/arithmetic.h"
 #include "formats/lowering/arrays.h"
 #include "formats/tflite/call.h"
+#include "ops/ops.h"
 
 namespace lathe::core::tflite {
 namespace {
@@ -139,7 +138,15 @@ Results real_fft(Call& c) {
   return c.b.squeeze(x, {0});
 }
 
-Results dequantizes(Call& c) { return c.b.cast(c.real(0), Float32); }
+/// float16 weights stay narrow. Biases and slopes are small, and as plain constants they fold into their neighbours.
+Results dequantizes(Call& c) {
+  const Tensor* half = c.raw(0)->element() == Float16 ? c.raw(0)->constant() : nullptr;
+  if (half != nullptr && (c.as_float || std::count(half->dims().begin(), half->dims().end(), half->count()) != 0)) {
+    const Tensor wide = ops::evaluate(Op::Cast, {*half}, {{"to", static_cast<std::int64_t>(Float32)}});
+    if (wide) return c.b.constant(wide);
+  }
+  return c.b.cast(c.real(0), Float32);
+}
 
 Results quantizes(Call& c) {
   const Quantization* wide = is_integer(c.raw(0)->element()) ? quantization_of(c.operand(0), true) : nullptr;
@@ -148,7 +155,7 @@ Results quantizes(Call& c) {
 
 using enum Kind;
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kMathLowerings[] = {
     {"ABS", Computes, unary, Op::Abs},
     {"ADD", Computes, binary, Op::Add},
     {"ADD_N", Computes, add_all},
@@ -237,6 +244,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-std::span<const Lowering> math_lowerings() { return kLowerings; }
+std::span<const Lowering> math_lowerings() { return kMathLowerings; }
 
 }  // namespace lathe::core::tflite

@@ -251,7 +251,7 @@ Results svdf(Call& c) {
   return c.finish(quantization_of(c.result()) != nullptr ? units : activate(b, c, units), 0, {});
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kRecurrentLowerings[] = {
     {"BIDIRECTIONAL_SEQUENCE_LSTM", Kind::Quantizes, bidirectional_lstm},
     {"BIDIRECTIONAL_SEQUENCE_RNN", Kind::Quantizes, bidirectional_rnn},
     {"LSTM", Kind::Quantizes, lstm},
@@ -263,6 +263,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-std::span<const Lowering> recurrent_lowerings() { return kLowerings; }
+std::span<const Lowering> recurrent_lowerings() { return kRecurrentLowerings; }
 
 }  // namespace lathe::core::tflite

@@ -213,4 +213,19 @@ Attributes read_options(std::string_view type, const FlatTable& table) {
   return attributes;
 }
 
+Attributes read_custom_options(std::string_view custom_code, const FlatTable& table) {
+  constexpr int kCustomOptions = 5;
+  if (custom_code == "TFLite_Detection_PostProcess") return read_flex_map(table.text(kCustomOptions));
+  if (custom_code != "Convolution2DTransposeBias") return {};
+  // MediaPipe writes a C struct, in which the paddings count from 1.
+  const std::string bytes = table.text(kCustomOptions);
+  std::int32_t fields[3];
+  if (bytes.size() < sizeof(fields)) return {};
+  std::memcpy(fields, bytes.data(), sizeof(fields));
+  if (fields[0] < 1 || fields[0] > std::ssize(kPaddings)) return {};
+  return {{"padding", std::string(kPaddings[fields[0] - 1])},
+          {"stride_w", std::int64_t{fields[1]}},
+          {"stride_h", std::int64_t{fields[2]}}};
+}
+
 }  // namespace lathe::core::tflite

@@ -10,8 +10,6 @@
 
 namespace lathe::core::tflite {
 
-inline constexpr std::string_view kDetectionPostProcess = "TFLite_Detection_PostProcess";
-
 /// `CONV_2D`; or `BUILTIN_300` for one that is newer than our table.
 std::string builtin_name(std::int64_t code);
 
@@ -20,5 +18,7 @@ std::optional<Type> tensor_type(int number);
 
 /// The builtin options of the operator `table`, whose name is `type`. Enumerations become strings, such as `SAME`.
 Attributes read_options(std::string_view type, const FlatTable& table);
+/// The same for the custom operators that we know, from the bytes of their options.
+Attributes read_custom_options(std::string_view custom_code, const FlatTable& table);
 
 }  // namespace lathe::core::tflite

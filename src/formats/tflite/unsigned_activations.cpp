@@ -30,9 +30,13 @@ bool multiplies(const Node* node) {
 }
 
 Value* shifted(ops::Builder& b, const Value& constant) {
-  Ints numbers = constant.tensor.to_ints();
-  for (std::int64_t& number : numbers) number += 128;
-  return b.constant(Tensor::from_ints(UInt8, constant.tensor.dims(), numbers));
+  const Tensor& source = constant.tensor;
+  const auto flip = [source](std::uint64_t offset, std::span<std::byte> out) {
+    source.read(offset, out);
+    for (std::byte& number : out) number ^= std::byte{0x80};
+  };
+  const Tensor result = Tensor::streamed(UInt8, source.dims(), source.granule(), flip);
+  return b.constant(source.rank() < 2 ? Tensor(UInt8, source.dims(), result.load()) : result);
 }
 
 /// The nodes that int8 activations join to `start`.
@@ -89,6 +93,31 @@ void bridge(Node& node) {
   user->set_input(port, b.node(Op::DequantizeLinear, {stored, node.input(1), zero_point})->output());
 }
 
+/// With `session.x64quantprecision`, ONNX Runtime fails to load int8 weights that several operators use.
+void shift_if_shared(Value& weights) {
+  if (weights.element() != Int8) return;
+  std::vector<Node*> readers;
+  std::size_t users = 0;
+  for (Values pending{&weights}; !pending.empty();) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    for (const Use& use : value->uses()) {
+      if (use.node->is(Op::Transpose)) {
+        pending.push_back(use.node->output());
+      } else if (use.node->is(Op::DequantizeLinear) && use.port == 0) {
+        readers.push_back(use.node);
+        users += use.node->output()->uses().size();
+      } else {
+        return;
+      }
+    }
+  }
+  if (users < 2) return;
+  ops::Builder b(weights.graph());
+  weights.replace_uses_with(shifted(b, weights));
+  for (Node* reader : readers) shift_constants(*reader);
+}
+
 }  // namespace
 
 void make_activations_unsigned(Model& model) {
@@ -107,6 +136,7 @@ void make_activations_unsigned(Model& model) {
     if (region.is_closed && !is_computed) continue;
     for (Node* node : region.nodes) region.is_closed ? shift_constants(*node) : bridge(*node);
   }
+  for (Value* weights : model.graph().initializers()) shift_if_shared(*weights);
 }
 
 }  // namespace lathe::core::tflite

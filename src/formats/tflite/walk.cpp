@@ -28,10 +28,11 @@ const Lowering* find_lowering(const Node& node) {
     }
     return table;
   }();
-  // A custom operator may go by the name of a builtin one.
-  if (node.domain() != kTFLiteDomain || (node.type() == "CUSTOM" && !name_of(node).starts_with("TFLite_")))
-    return nullptr;
-  const auto found = by_name.find(name_of(node));
+  // Builtin operators are in capitals, and a custom one must not pass for one of those.
+  const std::string_view name = name_of(node);
+  const bool looks_builtin = std::none_of(name.begin(), name.end(), [](char c) { return c >= 'a' && c <= 'z'; });
+  if (node.domain() != kTFLiteDomain || looks_builtin == (node.type() == "CUSTOM")) return nullptr;
+  const auto found = by_name.find(name);
   return found != by_name.end() ? found->second : nullptr;
 }
 
