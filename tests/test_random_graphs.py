@@ -69,9 +69,11 @@ def widened(node, g):
         if node.op_type in NO_FLOAT64 and operand and g.values[operand].dtype.kind == "f":
             node.input[port] = f"{name}_in{port}"
             before.append(helper.make_node("Cast", [operand], [node.input[port]], to=TensorProto.FLOAT))
-    if g.values[name].dtype.kind != "f" or node.op_type not in ROUNDING | NO_FLOAT64:
+    # ONNX Runtime computes float16 in float32, and any node may be where it rounds.
+    rounds = node.op_type in ROUNDING or g.values[name].dtype == np.float16
+    if g.values[name].dtype.kind != "f" or not (rounds or node.op_type in NO_FLOAT64):
         return [*before, node]
-    error = 2 * max(float(np.finfo(g.values[name].dtype).eps), 2**-23) if node.op_type in ROUNDING else 0.0
+    error = 2 * max(float(np.finfo(g.values[name].dtype).eps), 2**-23) if rounds else 0.0
     node.output[0] = f"{name}_raw"
     return [
         *before,
