@@ -28,7 +28,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
 endif()
 
 if(SKBUILD)
-  install(TARGETS lathe_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+  install(TARGETS lathe_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python EXCLUDE_FROM_ALL)
 endif()
 
 add_library(graphlathe SHARED)
@@ -65,7 +65,7 @@ if(LATHE_PYTHON)
   target_link_libraries(_native PRIVATE lathe_core)
 
   if(SKBUILD)
-    install(TARGETS _native DESTINATION graphlathe COMPONENT python)
+    install(TARGETS _native DESTINATION graphlathe COMPONENT python EXCLUDE_FROM_ALL)
   else()
     # The package can be imported from the build folder. Its files are links, so an edit needs no build.
     set(staged ${PROJECT_BINARY_DIR}/python/graphlathe)

@@ -58,3 +58,12 @@ def test_wrong_arguments_are_refused():
 def test_importing_loads_no_runtime():
     code = "import sys, graphlathe; print(*{'onnx', 'onnxruntime', 'tensorflow'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_the_variables_of_a_saved_model_are_parameters(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    holder = tf.Module()
+    holder.w = tf.Variable(tf.ones([7, 5]))
+    holder.f = tf.function(lambda x: x @ holder.w, input_signature=[tf.TensorSpec([1, 7])])
+    tf.saved_model.save(holder, tmp_path, holder.f)
+    assert gl.info(tmp_path).parameters == 7 * 5

@@ -39,9 +39,14 @@ class Tally {
 
  private:
   void add(const Node& node) {
-    if (is_constant(node)) {
-      if (const auto* tensor = node.get<Tensor>("value")) add_weight(*tensor);
-    } else if (node.op() != Op::Other) {
+    // A TensorFlow variable has its value as an attribute too.
+    if (node.is(Op::Constant) || node.domain() == kTensorFlowDomain) {
+      for (const Attribute& attribute : node.attributes()) {
+        if (const auto* tensor = attribute.get<Tensor>()) add_weight(*tensor);
+      }
+    }
+    if (is_constant(node)) return;
+    if (node.op() != Op::Other) {
       ++standard_[static_cast<std::size_t>(node.op())];
     } else if (info_.format != Format::Onnx || is_default_domain(node.domain())) {
       ++info_.operators[std::string(node.type())];
