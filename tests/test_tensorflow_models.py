@@ -161,7 +161,7 @@ def test_truncations_and_flipped_bytes_are_survived():
             try:
                 gl.convert(damaged)
             except gl.Error as error:
-                assert error.code != "internal-error", at
+                assert error.code != "internal", at
                 refused += 1
     assert refused > len(source) // 23
 
@@ -202,6 +202,11 @@ def test_dilated_convolution_is_one_conv(padding, dynamic, spatial):
 
     model = assert_converts(function, (normal(2, *spatial, 2),), dynamic=dynamic)
     assert operators(model).keys() <= {"Conv", "Transpose", "Squeeze", "Unsqueeze", "Reshape"}
+
+
+def test_grouped_convolution():
+    weights = normal(3, 3, 2, 6)
+    assert_converts(lambda x: tf.nn.conv2d(x, weights, 1, "SAME"), (normal(1, 5, 5, 4),))
 
 
 def test_a_classifier_keeps_one_transpose_or_none():
