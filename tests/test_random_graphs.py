@@ -75,6 +75,12 @@ def widened(node, g):
         return [*before, node]
     error = 2 * max(float(np.finfo(g.values[name].dtype).eps), 2**-23) if rounds else 0.0
     node.output[0] = f"{name}_raw"
+    after = [helper.make_node("Mul", [f"{name}_wide", f"{name}_noise"], [name])]
+    if node.op_type == "Sigmoid":  # ONNX Runtime's has an absolute error, however small the result.
+        after = [
+            helper.make_node("Log", [f"{name}_noise"], [f"{name}_error"]),
+            helper.make_node("Add", [f"{name}_wide", f"{name}_error"], [name]),
+        ]
     return [
         *before,
         node,
@@ -87,7 +93,7 @@ def widened(node, g):
             high=1 + error,
             seed=float(name[1:]),
         ),
-        helper.make_node("Mul", [f"{name}_wide", f"{name}_noise"], [name]),
+        *after,
     ]
 
 
@@ -98,7 +104,7 @@ def spread(g, model, feed, name):
     widen(wide.graph, g)
     session = oracle.session(wide)
     feed = {key: array.astype(np.float64) if array.dtype.kind == "f" else array for key, array in feed.items()}
-    moved = np.ptp([session.run([name], feed)[0].astype(np.float64) for _ in range(24)], axis=0)
+    moved = np.ptp([session.run([name], feed)[0].astype(np.float64) for _ in range(200)], axis=0)
     return np.where(np.isnan(moved), np.inf, moved)
 
 
