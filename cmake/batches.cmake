@@ -4,7 +4,7 @@
 function(lathe_top_level_names file result)
   file(READ ${file} text)
   string(REGEX MATCHALL "\n(\\[\\[[a-z_]+\\]\\] )?[A-Za-z][^][(={;\n]*" heads "${text}")
-  list(FILTER heads EXCLUDE REGEX "^\n(namespace|template|TEST|static_assert|using enum)")
+  list(FILTER heads EXCLUDE REGEX "^\n(namespace|template|TEST|static_assert|using enum|using namespace)")
   list(TRANSFORM heads REPLACE "( final)? : .*| +$" "")
   list(FILTER heads INCLUDE REGEX "[ *&][A-Za-z_0-9]+$")
   list(TRANSFORM heads REPLACE "^.*[ *&]" "")

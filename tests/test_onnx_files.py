@@ -11,12 +11,13 @@ import subprocess
 import time
 import zipfile
 
-import graphlathe as gl
 import numpy as np
 import onnx
 import oracle
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+
+import graphlathe as gl
 
 
 def weighted(seed=0, size=64, layers=2):

@@ -294,6 +294,14 @@ FolderLock::~FolderLock() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 
+void prefer_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] std::size_t size) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  if (std::align(kHugePage, kHugePage, block, size) != nullptr)
+    ::madvise(block, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
 bool is_terminal(int stream) { return ::isatty(stream) == 1; }
 
 std::optional<std::string> prompt_secret(std::string_view prompt) {

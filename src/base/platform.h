@@ -1,6 +1,6 @@
 #pragma once
 
-// Every call to the operating system's own interface is behind this header.
+// Every call to the operating system's own interface is behind this header, or for child processes `process.h`.
 
 #include <cstddef>
 #include <cstdint>
@@ -118,6 +118,9 @@ class FolderLock {
  private:
   int descriptor_;
 };
+
+/// Asks for large pages behind a large block of memory that is yet to be touched. It is only a hint.
+void prefer_huge_pages(void* block, std::size_t size);
 
 /// Whether standard input (0), output (1) or error (2) is a terminal.
 bool is_terminal(int stream);

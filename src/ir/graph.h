@@ -136,7 +136,7 @@ struct NodeDetails {
 
 class Node {
  public:
-  Node(Graph& graph, std::uint32_t id) : graph_(&graph), id_(id) {}
+  Node(Graph& graph, std::uint32_t id) : id_(id), graph_(&graph) {}
 
   /// Dense within the model, in order of creation: an index for side tables.
   std::uint32_t id() const { return id_; }
@@ -198,7 +198,7 @@ class Node {
 
   bool has_subgraphs() const { return has_subgraphs_; }
   /// In the order of the attributes.
-  std::vector<Graph*> subgraphs() const;
+  std::vector<Graph*> subgraphs() const { return has_subgraphs_ ? list_subgraphs() : std::vector<Graph*>(); }
 
   /// Makes this node run after `predecessor`, which is in the same graph.
   void add_control_input(Node& predecessor);
@@ -211,24 +211,26 @@ class Node {
   friend class Graph;
   friend class Value;
 
+  std::vector<Graph*> list_subgraphs() const;
   void drop_use(std::size_t port);
   void changed();
 
-  Graph* graph_;
-  Node* previous_ = nullptr;
+  // Walks over large graphs wait for memory, so what they read comes first and together.
   Node* next_ = nullptr;
-  Values inputs_;
-  std::vector<std::uint32_t> use_indices_;  // Where each input's use stands in that value's list.
-  Values outputs_;
-  Attributes attributes_;
-  std::string_view type_;
-  std::string_view domain_;
-  std::string_view name_;
-  std::unique_ptr<NodeDetails> details_;
   std::uint32_t id_;
   Op op_ = Op::Other;
   bool has_subgraphs_ = false;
   bool erased_ = false;
+  Graph* graph_;
+  std::unique_ptr<NodeDetails> details_;
+  Values inputs_;
+  Values outputs_;
+  Attributes attributes_;
+  std::vector<std::uint32_t> use_indices_;  // Where each input's use stands in that value's list.
+  Node* previous_ = nullptr;
+  std::string_view type_;
+  std::string_view domain_;
+  std::string_view name_;
 };
 
 /// A graph's output has a name and a declaration of its own, which stay when the value behind it is replaced.

@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/platform.h"
 #include "ir/clone.h"
 
 namespace lathe::core {
@@ -18,7 +19,21 @@ bool same_domain(std::string_view a, std::string_view b) {
 }  // namespace
 
 struct Model::Arena {
-  std::pmr::monotonic_buffer_resource objects;
+  /// Walking a graph of a million nodes on small pages mostly waits for their translation.
+  class HugePages : public std::pmr::memory_resource {
+    void* do_allocate(std::size_t size, std::size_t alignment) override {
+      void* block = std::pmr::new_delete_resource()->allocate(size, alignment);
+      prefer_huge_pages(block, size);
+      return block;
+    }
+    void do_deallocate(void* block, std::size_t size, std::size_t alignment) override {
+      std::pmr::new_delete_resource()->deallocate(block, size, alignment);
+    }
+    bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+  };
+
+  HugePages pages;
+  std::pmr::monotonic_buffer_resource objects{&pages};
   std::pmr::monotonic_buffer_resource text;
   std::pmr::deque<Node> nodes{&objects};
   std::pmr::deque<Value> values{&objects};

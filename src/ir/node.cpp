@@ -157,9 +157,8 @@ Graph* Node::release_graph(std::string_view name) {
   return graph;
 }
 
-std::vector<Graph*> Node::subgraphs() const {
+std::vector<Graph*> Node::list_subgraphs() const {
   std::vector<Graph*> graphs;
-  if (!has_subgraphs_) return graphs;
   for (const Attribute& held : attributes_) {
     for (Graph* graph : graphs_of(held)) graphs.push_back(graph);
   }

@@ -152,6 +152,7 @@ Order topological_order(const Graph& graph) {
 void sort_nodes(Graph& graph) {
   const Order order = topological_order(graph);
   LATHE_ASSERT(order.cycle.empty());
+  if (order.nodes == graph.nodes()) return;
   for (Node* node : order.nodes) graph.move_node(*node);
 }
 

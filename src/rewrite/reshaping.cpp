@@ -43,7 +43,7 @@ Value* retargeted(Value& source, const Node& reshape, ops::Builder& builder) {
   bool only_sizes = true;
   for (std::size_t axis = 0; axis < target->size(); ++axis) {
     const Dim& dim = (*target)[axis];
-    const bool is_size = dim.lower_bound().value_or(-1) >= 0 && dim != 0;
+    const bool is_size = dim.lower_bound().value_or(-1) >= 0 && dim != 0 && same_dim(*reshape.output(), axis, dim);
     const bool same_copy = old != nullptr && axis < old->size() && same_dim(source, axis, (*old)[axis]);
     copies_alike &= never_equal(dim, 0) || same_copy || (is_size && (has_free || same_dim(source, axis, dim)));
     only_sizes &= is_size;

@@ -25,6 +25,18 @@ bool is_dead(const Node& node) {
   return !node.erased() && !node.is_sink() && node.is_unused() && !node.outputs().empty();
 }
 
+/// On a large graph a visit mostly waits for memory. Each step here reads what the one before it asked for earlier.
+void prefetch(const std::deque<Node*>& queue) {
+  if (queue.size() <= 12) return;
+  __builtin_prefetch(queue[12]);
+  __builtin_prefetch(&queue[12]->attributes());
+  __builtin_prefetch(queue[8]->inputs().data());
+  __builtin_prefetch(queue[8]->outputs().data());
+  const auto* output = reinterpret_cast<const char*>(queue[4]->output());
+  for (std::size_t offset = 0; output != nullptr && offset < sizeof(Value); offset += 64)
+    __builtin_prefetch(output + offset);
+}
+
 }  // namespace
 
 Worklist::Worklist(Model& model, std::vector<Selected>& rewrites, const Settings& settings)
@@ -164,6 +176,7 @@ void Worklist::drain(Phase phase) {
   while (!queue_.empty() && !is_stopped()) {
     Node* node = queue_.front();
     queue_.pop_front();
+    prefetch(queue_);
     visit(*node, phase);
   }
 }

@@ -177,6 +177,11 @@ class Region {
     return std::all_of(value.uses().begin(), value.uses().end(), [&](const Use& use) { return is_inner(use); });
   }
 
+  bool comes_from_within(const Value& value) const {
+    const Node* transpose = value.producer(Op::Transpose);
+    return transpose != nullptr && seen_.contains(transpose->input(0)) && is_inner(*transpose->input(0));
+  }
+
   static int cost_after(const Value& value) {
     return kNodeCost + (value.producer(Op::DequantizeLinear) != nullptr ? kBreaksQuantized : 0);
   }
@@ -196,7 +201,9 @@ class Region {
     const auto first = transpose != nullptr ? perm_of(*transpose) : std::nullopt;
     if (first) {
       const int one = cost_after(*transpose->input(0)) + cost_before(value);
-      return (is_identity(permuted(*first, perm_)) ? 0 : one) - (has_only_inner_uses(value) ? one : 0);
+      // One that leads from the region back into it has both its ends turned, and stays.
+      const bool cancels = is_identity(permuted(*first, perm_)) && !comes_from_within(value);
+      return (cancels ? 0 : one) - (has_only_inner_uses(value) ? one : 0);
     }
     // After a Reshape, one that moves no element merges with it.
     const bool reshaped = value.producer(Op::Reshape) != nullptr || value.producer(Op::Unsqueeze) != nullptr;
@@ -210,7 +217,8 @@ class Region {
     for (const Use& use : value.uses()) {
       if (is_inner(use)) continue;
       const auto second = use.node->is(Op::Transpose) ? perm_of(*use.node) : std::nullopt;
-      if (second == perm_) cost -= cost_after(value) + cost_before(*use.node->output());
+      if (second == perm_ && !seen_.contains(use.node->output()))
+        cost -= cost_after(value) + cost_before(*use.node->output());
       const bool merges =
           use.port == 0 && ops::has_trait(use.node->op(), ops::kReshapes) && keeps_order(*value.shape(), perm_);
       needs_old |= !second && !merges;
@@ -235,7 +243,7 @@ class Region {
     }
     const Node* transpose = value.rank() == perm_.size() ? value.producer(Op::Transpose) : nullptr;
     if (const auto first = transpose != nullptr ? perm_of(*transpose) : std::nullopt;
-        first && !seen_.contains(transpose->input(0))) {
+        first && !comes_from_within(value)) {
       return rewriter_.transpose(transpose->input(0), permuted(*first, perm_));
     }
     return rewriter_.transpose(rewriter_.unsqueeze(&value, identity_perm(perm_.size() - *value.rank())), perm_);
@@ -260,7 +268,7 @@ class Region {
     }
     if (back == nullptr) return;
     back->set_name(value.name());
-    value.set_name(std::string(value.name()) + "/~turned");
+    value.set_name(std::string(value.name().substr(0, value.name().rfind("/~"))) + "/~turned");
   }
 
   void set_list(Node& node, std::string_view name, std::size_t port, const Ints& list) {

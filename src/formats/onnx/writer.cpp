@@ -213,11 +213,17 @@ class Writer {
       for (const Value* value : model_.ir_version < 4 && is_main ? initializers : Values()) {
         if (!value->is_input()) value_info_.write_input(field::graph::kInput, names_(value), *value);
       }
+      // Before opset 11, checkers want the branches of an If to agree in shape, so no more is said of them than was.
+      const bool is_old_branch = model_.opset() < 11 && graph.parent() != nullptr && graph.parent()->is(Op::If);
       for (std::size_t i = 0; i < names.outputs.size(); ++i) {
-        value_info_.write_output(field::graph::kOutput, names.outputs[i], *graph.outputs()[i],
-                                 graph.output_label(i).declared);
+        const auto& declared = graph.output_label(i).declared;
+        if (is_old_branch && declared) {
+          value_info_.write_declared(field::graph::kOutput, names.outputs[i], *declared);
+        } else {
+          value_info_.write_output(field::graph::kOutput, names.outputs[i], *graph.outputs()[i], declared);
+        }
       }
-      if (model_.carries_inferred_types && !in_function_) {
+      if (model_.carries_inferred_types && !in_function_ && !is_old_branch) {
         write_inferred_value_info(nodes, names);
       } else {
         write_stored_value_info(field::graph::kValueInfo, graph);
