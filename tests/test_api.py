@@ -273,7 +273,7 @@ def test_an_attribute_takes_the_type_of_its_signature(model, x):
     assert_close(run(saved(model), {"x": x}), [np.array(6.0)])
 
 
-@pytest.mark.parametrize("value", [None, {}, [1, "a"], [[0.5]], object(), [[[1]]]], ids=repr)
+@pytest.mark.parametrize("value", [None, {}, [1, "a"], [[0.5]], Ellipsis, [[[1]]]], ids=repr)
 def test_what_is_no_attribute_is_a_type_error(model, value):
     with pytest.raises(TypeError):
         model.graph.nodes[0].set_attribute("note", value)

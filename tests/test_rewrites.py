@@ -124,7 +124,7 @@ def rule_names():
     return {key: rule.name for rule in gl.list_rules() for key in (rule.name, str(rule.number))}
 
 
-@pytest.mark.parametrize("case", read_cases())
+@pytest.mark.parametrize("case", list(read_cases()))
 def test_rewrite(case):
     original = case.model()
     onnx.checker.check_model(original, full_check=True)

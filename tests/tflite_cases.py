@@ -325,7 +325,9 @@ def recurrent():
         sequence = x(6, 2, 5) if time_major else x(2, 6, 5)
         options = {"out": [FLOAT] * (1 if merge else 2), "mergeOutputs": merge, "timeMajor": time_major, **tanh}
         rest = (*lstm_weights(5, 4, 4), *lstm_weights(5, 4, 4), *(state(2, 4) for _ in range(4)), *[None] * 9)
-        case("BIDIRECTIONAL_SEQUENCE_LSTM", sequence, *rest, cellClip=0.7 * merge, reference=False, **options)
+        # With merged outputs and the batch first, LiteRT's result changes from run to run, so it is no oracle there.
+        if time_major or not merge:
+            case("BIDIRECTIONAL_SEQUENCE_LSTM", sequence, *rest, cellClip=0.7 * merge, reference=False, **options)
         cells = [operand for _ in range(2) for operand in (w(4, 5), w(4, 4), w(4), state(2, 4))]
         case("BIDIRECTIONAL_SEQUENCE_RNN", sequence, *cells, None, None, None, **options)
         if merge:

@@ -188,7 +188,8 @@ void Tensor::read(std::uint64_t offset, std::span<std::byte> out) const {
     return;
   }
   const std::uint64_t lead = offset % storage.granule;
-  if (lead == 0 && out.size() % storage.granule == 0) return storage.produce(offset, out);
+  const bool aligned = reinterpret_cast<std::uintptr_t>(out.data()) % std::clamp(bit_width(type()) / 8, 1, 8) == 0;
+  if (aligned && lead == 0 && out.size() % storage.granule == 0) return storage.produce(offset, out);
   const Buffer whole((lead + out.size() + storage.granule - 1) / storage.granule * storage.granule);
   storage.produce(offset - lead, whole.bytes());
   std::memcpy(out.data(), whole.data() + lead, out.size());

@@ -63,14 +63,8 @@ template <typename T>
 Tensor scaled_as(const Tensor& weights, std::size_t run, std::vector<T> factors) {
   const std::uint64_t granule = std::max<std::uint64_t>(weights.granule(), sizeof(T));
   const auto produce = [weights, run, factors = std::move(factors)](std::uint64_t offset, std::span<std::byte> out) {
-    // The destination may be unaligned: a place within the bytes of a whole file.
-    const bool aligned = reinterpret_cast<std::uintptr_t>(out.data()) % alignof(T) == 0;
-    const Buffer spare(aligned ? 0 : out.size());
-    const std::span<std::byte> bytes = aligned ? out : spare.bytes();
-    weights.read(offset, bytes);
-    scale_part(std::span(reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)), offset / sizeof(T), run,
-               factors);
-    if (!aligned) std::copy(bytes.begin(), bytes.end(), out.begin());
+    weights.read(offset, out);
+    scale_part(std::span(reinterpret_cast<T*>(out.data()), out.size() / sizeof(T)), offset / sizeof(T), run, factors);
   };
   return Tensor::streamed(weights.type(), weights.dims(), granule, produce).derived_from({&weights, 1});
 }

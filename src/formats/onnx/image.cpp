@@ -10,13 +10,12 @@
 namespace lathe::core::onnx {
 namespace {
 
-/// Computed data passes through a buffer of about this size, which stays in the processor's cache.
-constexpr std::uint64_t kComputedPart = std::uint64_t{1} << 19;
-/// The unit in which threads share a copy.
-constexpr std::uint64_t kCopiedPart = std::uint64_t{1} << 24;
+/// Data passes through a buffer of about this size, which stays in the processor's cache.
+constexpr std::uint64_t kBlock = std::uint64_t{1} << 19;
+constexpr std::size_t kJobsAtOnce = 4;
 
-std::uint64_t part_size(const Tensor& tensor, std::uint64_t wanted) {
-  return std::max<std::uint64_t>(wanted / tensor.granule(), 1) * tensor.granule();
+std::uint64_t part_size(const Tensor& tensor) {
+  return std::max<std::uint64_t>(kBlock / tensor.granule(), 1) * tensor.granule();
 }
 
 /// Hands over `size` bytes of a tensor from `offset` on, without a copy where they are the whole.
@@ -67,7 +66,7 @@ void Image::stream(const std::function<void(std::span<const std::byte>)>& consum
       consume(std::as_bytes(std::span(piece.bytes)));
       continue;
     }
-    const std::uint64_t step = part_size(piece.tensor, kComputedPart);
+    const std::uint64_t step = part_size(piece.tensor);
     for (std::uint64_t done = 0; done < piece.tensor.byte_size(); done += step) {
       with_part(piece.tensor, done, std::min(step, piece.tensor.byte_size() - done), consume);
     }
@@ -76,32 +75,37 @@ void Image::stream(const std::function<void(std::span<const std::byte>)>& consum
 
 void Image::write_to(OutputFile& file) const {
   struct Job {
-    const Piece* piece;
-    std::uint64_t skip;
+    std::uint64_t offset;
     std::uint64_t size;
+    const Piece* alone;  // Set for a part of a tensor that is computed in large steps.
   };
+  // Whole, aligned blocks let the system use large pages. That beats its own copy, whose ends are unaligned here.
   std::vector<Job> jobs;
-  for (const Piece& piece : pieces_) {
-    if (!piece.tensor) {
-      jobs.push_back({&piece, 0, piece.bytes.size()});
-      continue;
-    }
-    const std::uint64_t step = part_size(piece.tensor, piece.tensor.is_deferred() ? kComputedPart : kCopiedPart);
-    for (std::uint64_t done = 0; done < piece.tensor.byte_size(); done += step) {
-      jobs.push_back({&piece, done, std::min(step, piece.tensor.byte_size() - done)});
-    }
-  }
-  file.reserve(size_);
-  const auto run = [&](const Job& job) {
-    const std::uint64_t offset = job.piece->offset + job.skip;
-    const Tensor& tensor = job.piece->tensor;
-    if (!tensor) return file.write(offset, job.piece->bytes);
-    if (const FileRange* range = tensor.file_range())
-      return file.copy(offset, *range->file, range->offset + job.skip, job.size);
-    with_part(tensor, job.skip, job.size, [&](std::span<const std::byte> bytes) { file.write(offset, bytes); });
+  std::uint64_t done = 0;
+  const auto add_blocks = [&](std::uint64_t end) {
+    for (; done < end; done += jobs.back().size)
+      jobs.push_back({done, std::min(kBlock - done % kBlock, end - done), nullptr});
   };
-  parallel_for(jobs.size(), size_ > kComputedPart ? 1 : jobs.size(), [&](std::size_t begin, std::size_t end) {
-    for (std::size_t i = begin; i < end; ++i) run(jobs[i]);
+  for (const Piece& piece : pieces_) {
+    if (!piece.tensor || piece.tensor.granule() <= kBlock / 16) continue;
+    add_blocks(piece.offset);
+    const std::uint64_t end = piece.offset + piece.tensor.byte_size();
+    for (; done < end; done += jobs.back().size)
+      jobs.push_back({done, std::min(part_size(piece.tensor), end - done), &piece});
+  }
+  add_blocks(size_);
+  file.reserve(size_);
+  parallel_for(jobs.size(), kJobsAtOnce, [&](std::size_t begin, std::size_t end) {
+    const Buffer block(std::min(kBlock, size_));
+    for (const Job& job : std::span(jobs).subspan(begin, end - begin)) {
+      const auto write = [&](std::span<const std::byte> bytes) { file.write(job.offset, bytes); };
+      if (job.alone != nullptr) {
+        with_part(job.alone->tensor, job.offset - job.alone->offset, job.size, write);
+      } else {
+        read(job.offset, block.bytes().first(job.size));
+        write(block.bytes().first(job.size));
+      }
+    }
   });
 }
 

@@ -102,7 +102,9 @@ std::vector<Tensor> evaluate_swiglu(const Evaluation& e) { return trace(e, swish
 
 std::vector<Tensor> evaluate_is_inf(const Evaluation& e) {
   return trace(
-      e, [](double x, double positive, double negative) { return !std::isinf(x) ? 0 : x > 0 ? positive : negative; },
+      e, [](double x, double positive, double negative) { return !std::isinf(x) ? 0
+                                                                 : x > 0        ? positive
+                                                                                : negative; },
       static_cast<double>(e.get_int("detect_positive", 1)), static_cast<double>(e.get_int("detect_negative", 1)));
 }
 

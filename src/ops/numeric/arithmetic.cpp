@@ -185,7 +185,9 @@ constexpr Plain kPlain[] = {
     {Op::Neg, on_all_wrapping([](auto a) { return -a; }), [](D a, D) { return -a; }, kUnary},
     {Op::Abs, on_all([](auto a) { return magnitude(a); }), [](D a, D) { return absolute(a); }, kUnary},
     {Op::Relu, on_all([](auto a) { return a > 0 || is_nan(a) ? a : 0; }), nullptr, kUnary},
-    {Op::Sign, on_all([](auto a) { return a > 0 ? 1 : a == 0 || is_nan(a) ? a : -1; }), nullptr, kUnary},
+    {Op::Sign, on_all([](auto a) { return a > 0                 ? 1
+                                          : a == 0 || is_nan(a) ? a
+                                                                : -1; }), nullptr, kUnary},
     {Op::Sqrt, on_floats([](auto a) { return std::sqrt(a); }), nullptr, kUnary},
     {Op::Reciprocal, on_floats([](auto a) { return 1 / a; }), nullptr, kUnary},
     {Op::Floor, on_floats([](auto a) { return std::floor(a); }), nullptr, kUnary},

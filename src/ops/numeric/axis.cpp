@@ -62,11 +62,15 @@ Tensor map_lines(const Tensor& x, const Lines& lines, const std::function<void(s
 
 /// A large result waits until it is read, so that it takes no memory until then.
 Tensor map_float_lines(const Tensor& x, const Lines& lines, const std::function<void(std::vector<double>&)>& change) {
-  const auto compute = [=] { return Tensor(x.type(), x.dims(), converted(map_lines(x, lines, change), x.type()).load()); };
+  const auto compute = [=] {
+    return Tensor(x.type(), x.dims(), converted(map_lines(x, lines, change), x.type()).load());
+  };
   return static_cast<std::size_t>(x.count()) > kGrain ? Tensor::deferred(x.type(), x.dims(), compute) : compute();
 }
 
-bool has_nan(const Tensor& x) { return is_float(x.type()) && !all_elements(x, [](double v) { return !std::isnan(v); }); }
+bool has_nan(const Tensor& x) {
+  return is_float(x.type()) && !all_elements(x, [](double v) { return !std::isnan(v); });
+}
 
 // Softmax and its kin. Before opset 13 they flatten the axes from `axis` on.
 

@@ -98,7 +98,9 @@ struct Operands {
 std::optional<Operands> convolution_operands(const Inference& in, std::size_t weights_port) {
   const Shape* known = shape_of_least_rank(in, in.shape(0) != nullptr ? 0 : weights_port, 3);
   if (known == nullptr) return std::nullopt;
-  Operands operands{shape_of_rank(in, 0, known->size()), shape_of_rank(in, weights_port, known->size()), {},
+  Operands operands{shape_of_rank(in, 0, known->size()),
+                    shape_of_rank(in, weights_port, known->size()),
+                    {},
                     positive_attribute(in, "group", 1)};
   operands.kernel.assign(operands.weights.begin() + 2, operands.weights.end());
   if (!in.node.get_ints("kernel_shape").empty()) {

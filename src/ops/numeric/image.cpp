@@ -126,7 +126,8 @@ void infer_affine_grid(Inference& in) {
   const Shape theta = shape_of_rank(in, 0, 3);
   const Dim length = agree(in, theta[1] + 2, shape_of_rank(in, 1, 1)[0], "the length of the size");
   if (!length.is_number()) return;
-  if (length != 4 && length != 5) in.reject(fmt::format("expected a size of length 4 or 5, found {}", to_string(length)));
+  if (length != 4 && length != 5)
+    in.reject(fmt::format("expected a size of length 4 or 5, found {}", to_string(length)));
   Shape result = in.values(1).value_or(Shape(length == 4 ? 4 : 5));
   result.erase(result.begin() + 1);
   result.push_back(length - 2);
@@ -159,12 +160,9 @@ void infer_non_max_suppression(Inference& in) {
 }
 
 constexpr Operator kImageOperators[] = {
-    {Op::AffineGrid, infer_affine_grid},
-    {Op::GridSample, infer_grid_sample},
-    {Op::MaxRoiPool, infer_max_roi_pool},
-    {Op::NonMaxSuppression, infer_non_max_suppression},
-    {Op::Resize, infer_resize},
-    {Op::RoiAlign, infer_roi_align},
+    {Op::AffineGrid, infer_affine_grid},  {Op::GridSample, infer_grid_sample},
+    {Op::MaxRoiPool, infer_max_roi_pool}, {Op::NonMaxSuppression, infer_non_max_suppression},
+    {Op::Resize, infer_resize},           {Op::RoiAlign, infer_roi_align},
     {Op::Upsample, infer_resize},
 };
 

@@ -13,10 +13,9 @@ namespace lathe::core::ops {
 
 std::vector<std::span<const Operator>> numeric_families() {
   using namespace numeric;
-  return {activation_family(),    arithmetic_family(),   attention_family(), axis_family(),
-          cast_family(),          convolution_family(),  image_family(),     matrix_family(),
-          normalization_family(), quantization_family(), recurrent_family(), reduction_family(),
-          signal_family()};
+  return {activation_family(),  arithmetic_family(), attention_family(), axis_family(),          cast_family(),
+          convolution_family(), image_family(),      matrix_family(),    normalization_family(), quantization_family(),
+          recurrent_family(),   reduction_family(),  signal_family()};
 }
 
 namespace numeric {

@@ -77,7 +77,8 @@ bool is_spelt_for_runtime(const Node& anchor, const Gate& gelu) {
   const Value* factor = other_input(*times, plus_one->output());
   const bool halved_first = times == gelu.end && factor->producer(Op::Mul) != nullptr;
   if (anchor.is(Op::Erf)) {
-    return gelu.nodes.size() == 5 && anchor.input(0)->producer(Op::Div) != nullptr && (halved_first || factor == gelu.x);
+    return gelu.nodes.size() == 5 && anchor.input(0)->producer(Op::Div) != nullptr &&
+           (halved_first || factor == gelu.x);
   }
   const auto count = [&](Op op) {
     return std::count_if(gelu.nodes.begin(), gelu.nodes.end(), [op](const Node* node) { return node->is(op); });

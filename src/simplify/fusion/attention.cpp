@@ -22,9 +22,9 @@ struct Attention {
   Value* key = nullptr;  // With its last two axes swapped, as the product takes it.
   Value* value = nullptr;
   double scale = 1;
-  Value* mask = nullptr;      // Added to the scores; or bool, and true where a key takes part.
+  Value* mask = nullptr;       // Added to the scores; or bool, and true where a key takes part.
   bool mask_inverted = false;  // True where a key is left out.
-  bool zeroes_nan = false;    // Where(IsNaN(weights), 0, weights) follows the Softmax.
+  bool zeroes_nan = false;     // Where(IsNaN(weights), 0, weights) follows the Softmax.
   Node* end = nullptr;
   Nodes nodes;
 };
@@ -125,9 +125,7 @@ std::optional<Attention> match(Node& softmax) {
   if (!match_weights(found, softmax) || !match_scores(found, scores) || !is_closed(found.nodes, *found.end)) return {};
   const ElementType type = found.query->element();
   const bool typed = (type == ElementType::Float32 || type == ElementType::Float16) && found.value->element() == type;
-  return typed && is_usable_scale(found.scale) && shapes_suit(found)
-             ? std::optional(found)
-             : std::nullopt;
+  return typed && is_usable_scale(found.scale) && shapes_suit(found) ? std::optional(found) : std::nullopt;
 }
 
 // Masks.
@@ -341,12 +339,14 @@ bool fuse_attention(Node& anchor, Rewriter& rewriter) {
   Values inputs = {found->query, untransposed_key(*found, rewriter), found->value, mask};
   Value* keys = unrepeated(*inputs[1]);
   Value* values = unrepeated(*inputs[2]);
-  if (keys != nullptr && values != nullptr && static_size(*keys, 1) > 0 && static_size(*keys, 1) == static_size(*values, 1)) {
+  if (keys != nullptr && values != nullptr && static_size(*keys, 1) > 0 &&
+      static_size(*keys, 1) == static_size(*values, 1)) {
     inputs[1] = keys;
     inputs[2] = values;
   }
   Attributes attributes = {{"scale", static_cast<float>(found->scale)}};
-  if (anchor.output()->element() != found->query->element()) attributes.emplace_back("softmax_precision", std::int64_t{1});
+  if (anchor.output()->element() != found->query->element())
+    attributes.emplace_back("softmax_precision", std::int64_t{1});
   if (found->query->rank() == 3) {
     attributes.emplace_back("q_num_heads", std::int64_t{1});
     attributes.emplace_back("kv_num_heads", std::int64_t{1});

@@ -15,7 +15,7 @@ namespace {
 constexpr std::int64_t kLargestMadeScale = 1 << 14;
 
 struct Normalization {
-  Node* root;                // Sqrt, or Pow by a half.
+  Node* root;                 // Sqrt, or Pow by a half.
   bool root_inverts = false;  // Pow by minus a half.
   Node* square = nullptr;
   double epsilon = 0;
@@ -247,13 +247,15 @@ bool fuse_standard(const Normalization& found, Op op, Rewriter& rewriter) {
   if (scale == nullptr) return false;
   const Attributes attributes = {{"axis", -std::int64_t{std::ssize(found.normalized())}},
                                  {"epsilon", static_cast<float>(found.epsilon)}};
-  return rewriter.replace(*found.end, rewriter.op(op, {found.x, scale, trimmed(rewriter, found, found.bias)}, attributes));
+  return rewriter.replace(*found.end,
+                          rewriter.op(op, {found.x, scale, trimmed(rewriter, found, found.bias)}, attributes));
 }
 
 /// ONNX Runtime fuses the pattern only with Pow, Sqrt and Div, and the scale last.
 bool respell(const Normalization& found, Rewriter& rewriter) {
   const Node* division = found.root->is(Op::Sqrt) ? sole_user(*found.root, Op::Div) : nullptr;
-  const bool as_wanted = found.square->is(Op::Pow) && division != nullptr && division->input(0) == found.square->input(0);
+  const bool as_wanted =
+      found.square->is(Op::Pow) && division != nullptr && division->input(0) == found.square->input(0);
   if (as_wanted || found.scale == nullptr || found.epsilon == 0) return false;
   Ints axes;
   for (auto axis = -std::ssize(found.normalized()); axis < 0; ++axis) axes.push_back(axis);
@@ -279,7 +281,8 @@ bool fuse_normalization(Node& anchor, Rewriter& rewriter) {
   const bool available = ops::runs_on_cpu(op, rewriter.opset(), found->x->element());
   const Shape normalized = found->normalized();
   const bool as_layer = available && normalized.size() == 1 && normalized[0].is_number();
-  if (found->mean != nullptr && unweighted && found->axis == 2 && !as_layer && fuse_instance(*found, rewriter)) return true;
+  if (found->mean != nullptr && unweighted && found->axis == 2 && !as_layer && fuse_instance(*found, rewriter))
+    return true;
   if (!available) return respell(*found, rewriter);
   found = match(anchor, true);
   return found && fuse_standard(*found, op, rewriter);

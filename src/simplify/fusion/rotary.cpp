@@ -10,9 +10,7 @@ namespace lathe::core::simplify::fusion {
 namespace {
 
 /// The size of the last axis, or 0 if it is not known.
-std::int64_t last_size(const Value& value) {
-  return value.rank() > 0 ? value.shape()->back().number().value_or(0) : 0;
-}
+std::int64_t last_size(const Value& value) { return value.rank() > 0 ? value.shape()->back().number().value_or(0) : 0; }
 
 /// The value of which `part` is the first or the second half along the last axis, or null.
 Value* halved_value(const Value& part, bool second) {
@@ -42,7 +40,8 @@ const Value* rows_from(const Node& node) {
   const Value* input = node.input(scalar(node.input(0)) ? 1 : 0);
   if (input == nullptr || last_size(*input) != last_size(*node.output())) return nullptr;
   if (ops::has_trait(node.op(), ops::kElementwise)) {
-    return node.inputs().size() == 1 || (node.inputs().size() == 2 && scalar(other_input(node, input))) ? input : nullptr;
+    return node.inputs().size() == 1 || (node.inputs().size() == 2 && scalar(other_input(node, input))) ? input
+                                                                                                        : nullptr;
   }
   if (node.is(Op::Gather)) return is_last_axis(node, node.get_int("axis", 0)) ? nullptr : input;
   // A Slice that keeps the size of an axis may reverse it, and that leaves equal halves equal.
@@ -70,7 +69,7 @@ bool is_table(const Value& table, const Shape& x) {
   Shape shape = *table.shape();
   shape.insert(shape.begin(), 4 - shape.size(), 1);
   const bool fits = (shape[0] == 1 || shape[0] == x[0]) && shape[1] == 1 && shape[2] == x[2] && shape[3] == x[3];
-  return fits && table.rank() >= 2 && has_equal_halves(&table) ;
+  return fits && table.rank() >= 2 && has_equal_halves(&table);
 }
 
 /// The first half of each row of a table with equal halves, computed from half the angles where it can be.
@@ -101,7 +100,8 @@ bool fuse_rotary_embedding(Node& anchor, Rewriter& rewriter) {
   Node* rotated = sole_user(anchor, Op::Concat);
   Node* by_sine = rotated != nullptr ? sole_user(*rotated, Op::Mul) : nullptr;
   Node* end = by_sine != nullptr ? sole_user(*by_sine, Op::Add) : nullptr;
-  if (end == nullptr || !ops::runs_on_cpu(Op::RotaryEmbedding, rewriter.opset(), anchor.output()->element())) return false;
+  if (end == nullptr || !ops::runs_on_cpu(Op::RotaryEmbedding, rewriter.opset(), anchor.output()->element()))
+    return false;
   if (rotated->inputs().size() != 2 || !is_last_axis(*rotated, rotated->get_int("axis", 0))) return false;
   Value* x = halved_value(*anchor.input(0), true);
   if (x == nullptr || x->rank() != 4 || halved_value(*rotated->input(1), false) != x) return false;

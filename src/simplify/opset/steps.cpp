@@ -31,7 +31,8 @@ void batch_normalization_9(Upgrade& u) {
 void batch_normalization_14(Upgrade& u) {
   Node& node = u.node();
   while (node.outputs().size() > 1) {
-    if (node.outputs().back() != nullptr) Upgrade::refuse("its outputs for training changed", "export the model for inference");
+    if (node.outputs().back() != nullptr)
+      Upgrade::refuse("its outputs for training changed", "export the model for inference");
     node.remove_output(node.outputs().size() - 1);
   }
 }
@@ -49,7 +50,8 @@ void dft_20(Upgrade& u) {
 
 void dropout_12(Upgrade& u) {
   Node& node = u.node();
-  if (node.output(1) != nullptr && node.output(1)->is_used()) Upgrade::refuse("its mask was not defined outside training");
+  if (node.output(1) != nullptr && node.output(1)->is_used())
+    Upgrade::refuse("its mask was not defined outside training");
   if (node.outputs().size() > 1) node.remove_output(1);
   // Without an input that turns training on, the ratio has no effect.
   node.remove_attribute("ratio");
@@ -128,7 +130,9 @@ void resize_13(Upgrade& u) {
 
 void roi_align_16(Upgrade& u) { u.node().set("coordinate_transformation_mode", std::string("output_half_pixel")); }
 
-void scan_9(Upgrade& /*u*/) { Upgrade::refuse("it ran over a batch, with a length for each sequence, only in opset 8"); }
+void scan_9(Upgrade& /*u*/) {
+  Upgrade::refuse("it ran over a batch, with a length for each sequence, only in opset 8");
+}
 
 void scatter_11(Upgrade& u) { u.replace_with(u.add(Op::ScatterElements, u.node().inputs(), u.node().attributes())); }
 
