@@ -8,6 +8,8 @@ CORPUS ?= build/corpus
 CORES := $(shell getconf _NPROCESSORS_ONLN)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(CORES)
 export PATH := $(BIN):$(PATH)
+# Without its bytecode, TensorFlow takes ten seconds more in every process.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup packages demo test sanitize lint format bench corpus wheel clean
 .NOTPARALLEL:
@@ -50,8 +52,9 @@ lint: .venv/ready  ## Runs clang-format, ruff, mypy and clang-tidy
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	rm -rf build/lint
-	cmake --preset dev -B build/lint -DPython_EXECUTABLE=$(BIN)/python -DLATHE_BATCHES=ON -DLATHE_TESTS=OFF
+	cmake --preset dev -B build/lint -DPython_EXECUTABLE=$(BIN)/python -DLATHE_BATCHES=ON
 	find build/lint -name 'unity_*.cxx' | xargs -P $(CORES) -n 1 clang-tidy -p build/lint --quiet --extra-arg=-w
+	clang-tidy --quiet $(filter examples/%.cpp,$(CPP_FILES)) -- -std=c++20 -Iinclude
 
 format: .venv/ready  ## Formats all sources
 	@tools/system_packages.sh --lint

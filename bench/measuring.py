@@ -21,6 +21,7 @@ from typing import Any
 
 GRAPHLATHE = shutil.which("graphlathe", path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]))
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The peers would compile their modules again in every run.
 MOST_RUNS, SECONDS_FOR_REPEATS = 9, 3
 
 

@@ -24,6 +24,7 @@
 
 namespace lathe {
 
+class Graph;
 class Node;
 class Value;
 struct Endpoint;
@@ -82,6 +83,51 @@ struct NodeOptions {
   std::optional<std::string> domain{};
   /// A name for each output; an empty one is made up.
   std::vector<std::string> outputs{""};
+};
+
+/// A node's output, a graph's input or an initializer.
+class LATHE_API Value : public Handle {
+ public:
+  /// False once it is erased or its model destroyed.
+  bool valid() const;
+  /// A label, which saving makes unique. A node's output that is also its graph's goes by that output's name.
+  std::string name() const;
+  /// Renames the value, and the graph's output that goes by its name.
+  void set_name(std::string_view name) const;
+  /// The graph that defines it.
+  Graph graph() const;
+  /// Whether it is one of its graph's inputs.
+  bool is_input() const;
+  /// Whether it is an output of its graph, or of a subgraph.
+  bool is_output() const;
+  /// Whether its graph holds its data.
+  bool is_initializer() const;
+
+  /// Nothing for inputs and initializers.
+  std::optional<Endpoint> producer() const;
+  /// The nodes that read it, those in subgraphs too, oldest first.
+  std::vector<Endpoint> consumers() const;
+  /// What it always is: an initializer that no caller can override, or a Constant; also behind Identity nodes, and
+  /// behind a subgraph's argument that the parent passes in and no loop changes. Nothing for any other value.
+  std::optional<Tensor> constant() const;
+  /// An initializer's data, be it a constant or a default. Nothing for any other value.
+  std::optional<Tensor> data() const;
+  /// Gives an initializer other data, of any type and shape.
+  void set_data(const Tensor& tensor) const;
+
+  /// As inferred from the graph as it is now, and completed by what the file declares.
+  Descriptor descriptor() const;
+  /// Declares what the value is. That holds until an edit upstream contradicts it.
+  void set_descriptor(const Descriptor& descriptor) const;
+  /// The type as text, for a value of any kind: `float32[batch,3]`, `seq(int64[])`.
+  std::string type_text() const;
+
+  /// Makes every node and graph output that reads this value read `other`.
+  void replace_uses_with(const Value& other) const;
+
+ private:
+  friend struct Access;
+  Value() = default;
 };
 
 /// The main graph of a model, or a subgraph.
@@ -145,51 +191,6 @@ class LATHE_API Graph : public Handle {
  private:
   friend struct Access;
   Graph() = default;
-};
-
-/// A node's output, a graph's input or an initializer.
-class LATHE_API Value : public Handle {
- public:
-  /// False once it is erased or its model destroyed.
-  bool valid() const;
-  /// A label, which saving makes unique. A node's output that is also its graph's goes by that output's name.
-  std::string name() const;
-  /// Renames the value, and the graph's output that goes by its name.
-  void set_name(std::string_view name) const;
-  /// The graph that defines it.
-  Graph graph() const;
-  /// Whether it is one of its graph's inputs.
-  bool is_input() const;
-  /// Whether it is an output of its graph, or of a subgraph.
-  bool is_output() const;
-  /// Whether its graph holds its data.
-  bool is_initializer() const;
-
-  /// Nothing for inputs and initializers.
-  std::optional<Endpoint> producer() const;
-  /// The nodes that read it, those in subgraphs too, oldest first.
-  std::vector<Endpoint> consumers() const;
-  /// What it always is: an initializer that no caller can override, or a Constant; also behind Identity nodes, and
-  /// behind a subgraph's argument that the parent passes in and no loop changes. Nothing for any other value.
-  std::optional<Tensor> constant() const;
-  /// An initializer's data, be it a constant or a default. Nothing for any other value.
-  std::optional<Tensor> data() const;
-  /// Gives an initializer other data, of any type and shape.
-  void set_data(const Tensor& tensor) const;
-
-  /// As inferred from the graph as it is now, and completed by what the file declares.
-  Descriptor descriptor() const;
-  /// Declares what the value is. That holds until an edit upstream contradicts it.
-  void set_descriptor(const Descriptor& descriptor) const;
-  /// The type as text, for a value of any kind: `float32[batch,3]`, `seq(int64[])`.
-  std::string type_text() const;
-
-  /// Makes every node and graph output that reads this value read `other`.
-  void replace_uses_with(const Value& other) const;
-
- private:
-  friend struct Access;
-  Value() = default;
 };
 
 /// One use of an operator. A port that is given by name and that the node stops short of counts as omitted.

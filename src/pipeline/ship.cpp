@@ -26,8 +26,8 @@ bool is_among(const std::filesystem::path& path, std::span<const std::shared_ptr
 /// Writes a compiled model, protected as the options ask.
 class Delivery {
  public:
-  Delivery(Model model, std::string output, const ShipOptions& options, Summary& summary)
-      : model_(std::move(model)), output_(std::move(output)), options_(options), summary_(summary) {
+  Delivery(const Model& model, std::string output, const ShipOptions& options, Summary& summary)
+      : model_(model), output_(std::move(output)), options_(options), summary_(summary) {
     if (options.obfuscate) {
       announce(options, "obfuscating");
       model_ = summary.obfuscation.emplace(obfuscate(model_, *options.obfuscate)).model;
