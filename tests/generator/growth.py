@@ -40,12 +40,13 @@ def condition(g, x):
 
 def branch(g, x):
     require(g.depth < 3)
-    test, graphs = condition(g, x), {}
+    test, graphs, shapes = condition(g, x), {}, []
     for name in ("then_branch", "else_branch"):
         with g.scope() as nodes:
-            graphs[name] = subgraph(
-                g, nodes, [], [some_steps(g, x, [formula, elementwise, slices, branch, loop]) for _ in "ab"]
-            )
+            given = [some_steps(g, x, [formula, elementwise, slices, branch, loop]) for _ in "ab"]
+            shapes.append([array.shape for value in given for array in value.data])
+            graphs[name] = subgraph(g, nodes, [], given)
+    require(g.opset >= 11 or shapes[0] == shapes[1])  # Older versions of If take no other branches.
     results = g.op("If", test, results=2, **graphs)
     return g.op("Max", *results) if g.chance(0.3) else g.pick(results)
 

@@ -93,7 +93,7 @@ Dim reshaped_dim(const Inference& in, const Shape& target, std::size_t i) {
 }
 
 /// The one dimension that `others` leave of `input`.
-Dim remaining_dim(Shape input, const Shape& others) {
+Dim remaining_dim(Shape input, const Shape& others, bool allows_zero) {
   Dim divisor = 1;
   for (const Dim& dim : others) {
     if (dim == Dim(0)) return {};
@@ -104,6 +104,8 @@ Dim remaining_dim(Shape input, const Shape& others) {
       divisor = divisor * dim;
     }
   }
+  // With `allowzero`, ONNX Runtime takes a -1 beside a 0, and leaves out the zeros of both shapes.
+  if (allows_zero && !at_least(divisor, 1)) return {};
   const Dim count = element_count(input);
   const Dim exact = exact_div(count, divisor);
   return exact.is_known() ? exact : floor_div(count, divisor);
@@ -129,7 +131,7 @@ void infer_reshape(Inference& in) {
     // Beside a 0, a -1 fails, while a size that is given at run time may be anything.
     const bool follows =
         known.size() + 1 == result.size() && ((*target)[open] == Dim(-1) || at_least(element_count(known), 1));
-    if (follows) result[open] = remaining_dim(*input, known);
+    if (follows) result[open] = remaining_dim(*input, known, in.node.get_int("allowzero", 0) != 0);
     const Dim before = element_count(*input);
     if (const Dim after = element_count(result); before.is_number() && after.is_number() && before != after) {
       in.reject(fmt::format("the {} elements of {} do not fit the target {}", to_string(before), to_string(*input),
