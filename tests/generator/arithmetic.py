@@ -56,6 +56,7 @@ def apply(g, name, *operands):
     if name == "Rsqrt":
         return g.op("Reciprocal", g.op("Sqrt", x))
     if name in ("Mean", "Total"):
+        require(x.rank > 0)
         return g.op("ReduceMean" if name == "Mean" else "ReduceSum", x, axes=[x.rank - 1 if g.chance(0.9) else 0])
     if name in ("Div", "Mod") and x.dtype.kind != "f":
         require(all(array.all() for array in operands[1].data))
