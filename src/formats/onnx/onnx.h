@@ -35,7 +35,7 @@ class Image {
   void read(std::uint64_t offset, std::span<std::byte> out) const;
   /// Hands over all bytes in order, in parts of no fixed size, with at most one deferred tensor in memory.
   void stream(const std::function<void(std::span<const std::byte>)>& consume) const;
-  /// The fastest way to a file: on several threads, and copying within the kernel.
+  /// The fastest way to a file: in aligned blocks, on several threads.
   void write_to(OutputFile& file) const;
   std::string to_string() const;
 
