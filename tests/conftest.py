@@ -1,5 +1,6 @@
 """Fixtures that all tests share. Plain functions are in `oracle.py`."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -17,7 +18,9 @@ class Command:
     """The `graphlathe` command."""
 
     def __init__(self):
-        search = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+        # It is the one that was built with the package: in a build folder, or else installed.
+        build = Path(importlib.util.find_spec("graphlathe").origin).parents[2]
+        search = os.pathsep.join([str(build), sysconfig.get_path("scripts"), os.environ["PATH"]])
         self.path = shutil.which("graphlathe", path=search)
         assert self.path, "the graphlathe command is not installed: run `make test`"
 

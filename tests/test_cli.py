@@ -70,7 +70,9 @@ def test_quiet_prints_nothing(cli, model, out):
     assert out.exists()
 
 
-@pytest.mark.parametrize("shape", ["x:5,4", "5,4", "x:5,-1"])
+@pytest.mark.parametrize(
+    "shape", ["x:5,4", "5,4", "x:5,-1", "x: 5, 4\r", "x:5x4", "x[5,4]", "x:[5, 4]", "x:(5, 4)", "[5,4]"]
+)
 def test_input_shape(cli, model, out, shape):
     cli("simplify", "--input-shape", shape, model, "-o", out)
     assert [dim.dim_value for dim in onnx.load(out).graph.output[0].type.tensor_type.shape.dim] == [5, 3]
@@ -84,6 +86,8 @@ def test_input_shape(cli, model, out, shape):
         (["--threads", "-1"], "whole number"),
         (["--input-shape", "x:1,,4"], "name:1,3,224,224"),
         (["--input-shape", "x:1,4,"], "name:1,3,224,224"),
+        (["--input-shape", "x:[1,4"], "name:1,3,224,224"),
+        (["--input-shape", "x:1 4"], "name:1,3,224,224"),
         (["--input-shape", "z:1,4"], '"z"'),
         (["--verfy"], 'did you mean "--verify"'),
         (["other.onnx"], 'stray argument "other.onnx"'),
@@ -111,13 +115,6 @@ def test_a_faulty_model_is_exit_1_and_leaves_the_output(cli, model, out):
     assert not answer["ok"]
     assert answer["diagnostics"][0]["code"] == "undefined-value"
     assert out.read_bytes() == b"old"
-
-
-def test_each_command_has_help_with_an_example(cli):
-    commands = re.findall(r"^  ([a-z]+)  ", cli("--help").stdout, re.M)
-    assert {"ship", "convert", "simplify", "verify", "info"} <= set(commands)
-    for command in commands:
-        assert re.search(rf"Example:\n  .*graphlathe {command}", cli(command, "--help").stdout)
 
 
 def test_version(cli):

@@ -52,7 +52,5 @@ def test_cpp_against_the_installed_package(tmp_path):
 def test_the_stub_has_the_members_that_the_module_has(name):
     stub = ast.parse(Path(gl.__file__).with_name("_native.pyi").read_text())
     [body] = [each.body for each in stub.body if isinstance(each, ast.ClassDef) and each.name == name]
-    # `obfuscation` is there only on a model that `obfuscate` returned.
-    body = [each for each in body if "obfuscation" not in ast.dump(each)]
     declared = {each.name if isinstance(each, ast.FunctionDef) else each.target.id for each in body}
     assert {each for each in declared if each[0] != "_"} == {each for each in dir(getattr(gl, name)) if each[0] != "_"}

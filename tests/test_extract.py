@@ -85,7 +85,7 @@ def test_the_command(cli, tmp_path):
     cli("extract", whole, "-o", part, status=2)
     cli("extract", whole, "-o", part, "--outputs", "nothing", status=2)
     assert not part.exists()
-    report = cli.json("extract", whole, "-o", part, "--inputs", "left,right", "--outputs", "both")
-    assert report["inputs"] == [{"name": name, "type": "float32[n,2]"} for name in ("left", "right")]
-    assert (report["nodes_before"], report["nodes"]) == (5, 2)
+    report = cli.json("extract", whole, "-o", part, "--inputs", "left, right", "--outputs", "both")
+    assert report["after"]["inputs"] == [{"name": name, "type": "float32[n,2]"} for name in ("left", "right")]
+    assert (report["before"]["nodes"], report["after"]["nodes"]) == (operators(whole).total(), 2)
     assert operators(part) == {"Mul": 1, "Add": 1}

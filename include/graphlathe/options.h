@@ -1,5 +1,8 @@
 #pragma once
 
+// Later versions add members to the ends of all option structs, with defaults that keep what a call does.
+// So set members by name: `simplify(model, {.math = Math::Exact})`.
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -12,54 +15,55 @@ namespace lathe {
 
 /// Fixes the shape of one input.
 struct InputShape {
-  std::string name;                ///< May be empty where the model has one input.
-  std::vector<std::int64_t> dims;  ///< -1 leaves a dimension as it is.
+  std::string name{};                ///< May be empty where the model has one input.
+  std::vector<std::int64_t> dims{};  ///< -1 leaves a dimension as it is.
 };
 
 /// Which rules and passes run. Entries are names or numbers, as `list_rules` gives them.
 struct RuleSelection {
-  std::vector<std::filesystem::path> files;      ///< The user's own rules.
-  std::optional<std::vector<std::string>> only;  ///< Switches off every other rule; overrides the two below.
-  std::vector<std::string> enable;               ///< Applied whatever their level and cost.
-  std::vector<std::string> disable;              ///< Never applied.
+  std::vector<std::filesystem::path> files{};      ///< The user's own rules.
+  std::optional<std::vector<std::string>> only{};  ///< Switches off every other rule; overrides the two below.
+  std::vector<std::string> enable{};               ///< Applied whatever their level and cost.
+  std::vector<std::string> disable{};              ///< Never applied.
 };
 
 /// How a model is simplified.
 struct SimplifyOptions {
-  std::vector<InputShape> input_shapes;
+  std::vector<InputShape> input_shapes{};
   Math math = Math::Safe;
-  RuleSelection rules;
-  std::optional<int> opset;          ///< The opset to raise an ONNX model to.
+  RuleSelection rules{};
+  std::optional<int> opset{};        ///< The opset of the result. It overrides that of a conversion.
   bool freeze_initializers = false;  ///< Take initializers that are also inputs as constants.
   bool distinct_dims = false;        ///< Do not take input dimensions with one name as equal.
   bool inline_functions = false;     ///< Replace calls of model-local functions by their bodies.
-  bool float16 = false;  ///< Compute in float16 where that cannot overflow. Inputs and outputs keep their types.
+  /// The type to compute in where that cannot overflow; only `Float16` is taken. Inputs and outputs keep their types.
+  std::optional<ElementType> dtype{};
   /// Stop after so many rewrites. Bisecting over it finds the first rewrite that changes a result.
-  std::optional<std::uint64_t> max_rewrites;
+  std::optional<std::uint64_t> max_rewrites{};
   int threads = 0;  ///< 0 for one per core.
 };
 
 /// Which part of a TensorFlow or TFLite model is read.
 struct LoadOptions {
-  std::string signature;          ///< Of a SavedModel or a TFLite file; empty for the default one.
-  std::vector<std::string> tags;  ///< Of a SavedModel; empty for `serve`, or the only set there is.
+  std::string signature{};          ///< Of a SavedModel or a TFLite file; empty for the default one.
+  std::vector<std::string> tags{};  ///< Of a SavedModel; empty for `serve`, or the only set there is.
   /// Tensors of a TensorFlow graph, each with an optional shape as in `x:0[1,-1,3]`; empty to find them.
-  std::vector<std::string> inputs;
-  std::vector<std::string> outputs;  ///< Tensors of a TensorFlow graph; empty to find them.
+  std::vector<std::string> inputs{};
+  std::vector<std::string> outputs{};  ///< Tensors of a TensorFlow graph; empty to find them.
 };
 
 /// How TensorFlow and TFLite operators become ONNX operators.
 struct ConvertOptions {
-  int opset = 18;                            ///< Raised further where a type or an operator needs it.
-  std::vector<std::string> inputs_as_nchw;   ///< NHWC inputs that the result takes as NCHW.
-  std::vector<std::string> outputs_as_nchw;  ///< NHWC outputs that the result gives as NCHW.
-  bool dequantize = false;                   ///< Make a quantised model a float one.
+  int opset = 18;                              ///< Raised further where a type or an operator needs it.
+  std::vector<std::string> inputs_as_nchw{};   ///< NHWC inputs that the result takes as NCHW.
+  std::vector<std::string> outputs_as_nchw{};  ///< NHWC outputs that the result gives as NCHW.
+  bool dequantize = false;                     ///< Make a quantised model a float one.
 };
 
 /// How a model is written.
 struct SaveOptions {
   /// Whether weights go to a file beside the model. By default they do if they came from one, or pass 2 GB.
-  std::optional<bool> external_data;
+  std::optional<bool> external_data{};
   int threads = 0;  ///< 0 for one per core.
 };
 

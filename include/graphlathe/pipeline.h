@@ -23,39 +23,39 @@ struct Summary {
   ModelInfo after;
   std::map<std::string, std::uint64_t> rewrites;  ///< How often each rule and pass fired.
   std::vector<std::string> remarks;               ///< What was chosen or assumed, and which flag would gain more.
-  std::vector<Diagnostic> warnings;
-  std::optional<Obfuscation> obfuscation;
-  bool sealed = false;
-  std::optional<Verification> verification;  ///< Where the result was verified.
+  std::vector<Diagnostic> diagnostics;            ///< Warnings: an error ends the run.
+  std::optional<Obfuscation> obfuscation;         ///< Where the result was obfuscated.
+  bool sealed = false;                            ///< Whether the result was sealed.
+  std::optional<Verification> verification;       ///< Where the result was verified.
 };
 
-/// As a table for people, without the warnings.
+/// As a table for people, without the diagnostics.
 LATHE_API std::string to_string(const Summary& summary);
 
 /// A new model, and how it came about.
-struct Result {
+struct SimplifyResult {
   Model model;
   Summary summary;
 };
 
 /// A simplified copy of an ONNX model.
-LATHE_API Result simplify(const Model& model, const SimplifyOptions& options = {});
+LATHE_API SimplifyResult simplify(const Model& model, const SimplifyOptions& options = {});
 
 /// A model of any format as simplified ONNX.
-LATHE_API Result convert(const Model& model, const ConvertOptions& conversion = {},
-                         const SimplifyOptions& simplification = {});
+LATHE_API SimplifyResult convert(const Model& model, const ConvertOptions& conversion = {},
+                                 const SimplifyOptions& simplification = {});
 
 /// The stages between one file and another.
 struct ShipOptions {
-  LoadOptions load;
+  LoadOptions load{};
   std::optional<ConvertOptions> convert = ConvertOptions();  ///< Without it, only ONNX is taken.
-  SimplifyOptions simplify;
-  std::optional<ObfuscateOptions> obfuscate;
-  std::optional<SealOptions> seal;  ///< Its own `save` is not used.
-  SaveOptions save;
+  SimplifyOptions simplify{};
+  std::optional<ObfuscateOptions> obfuscate{};
+  std::optional<SealOptions> seal{};  ///< Its own `save` is not used.
+  SaveOptions save{};
   std::optional<VerifyOptions> verify = VerifyOptions();  ///< Without it, the result is written unverified.
-  std::filesystem::path report;  ///< Where to write an HTML page on the run, also one that does not verify.
-  std::function<void(std::string_view stage)> progress;  ///< Called as each stage starts.
+  std::filesystem::path report{};  ///< Where to write an HTML page on the run, also one that does not verify.
+  std::function<void(std::string_view stage)> progress{};  ///< Called as each stage starts.
 };
 
 /// Reads, checks, converts, simplifies, protects, verifies and writes. A failure leaves whatever was at `output` as it

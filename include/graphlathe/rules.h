@@ -20,7 +20,7 @@ struct RuleInfo {
   int number = 0;            ///< Of a numbered identity; otherwise 0.
   Math level = Math::Exact;  ///< The strictest `math` at which it fires.
   bool on_request = false;   ///< Whether it waits to be named.
-  std::string summary;       ///< A rule as it is written, or a line about a pass.
+  std::string text;          ///< A rule as it is written, or a line about a pass.
 };
 
 /// Every built-in rule and pass: the numbered identities by number, then the others by name.

@@ -15,13 +15,13 @@ namespace lathe {
 
 /// How two models are compared.
 struct VerifyOptions {
-  std::filesystem::path data;  ///< An `.npz` file of inputs; empty to make seeded ones.
+  std::filesystem::path data{};  ///< An `.npz` file of inputs; empty to make seeded ones.
   /// A float may be off by `atol + rtol * |original|`. By default both suit the element type and the values' scale.
-  std::optional<double> rtol;
-  std::optional<double> atol;
+  std::optional<double> rtol{};
+  std::optional<double> atol{};
   double timeout = 600;  ///< In seconds.
   /// The interpreter. By default `$GRAPHLATHE_PYTHON`, or the one beside the program, or `python3` on the PATH.
-  std::filesystem::path python;
+  std::filesystem::path python{};
 };
 
 /// What comparing two models showed.
@@ -35,6 +35,9 @@ struct Verification {
   double largest_error = 0;             ///< Between any two elements, in those runs.
   std::vector<std::string> remarks;     ///< What the comparison could not cover.
   std::vector<Diagnostic> diagnostics;  ///< Unless `Same`: an error, `results-differ` or `cannot-verify`.
+
+  /// Whether the models gave the same results.
+  bool ok() const { return outcome == Outcome::Same; }
 };
 
 /// Runs a model of any format on its own runtime, and the ONNX model `result` on ONNX Runtime. `load` and `conversion`

@@ -38,7 +38,7 @@ class CheckResult:
 
 
 def check(
-    source: Source,
+    model: Source,
     *,
     target: str = "",
     signature: str = "",
@@ -50,18 +50,18 @@ def check(
 
     `target` is `nnapi-1.0` to `nnapi-1.3`, and adds that version's rules. The other keywords are those of `load`.
     """
-    if isinstance(source, Model):
-        model = load(source, signature=signature, tags=tags, inputs=inputs, outputs=outputs)
-        return CheckResult(*_native.check_model(model, target))
+    if isinstance(model, Model):
+        loaded = load(model, signature=signature, tags=tags, inputs=inputs, outputs=outputs)
+        return CheckResult(*_native.check_model(loaded, target))
     options = load_options(signature, tags, inputs, outputs)
-    if isinstance(source, str | os.PathLike):
-        return CheckResult(*_native.check_path(source, target, options))
-    return CheckResult(*_native.check_bytes(to_content(source), target, options))
+    if isinstance(model, str | os.PathLike):
+        return CheckResult(*_native.check_path(model, target, options))
+    return CheckResult(*_native.check_bytes(to_content(model), target, options))
 
 
-def extract(source: Source, inputs: Names = (), outputs: Names = ()) -> Model:
+def extract(model: Source, inputs: Names = (), outputs: Names = ()) -> Model:
     """The part of an ONNX model that computes the values `outputs` from the values `inputs`, as a new model.
 
     Without `outputs` they are the model's own; without `inputs`, those of its own that are needed.
     """
-    return _native.extract(load(source), to_names(inputs), to_names(outputs))
+    return _native.extract(load(model), to_names(inputs), to_names(outputs))

@@ -37,25 +37,25 @@ def load_options(signature: str = "", tags: Names = (), inputs: Names = (), outp
     return _native.LoadOptions(signature, to_names(tags), to_names(inputs), to_names(outputs))
 
 
-def to_content(source: bytes | bytearray | memoryview | Message) -> bytes:
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source)
-    if isinstance(source, Message):
-        return source.SerializeToString()
-    raise TypeError(f"a model is a path, bytes, an onnx.ModelProto or a graphlathe.Model, not {type(source).__name__}")
+def to_content(model: bytes | bytearray | memoryview | Message) -> bytes:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if isinstance(model, Message):
+        return model.SerializeToString()
+    raise TypeError(f"a model is a path, bytes, an onnx.ModelProto or a graphlathe.Model, not {type(model).__name__}")
 
 
-def load(source: Source, *, signature: str = "", tags: Names = (), inputs: Names = (), outputs: Names = ()) -> Model:
+def load(model: Source, *, signature: str = "", tags: Names = (), inputs: Names = (), outputs: Names = ()) -> Model:
     """Reads an ONNX, TensorFlow or TFLite model, whichever the content is. A `Model` is returned as it is.
 
     `signature` and `tags` choose within a SavedModel or a TFLite file; `inputs` and `outputs` name tensors of a
     TensorFlow graph, as in `x:0[1,-1,3]`.
     """
-    if isinstance(source, Model):
+    if isinstance(model, Model):
         if signature or tags or inputs or outputs:
             raise usage_error("bad-argument", "signature, tags, inputs and outputs apply when a model is loaded")
-        return source
+        return model
     options = load_options(signature, tags, inputs, outputs)
-    if isinstance(source, str | os.PathLike):
-        return _native.load_path(source, options)
-    return _native.load_bytes(to_content(source), options)
+    if isinstance(model, str | os.PathLike):
+        return _native.load_path(model, options)
+    return _native.load_bytes(to_content(model), options)

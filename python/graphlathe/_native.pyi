@@ -17,7 +17,7 @@ version: str
 
 class Model:
     summary: Summary | None
-    obfuscation: Obfuscation
+    obfuscation: Obfuscation | None
     def __init__(self, opset: int = 18) -> None: ...
     @property
     def graph(self) -> Graph: ...

@@ -1,5 +1,6 @@
 """From keyword arguments to the library's options. The keywords are the command's flags, with underscores."""
 
+import difflib
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +13,7 @@ from ._protect import KeySource, to_key
 
 
 class SimplifyKeywords(TypedDict, total=False):
-    input_shapes: Mapping[str, Sequence[int]]
+    input_shapes: Mapping[str, Sequence[int | None]]
     math: Literal["exact", "safe", "fast"]
     opset: int | None
     rules: Path | Iterable[Path]
@@ -22,8 +23,7 @@ class SimplifyKeywords(TypedDict, total=False):
     freeze_initializers: bool
     distinct_dims: bool
     inline_functions: bool
-    dtype: Literal["fp16"] | None
-    max_rewrites: int | None
+    dtype: Literal["fp16", "float16"] | None
     threads: int
 
 
@@ -56,7 +56,10 @@ class ShipKeywords(ConvertKeywords, VerifyKeywords, total=False):
 def refuse_unknown(function: str, keywords: Mapping[str, Any], known: Any) -> None:
     """`known` is one of the classes above."""
     for name in keywords.keys() - known.__annotations__.keys():
-        raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+        hint = "".join(
+            f"; did you mean {near!r}?" for near in difflib.get_close_matches(name, known.__annotations__, 1)
+        )
+        raise TypeError(f"{function}() got an unexpected keyword argument {name!r}{hint}")
 
 
 def select(keywords: Mapping[str, Any], wanted: Any) -> dict[str, Any]:
@@ -67,12 +70,12 @@ def simplify_options(keywords: Mapping[str, Any]) -> _native.SimplifyOptions:
     level = keywords.get("math", "safe")
     if level not in _native.Math.__members__:
         raise usage_error("bad-argument", f"math is one of exact, safe, fast, not {level!r}")
-    if keywords.get("dtype") not in (None, "fp16"):
+    if keywords.get("dtype") not in (None, "fp16", "float16"):
         raise usage_error("bad-argument", f"dtype is fp16 or None, not {keywords['dtype']!r}")
     files, only = keywords.get("rules", ()), keywords.get("only_rules")
     options = _native.SimplifyOptions()
     options.input_shapes = [
-        _native.InputShape(name, [int(size) for size in shape])
+        _native.InputShape(name, [-1 if size is None else int(size) for size in shape])
         for name, shape in (keywords.get("input_shapes") or {}).items()
     ]
     options.math = _native.Math[level]
@@ -86,8 +89,8 @@ def simplify_options(keywords: Mapping[str, Any]) -> _native.SimplifyOptions:
     options.freeze_initializers = bool(keywords.get("freeze_initializers"))
     options.distinct_dims = bool(keywords.get("distinct_dims"))
     options.inline_functions = bool(keywords.get("inline_functions"))
-    options.float16 = keywords.get("dtype") == "fp16"
-    options.max_rewrites = keywords.get("max_rewrites")
+    if keywords.get("dtype"):
+        options.use_float16()
     options.threads = keywords.get("threads", 0)
     return options
 

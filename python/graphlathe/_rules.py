@@ -20,7 +20,8 @@ class RuleInfo:
     """The strictest `math` at which it fires."""
     on_request: bool
     """Whether it waits to be named in `enable_rules` or `only_rules`."""
-    summary: str
+    text: str
+    """A rule as it is written, or a line about a pass."""
 
 
 @dataclass(frozen=True)

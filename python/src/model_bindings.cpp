@@ -84,8 +84,11 @@ void bind_checks(nb::module_& module) {
 }  // namespace
 
 void bind_model(nb::module_& module) {
-  // `simplify` and `convert` set `summary` on the model that they return.
-  nb::class_<Model>(module, "Model", "A model in memory. Its weights stay in their files.", nb::dynamic_attr())
+  // `simplify` and `convert` set `summary` on the model that they return, and `obfuscate` sets `obfuscation`.
+  nb::class_<Model> model(module, "Model", "A model in memory. Its weights stay in their files.", nb::dynamic_attr());
+  model.attr("summary") = nb::none();
+  model.attr("obfuscation") = nb::none();
+  model
       .def(
           "__init__", [](Model* self, int opset) { new (self) Model(Model::create(opset)); }, "opset"_a = 18,
           "An ONNX model with an empty graph.")
@@ -100,8 +103,7 @@ void bind_model(nb::module_& module) {
       .def("to_bytes", to_bytes, "The content of an ONNX file that holds all the weights.")
       .def("clone", &Model::clone, ReleaseGil(), "A model that shares nothing that can change with this one.")
       .def_prop_ro("format", format_name)
-      .def_prop_ro("warnings", &Model::warnings, "Where the file bent its standard.")
-      .attr("summary") = nb::none();
+      .def_prop_ro("warnings", &Model::warnings, "Where the file bent its standard.");
   module.def("load_path", &Model::load, ReleaseGil());
   module.def("load_bytes", from_bytes);
   module.def("extract", &Model::extract, ReleaseGil());

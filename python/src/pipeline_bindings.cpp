@@ -23,7 +23,7 @@ Findings findings(const T& found) {
   return {core::pipeline::to_json(found).dump(), to_string(found)};
 }
 
-std::pair<Model, Findings> unpack(const Result& result) { return {result.model, findings(result.summary)}; }
+std::pair<Model, Findings> unpack(const SimplifyResult& result) { return {result.model, findings(result.summary)}; }
 
 void bind_options(nb::module_& module) {
   nb::enum_<Math>(module, "Math").value("exact", Math::Exact).value("safe", Math::Safe).value("fast", Math::Fast);
@@ -41,8 +41,7 @@ void bind_options(nb::module_& module) {
       .def_rw("freeze_initializers", &SimplifyOptions::freeze_initializers)
       .def_rw("distinct_dims", &SimplifyOptions::distinct_dims)
       .def_rw("inline_functions", &SimplifyOptions::inline_functions)
-      .def_rw("float16", &SimplifyOptions::float16)
-      .def_rw("max_rewrites", &SimplifyOptions::max_rewrites, nb::arg().none())
+      .def("use_float16", [](SimplifyOptions& options) { options.dtype = ElementType::Float16; })
       .def_rw("threads", &SimplifyOptions::threads);
   nb::class_<ConvertOptions>(module, "ConvertOptions")
       .def(nb::init<>())

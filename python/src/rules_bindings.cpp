@@ -22,7 +22,7 @@ nb::list listed() {
   nb::list rows;
   for (const RuleInfo& rule : list_rules()) {
     rows.append(nb::make_tuple(to_python(rule.name), number_or_none(rule.number), to_python(to_string(rule.level)),
-                               rule.on_request, to_python(rule.summary)));
+                               rule.on_request, to_python(rule.text)));
   }
   return rows;
 }

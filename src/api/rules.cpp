@@ -20,7 +20,7 @@ std::vector<RuleInfo> list_rules() {
   std::vector<RuleInfo> rules;
   for (const core::rewrite::Rewrite& rewrite : core::simplify::builtin_rewrites()) {
     const auto is_listed = [&](const RuleInfo& rule) {
-      return rule.name == rewrite.name && rule.summary == rewrite.summary;
+      return rule.name == rewrite.name && rule.text == rewrite.summary;
     };
     if (std::any_of(rules.begin(), rules.end(), is_listed)) continue;
     rules.push_back({rewrite.name, rewrite.number, rewrite.level, rewrite.on_request, rewrite.summary});

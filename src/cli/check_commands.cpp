@@ -8,14 +8,15 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "graphlathe/check.h"
-#include "graphlathe/graph.h"
+#include "pipeline/summary.h"
 
 namespace lathe::cli {
 namespace {
 
 Status run_check(const Arguments& arguments) {
   const std::string path = arguments.text("MODEL");
-  const CheckResult result = check(path, {.target = arguments.text("--target"), .load = load_options(arguments)});
+  const CheckResult result = arguments.during(
+      "checking", [&] { return check(path, {.target = arguments.text("--target"), .load = load_options(arguments)}); });
   const auto is_error = [](const Diagnostic& each) { return each.severity == Severity::Error; };
   const std::size_t errors = std::count_if(result.diagnostics.begin(), result.diagnostics.end(), is_error);
   const std::size_t warnings = result.diagnostics.size() - errors;
@@ -29,19 +30,6 @@ Status run_check(const Arguments& arguments) {
   return result.ok() ? Status::Done : Status::Faulty;
 }
 
-/// Adds a line for each value to `text`.
-Json list_ports(std::string_view noun, const std::vector<std::string>& names, const std::vector<Value>& values,
-                std::string& text) {
-  Json list = Json::array();
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    if (noun == "input" && values[i].is_initializer()) continue;
-    const std::string type = values[i].type_text();
-    text += fmt::format("\n  {:<6} {} {}", noun, core::quote(names[i]), core::printable(type));
-    list.push(Json::object({{"name", names[i]}, {"type", type}}));
-  }
-  return list;
-}
-
 Status run_extract(const Arguments& arguments) {
   const std::vector<std::string> inputs = arguments.list("--inputs"), outputs = arguments.list("--outputs");
   if (inputs.empty() && outputs.empty()) {
@@ -49,21 +37,20 @@ Status run_extract(const Arguments& arguments) {
   }
   const SaveOptions options = save_options(arguments);
   const std::string path = arguments.text("--output");
-  const Model model = Model::load(arguments.text("MODEL"));
-  const Model part = model.extract(inputs, outputs);
-  part.save(path, options);
-
-  const Graph graph = part.graph();
-  const std::size_t kept = graph.nodes().size(), all = model.graph().nodes().size();
-  std::string text = fmt::format("{}: {} of {}", core::printable(path), kept, core::counted(all, "node"));
-  std::vector<std::string> input_names;
-  for (const Value& input : graph.inputs()) input_names.push_back(input.name());
-  Json json = Json::object({{"ok", true}, {"output", path}, {"nodes_before", all}, {"nodes", kept}});
-  json.set("inputs", list_ports("input", input_names, graph.inputs(), text));
-  json.set("outputs", list_ports("output", graph.output_names(), graph.outputs(), text));
-  json.set("diagnostics", model.warnings());
+  const Model model = arguments.during("reading", [&] { return Model::load(arguments.text("MODEL")); });
+  const ModelInfo before = arguments.during("measuring", [&] { return info(model); });
+  const ModelInfo after = arguments.during("extracting", [&] {
+    const Model part = model.extract(inputs, outputs);
+    part.save(path, options);
+    return info(part);
+  });
   arguments.report(model.warnings());
-  arguments.print(text, json);
+  arguments.print(fmt::format("{}: {} of {}\n{}", core::printable(path), after.nodes,
+                              core::counted(before.nodes, "node"), core::pipeline::interface(after)),
+                  Json::object({{"ok", true},
+                                {"before", core::pipeline::to_json(before)},
+                                {"after", core::pipeline::to_json(after)},
+                                {"diagnostics", model.warnings()}}));
   return Status::Done;
 }
 

@@ -21,6 +21,12 @@ constexpr int kMostThreads = 1024;
 
 }  // namespace
 
+std::string trimmed(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  return std::string(text.substr(0, text.find_last_not_of(kBlanks) + 1));
+}
+
 std::string Arguments::text(std::string_view name, std::string_view fallback) const {
   const std::vector<std::string> values = all(name);
   return values.empty() ? std::string(fallback) : values.back();
@@ -45,6 +51,7 @@ std::vector<std::string> Arguments::list(std::string_view name) const {
       }
     }
   }
+  for (std::string& item : items) item = trimmed(item);
   std::erase(items, "");
   return items;
 }

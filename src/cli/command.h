@@ -47,7 +47,7 @@ class Arguments {
   std::string text(std::string_view name, std::string_view fallback = {}) const;
   /// Each value of a repeated flag.
   std::vector<std::string> all(std::string_view name) const;
-  /// As `all`, with values split at the commas that stand outside square brackets.
+  /// As `all`, with values split at the commas that stand outside square brackets, and trimmed.
   std::vector<std::string> list(std::string_view name) const;
   /// These throw a usage error for a value that is no number within the bounds, or none of the choices.
   std::optional<std::int64_t> integer(std::string_view name, std::int64_t least, std::int64_t most) const;
@@ -61,6 +61,16 @@ class Arguments {
   void report(const std::vector<Diagnostic>& diagnostics) const;
   /// Runs `work`, showing its progress unless `--quiet`.
   void with_progress(const std::function<void(const StageListener&)>& work) const;
+  /// The same for work of one stage, whose result it returns. The work must neither print nor prompt.
+  template <typename Work>
+  auto during(std::string_view stage, const Work& work) const {
+    std::optional<decltype(work())> result;
+    with_progress([&](const StageListener& listener) {
+      listener(stage);
+      result.emplace(work());
+    });
+    return std::move(*result);
+  }
 
  private:
   std::map<std::string, std::vector<std::string>, std::less<>> given_;
@@ -73,6 +83,9 @@ struct Command {
   Flags flags;
   std::function<Status(const Arguments&)> run;  // Empty for a group, which is declared before its commands.
 };
+
+/// Without the blanks at its ends.
+std::string trimmed(std::string_view text);
 
 Flags operator+(Flags first, const Flags& second);
 

@@ -10,6 +10,7 @@ namespace {
 struct Description {
   Protection protection;
   std::optional<ModelInfo> figures;  // Nothing under a seal that was not opened.
+  std::vector<Diagnostic> warnings;
 
   std::string protection_lines() const {
     const bool both = protection.needs_predicate && (protection.needs_key || protection.needs_password);
@@ -28,8 +29,7 @@ struct Description {
   }
 };
 
-Description describe(const Arguments& arguments, const std::string& path, const LoadOptions& options,
-                     const std::optional<Key>& key) {
+Description describe(const std::string& path, const LoadOptions& options, const std::optional<Key>& key) {
   // Only a file that fails to load is asked whether it is sealed, which spares a second reading of all others.
   std::optional<Model> model;
   try {
@@ -40,26 +40,31 @@ Description describe(const Arguments& arguments, const std::string& path, const 
   const bool sealed = !model;
   if (sealed && !key) return {protection(path)};
   if (sealed) model = unlock(path, {.key = key, .keep_gates = true});
-  arguments.report(model->warnings());
-  Description description{protection(*model), info(*model)};
+  Description description{protection(*model), info(*model), model->warnings()};
   description.protection.sealed = sealed;
   return description;
 }
 
 Status run_info(const Arguments& arguments) {
   const std::optional<Key> key = read_key(arguments, KeyUse::Open);
-  const Description first = describe(arguments, arguments.text("MODEL"), load_options(arguments), key);
-  Json json = Json::object({{"ok", true}, {"model", first.json()}});
+  const Description first =
+      arguments.during("reading", [&] { return describe(arguments.text("MODEL"), load_options(arguments), key); });
   if (!arguments.has("OTHER")) {
-    arguments.print(first.protection_lines() + (first.figures ? to_string(*first.figures) : ""), json);
+    arguments.report(first.warnings);
+    arguments.print(first.protection_lines() + (first.figures ? to_string(*first.figures) : ""),
+                    Json::object({{"ok", true}, {"model", first.json()}, {"diagnostics", first.warnings}}));
     return Status::Done;
   }
-  const Description second = describe(arguments, arguments.text("OTHER"), {}, key);
+  const Description second = arguments.during("reading", [&] { return describe(arguments.text("OTHER"), {}, key); });
   if (!first.figures || !second.figures) {
     core::fail("key-needed", "a sealed model cannot be compared without its key", "",
                {"give --key-file or --password"});
   }
-  json.set("other", second.json());
+  std::vector<Diagnostic> warnings = first.warnings;
+  warnings.insert(warnings.end(), second.warnings.begin(), second.warnings.end());
+  const Json json =
+      Json::object({{"ok", true}, {"model", first.json()}, {"other", second.json()}, {"diagnostics", warnings}});
+  arguments.report(warnings);
   arguments.print(
       core::pipeline::compare(*first.figures, *second.figures, arguments.text("MODEL"), arguments.text("OTHER")), json);
   return Status::Done;

@@ -1,5 +1,6 @@
 // The commands that are one pipeline, with different stages switched on.
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -17,7 +18,8 @@ constexpr int kMostOpset = 1000;
 
 Flags simplify_flags() {
   return {
-      {"--input-shape", "NAME:1,3,224,224", "Fix an input's shape; -1 leaves a dimension as it is", Count::Repeated},
+      {"--input-shape", "NAME:1,3,224,224", "Fix an input's shape, once for each; -1 leaves a dimension as it is",
+       Count::Repeated},
       {"--math", "LEVEL", "How far results may move: exact, safe (default) or fast"},
       {"--opset", "N", "The opset of the result (default: an ONNX model's own; otherwise 18)"},
       {"--rules", "FILE", "Rules of your own", Count::Repeated},
@@ -40,26 +42,42 @@ Flags interface_flags() {
 }
 
 Flags verify_flags() {
-  return {{"--data", "FILE.npz", "Inputs to compare on (default: seeded ones, at several sizes)"},
+  return {{"--data", "FILE.npz", "Inputs to compare on, by name (default: seeded ones, at several sizes)"},
           {"--rtol", "X", "Relative tolerance (default: by element type)"},
           {"--atol", "X", "Absolute tolerance (default: rtol times the output's usual size)"},
           {"--timeout", "SECONDS", "How long the comparison may take (default: 600)"}};
 }
 
-/// `name:1,3,224,224`, split at the last colon. The name may be left out.
-InputShape parse_input_shape(const std::string& text) {
-  const std::size_t colon = text.rfind(':');
-  InputShape shape{.name = colon == std::string::npos ? "" : text.substr(0, colon)};
-  const char* const end = text.data() + text.size();
-  for (const char* at = text.data() + (colon + 1); at != end;) {
-    const auto [next, error] = std::from_chars(at, end, shape.dims.emplace_back());
-    if (error != std::errc() || shape.dims.back() < -1 || (next != end && (*next != ',' || next + 1 == end))) {
-      core::fail_usage("bad-argument", "--input-shape cannot read " + core::quote(text),
-                       {"write it as name:1,3,224,224, with -1 for a dimension that stays as it is"});
-    }
-    at = next == end ? end : next + 1;
+/// The sizes in `1,3,224`, `1x3x224`, `[1, 3, 224]` or `(1, 3, 224)`; nothing for any other text.
+std::optional<std::vector<std::int64_t>> parse_sizes(std::string text) {
+  if ((text.starts_with('[') && text.ends_with(']')) || (text.starts_with('(') && text.ends_with(')'))) {
+    text = trimmed(text.substr(1, text.size() - 2));
   }
-  return shape;
+  const char separator = text.find(',') == std::string::npos ? 'x' : ',';
+  std::vector<std::int64_t> sizes;
+  for (std::size_t start = 0; !text.empty() && start <= text.size();) {
+    const std::size_t stop = std::min(text.find(separator, start), text.size());
+    const std::string word = trimmed(text.substr(start, stop - start));
+    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), sizes.emplace_back());
+    if (error != std::errc() || end != word.data() + word.size() || sizes.back() < -1) return std::nullopt;
+    start = stop + 1;
+  }
+  return sizes;
+}
+
+/// `name:1,3,224,224`, split at the last colon, or `name[1,3,224,224]`. The name may be left out.
+InputShape parse_input_shape(const std::string& typed) {
+  const std::string text = trimmed(typed);
+  const std::size_t start = text.ends_with(']') ? std::min(text.rfind('['), text.size() - 1) : text.rfind(':') + 1;
+  std::string name = trimmed(text.substr(0, start));
+  if (name.ends_with(':')) name = trimmed(name.substr(0, name.size() - 1));
+  const auto sizes = parse_sizes(trimmed(text.substr(start)));
+  if (!sizes) {
+    core::fail_usage("bad-argument", "--input-shape cannot read " + core::quote(typed),
+                     {"write it as name:1,3,224,224, with -1 for a dimension that stays as it is",
+                      "give the flag once for each input"});
+  }
+  return {name, *sizes};
 }
 
 SimplifyOptions simplify_options(const Arguments& arguments) {
@@ -76,7 +94,7 @@ SimplifyOptions simplify_options(const Arguments& arguments) {
   options.freeze_initializers = arguments.has("--freeze-initializers");
   options.distinct_dims = arguments.has("--distinct-dims");
   options.inline_functions = arguments.has("--inline-functions");
-  options.float16 = arguments.choice("--dtype", {"fp16"}).has_value();
+  if (arguments.choice("--dtype", {"fp16", "float16"})) options.dtype = ElementType::Float16;
   options.threads = save_options(arguments).threads;
   return options;
 }
@@ -113,7 +131,7 @@ Status run_pipeline(const Arguments& arguments, ShipOptions options) {
     options.progress = listener;
     summary = ship(arguments.text("MODEL"), arguments.text("--output"), options);
   });
-  arguments.report(summary.warnings);
+  arguments.report(summary.diagnostics);
   arguments.print(to_string(summary), core::pipeline::to_json(summary));
   return Status::Done;
 }
@@ -182,13 +200,12 @@ std::vector<Command> pipeline_commands() {
        "--obfuscate small",
        any_model + protection + by_default + conversion + simplify_flags() + save_flags(), run_ship},
       {"convert", "Turn a TensorFlow or TFLite model into simplified ONNX",
-       "graphlathe convert saved_model/ -o model.onnx --inputs-as-nchw image --verify",
+       "graphlathe convert saved_model/ -o converted.onnx --inputs-as-nchw image",
        any_model + conversion + simplify_flags() + on_request + save_flags(), run_convert},
       {"simplify", "Make an ONNX model smaller, with the same results",
        "graphlathe simplify model.onnx -o small.onnx --verify",
        onnx_model + simplify_flags() + on_request + save_flags(), run_simplify},
-      {"verify", "Run an original and a result, and compare their outputs",
-       "graphlathe verify model.tflite model.onnx --data inputs.npz",
+      {"verify", "Run an original and a result, and compare their outputs", "graphlathe verify model.onnx small.onnx",
        two_models + verify_flags() + interface_flags() + key_flags() + Flags{predicate_flag()}, run_verify},
   };
 }

@@ -30,12 +30,12 @@ Status run_list(const Arguments& arguments) {
   Json entries = Json::array();
   for (const RuleInfo& rule : rules) {
     const std::string level = fmt::format("{}{}", to_string(rule.level), rule.on_request ? "*" : "");
-    lines.push_back(fmt::format("{}  {:<6}  {}", heading(rule, rules), level, rule.summary));
+    lines.push_back(fmt::format("{}  {:<6}  {}", heading(rule, rules), level, rule.text));
     entries.push(Json::object({{"name", rule.name},
                                {"number", number_of(rule)},
                                {"level", to_string(rule.level)},
                                {"on_request", rule.on_request},
-                               {"summary", rule.summary}}));
+                               {"text", rule.text}}));
   }
   lines.emplace_back("\n* waits to be named in --enable-rules or --only-rules");
   arguments.print(core::join(lines, "\n"), Json::object({{"ok", true}, {"rules", entries}}));
@@ -43,7 +43,8 @@ Status run_list(const Arguments& arguments) {
 }
 
 Status run_check(const Arguments& arguments) {
-  const std::vector<RuleCheck> checks = arguments.has("FILE") ? check_rules(arguments.text("FILE")) : check_rules();
+  const std::vector<RuleCheck> checks = arguments.during(
+      "checking", [&] { return arguments.has("FILE") ? check_rules(arguments.text("FILE")) : check_rules(); });
   std::vector<std::string> lines;
   std::vector<Diagnostic> diagnostics;
   Json entries = Json::array();

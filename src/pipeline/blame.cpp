@@ -17,7 +17,7 @@ std::vector<std::string> blame(Verifier verifier, ShipOptions options, std::uint
   const auto progress = std::exchange(options.progress, nullptr);
   verifier.locate = false;
   options.report.clear();
-  const bool halved = std::exchange(options.simplify.float16, false);
+  const bool halved = std::exchange(options.simplify.dtype, std::nullopt).has_value();
   const auto compile_until = [&](std::uint64_t limit) {
     options.simplify.max_rewrites = limit;
     return compile(formats::read(verifier.original, options.load), options);

@@ -94,8 +94,7 @@ std::string cards(const Summary& summary) {
 std::string verification(const Summary& summary) {
   if (!summary.verification) return "<p class=faint>The result was not verified.</p>";
   const Verification& found = *summary.verification;
-  if (found.outcome == Verification::Outcome::Same)
-    return "<div class=good>" + preformatted(to_string(found)) + "</div>";
+  if (found.ok()) return "<div class=good>" + preformatted(to_string(found)) + "</div>";
   return "<div class=bad>" + preformatted(to_string(found.diagnostics)) + "</div>";
 }
 
@@ -216,7 +215,7 @@ std::string notes(const Summary& summary) {
   for (const std::string& remark : summary.remarks) html += "<p>" + escaped(remark) + "</p>";
   if (summary.obfuscation) html += preformatted(to_string(*summary.obfuscation));
   if (summary.sealed) html += "<p>The result is sealed as an age file.</p>";
-  if (!summary.warnings.empty()) html += preformatted(to_string(summary.warnings));
+  if (!summary.diagnostics.empty()) html += preformatted(to_string(summary.diagnostics));
   return html.empty() ? "" : "<h2>Notes and warnings</h2>" + html + "\n";
 }
 

@@ -31,7 +31,7 @@ class Delivery {
     if (options.obfuscate) {
       announce(options, "obfuscating");
       model_ = summary.obfuscation.emplace(obfuscate(model_, *options.obfuscate)).model;
-      for (const Diagnostic& warning : summary.obfuscation->warnings) summary.warnings.push_back(warning);
+      for (const Diagnostic& warning : summary.obfuscation->warnings) summary.diagnostics.push_back(warning);
     }
     summary.sealed = options.seal.has_value();
     announce(options, summary.sealed ? "sealing" : "writing");
@@ -63,7 +63,7 @@ class Delivery {
 
   bool passes(const std::string& path, const Verifier& verifier) {
     announce(options_, "verifying");
-    return summary_.verification.emplace(verifier.run(path)).outcome == Verification::Outcome::Same;
+    return summary_.verification.emplace(verifier.run(path)).ok();
   }
 
   bool passes(const Model& opened, Verifier verifier) {
@@ -117,6 +117,17 @@ void explain(Verification& verification, const Verifier& verifier, const ShipOpt
   diagnostic.notes.emplace_back("the model was not written");
 }
 
+/// The tolerance of float16 would hide a rewrite's small mistake, so the result is first verified without it.
+Verification verify_in_float32(const Verifier& verifier, ShipOptions options) {
+  options.simplify.dtype.reset();
+  options.report.clear();
+  const core::ScratchFolder scratch;
+  const auto compiled = core::pipeline::compile(core::formats::read(verifier.original, options.load), options);
+  core::onnx::save(*compiled.model, scratch / "float32.onnx", options.save);
+  announce(options, "verifying in float32");
+  return verifier.run(scratch / "float32.onnx");
+}
+
 /// The report is opened before the model is written, so that a path that cannot be had fails the run in time.
 void open_report(std::optional<core::OutputFile>& file, const std::filesystem::path& path,
                  const std::filesystem::path& output, const core::Model& model) {
@@ -139,7 +150,6 @@ std::optional<Summary> try_to_ship(const std::filesystem::path& input, const std
   std::optional<core::OutputFile> report;
   if (!options.report.empty()) open_report(report, options.report, output, *model);
 
-  Delivery delivery(Access::wrap(std::move(model)), output.string(), options, summary);
   const std::size_t known = overflows.size();
   const Verifier verifier{input.string(),
                           summary.before.format,
@@ -149,7 +159,13 @@ std::optional<Summary> try_to_ship(const std::filesystem::path& input, const std
                           {},
                           true,
                           &overflows};
-  const std::optional<std::uint64_t> size = options.verify ? delivery.write_verified(verifier) : delivery.write();
+  if (options.verify && options.simplify.dtype && known == 0)
+    summary.verification = verify_in_float32(verifier, options);
+  std::optional<std::uint64_t> size;
+  if (!summary.verification || summary.verification->ok()) {
+    Delivery delivery(Access::wrap(std::move(model)), output.string(), options, summary);
+    size = options.verify ? delivery.write_verified(verifier) : delivery.write();
+  }
   if (!size && !is_last && overflows.size() > known) return std::nullopt;
   summary.after.file_bytes = size.value_or(0);
   if (!size) explain(*summary.verification, verifier, options, outcome.rewrite_count);

@@ -40,9 +40,12 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const
     fail("not-onnx", "`simplify` takes ONNX, and this is a TensorFlow or TFLite model", model->source_name,
          {"`convert` makes simplified ONNX of it"});
   }
-  Summary summary{.warnings = model->diagnostics};
-  append(summary.warnings, check::blocking_faults(*model));
-  fail_on_errors(summary.warnings);
+  if (options.simplify.dtype.value_or(ElementType::Float16) != ElementType::Float16) {
+    fail_usage("bad-argument", fmt::format("dtype is float16 or nothing, not {}", to_string(*options.simplify.dtype)));
+  }
+  Summary summary{.diagnostics = model->diagnostics};
+  append(summary.diagnostics, check::blocking_faults(*model));
+  fail_on_errors(summary.diagnostics);
   summary.before = take_census(*model);
 
   SimplifyOptions simplification = options.simplify;
@@ -50,7 +53,7 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const
     announce(options, "converting");
     model->diagnostics.clear();
     model = lower(*model, *options.convert, simplification);
-    append(summary.warnings, model->diagnostics);
+    append(summary.diagnostics, model->diagnostics);
   } else if (options.convert && (options.convert->dequantize || !options.convert->inputs_as_nchw.empty() ||
                                  !options.convert->outputs_as_nchw.empty())) {
     fail_usage("bad-argument", "--inputs-as-nchw, --outputs-as-nchw and --dequantize do not apply to an ONNX model");
@@ -66,9 +69,9 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const
   summary.rewrites = outcome.rewrites;
   summary.remarks = model->remarks;
   append(summary.remarks, outcome.remarks);
-  append(summary.warnings, outcome.warnings);
+  append(summary.diagnostics, outcome.warnings);
   std::vector<Change> changes = snapshot ? snapshot->changes(*model) : std::vector<Change>();
-  if (simplification.float16) {
+  if (simplification.dtype) {
     const auto [halved, kept] = simplify::halve_precision(*model, simplification.distinct_dims, overflows);
     summary.remarks.push_back(fmt::format("{} now in float16; {} kept in float32", counted(halved, "node"), kept));
   }
@@ -82,7 +85,7 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const
 
 namespace {
 
-Result compile_copy(const Model& model, const ShipOptions& options) {
+SimplifyResult compile_copy(const Model& model, const ShipOptions& options) {
   std::unique_ptr<core::Model> copy;
   {
     const auto lock = Access::lock(model);
@@ -94,11 +97,11 @@ Result compile_copy(const Model& model, const ShipOptions& options) {
 
 }  // namespace
 
-Result simplify(const Model& model, const SimplifyOptions& options) {
+SimplifyResult simplify(const Model& model, const SimplifyOptions& options) {
   return compile_copy(model, {.convert = std::nullopt, .simplify = options});
 }
 
-Result convert(const Model& model, const ConvertOptions& conversion, const SimplifyOptions& simplification) {
+SimplifyResult convert(const Model& model, const ConvertOptions& conversion, const SimplifyOptions& simplification) {
   return compile_copy(model, {.convert = conversion, .simplify = simplification});
 }
 

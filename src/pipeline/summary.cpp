@@ -83,13 +83,6 @@ std::string side_by_side(const ModelInfo& first, const ModelInfo& second, const 
   return table(rows, 1);
 }
 
-std::string interface(const ModelInfo& info) {
-  std::vector<Row> rows;
-  for (const PortInfo& port : info.inputs) rows.push_back({"input", printable(port.name), printable(port.type)});
-  for (const PortInfo& port : info.outputs) rows.push_back({"output", printable(port.name), printable(port.type)});
-  return table(rows, 3);
-}
-
 Json to_json(const std::vector<PortInfo>& ports) {
   Json list = Json::array();
   for (const PortInfo& port : ports) list.push(Json::object({{"name", port.name}, {"type", port.type}}));
@@ -98,9 +91,16 @@ Json to_json(const std::vector<PortInfo>& ports) {
 
 }  // namespace
 
+std::string interface(const ModelInfo& info) {
+  std::vector<Row> rows;
+  for (const PortInfo& port : info.inputs) rows.push_back({"input", printable(port.name), printable(port.type)});
+  for (const PortInfo& port : info.outputs) rows.push_back({"output", printable(port.name), printable(port.type)});
+  return table(rows, 3);
+}
+
 Json to_json(const Verification& verification) {
   constexpr std::array<std::string_view, 3> kOutcomes = {"same", "differs", "unverified"};
-  return Json::object({{"ok", verification.outcome == Verification::Outcome::Same},
+  return Json::object({{"ok", verification.ok()},
                        {"outcome", kOutcomes[static_cast<std::size_t>(verification.outcome)]},
                        {"runtime", verification.runtime},
                        {"runs", verification.runs},
@@ -131,7 +131,7 @@ Json to_json(const Summary& summary) {
                        {"obfuscation", summary.obfuscation ? protect::to_json(*summary.obfuscation) : Json()},
                        {"sealed", summary.sealed},
                        {"verification", summary.verification ? to_json(*summary.verification) : Json()},
-                       {"diagnostics", summary.warnings}});
+                       {"diagnostics", summary.diagnostics}});
 }
 
 std::string compare(const ModelInfo& first, const ModelInfo& second, std::string_view first_heading,

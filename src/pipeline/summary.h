@@ -11,6 +11,9 @@ Json to_json(const ModelInfo& info);
 Json to_json(const Verification& verification);
 Json to_json(const Summary& summary);
 
+/// A line for each input and output.
+std::string interface(const ModelInfo& info);
+
 /// Two models side by side, under these headings.
 std::string compare(const ModelInfo& first, const ModelInfo& second, std::string_view first_heading,
                     std::string_view second_heading);
