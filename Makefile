@@ -73,8 +73,8 @@ corpus: packages  ## Builds the benchmark corpus with PyTorch and TensorFlow: 5 
 	build/tf2onnx/bin/pip install --quiet 'tensorflow==2.19.*' tf2onnx onnxruntime onnxslim
 	build/tf2onnx/bin/python bench/corpus_tf.py $(CORPUS)_tf
 
-wheel: .venv/ready  ## Makes an sdist and a wheel that needs no system library, in dist/
-	tools/build_wheel.sh $(BIN)/python
+wheel: packages  ## Makes an sdist, and a wheel for $(PYTHON) that needs no system library, in dist/
+	tools/build_wheel.sh $(PYTHON)
 
 clean:  ## Removes all that was built or installed here
 	rm -rf build dist .venv

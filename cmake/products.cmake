@@ -36,8 +36,9 @@ target_link_libraries(graphlathe PRIVATE lathe_core)
 target_include_directories(graphlathe INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(graphlathe INTERFACE cxx_std_20)
+# Option structs grow, which keeps programs compiling but changes their layout. So the soname has the minor version.
 set_target_properties(graphlathe PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINKER_LANGUAGE CXX)
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} LINKER_LANGUAGE CXX)
 add_library(graphlathe::graphlathe ALIAS graphlathe)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/graphlathe)
@@ -66,6 +67,7 @@ if(LATHE_PYTHON)
 
   if(SKBUILD)
     install(TARGETS _native DESTINATION graphlathe COMPONENT python EXCLUDE_FROM_ALL)
+    include(cmake/licences.cmake)
   else()
     # The package can be imported from the build folder. Its files are links, so an edit needs no build.
     set(staged ${PROJECT_BINARY_DIR}/python/graphlathe)

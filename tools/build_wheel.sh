@@ -1,17 +1,20 @@
 #!/bin/sh
-# Makes an sdist, and a wheel that carries its libraries, in dist/. The argument is the interpreter to build for.
+# Makes an sdist in dist/, and from that a wheel that carries its libraries.
+# The argument is the interpreter to build for.
 set -eu
-python=${1:-python3}
-PATH=$(dirname "$(command -v "$python")"):$PATH
-rm -rf build/raw
+cd "$(dirname "$0")/.."
+work=$PWD/build/packaging
+rm -rf "$work"
+"${1:-python3}" -m venv "$work/tools"
+PATH=$work/tools/bin:$PATH
 
 if [ "$(uname)" = Darwin ]; then
-  "$python" -m pip install --quiet build delocate
-  repair="delocate-wheel --wheel-dir dist"
+  python -m pip install --quiet build delocate
+  repair() { delocate-wheel --wheel-dir dist "$@"; }
 else
-  "$python" -m pip install --quiet build auditwheel patchelf
-  repair="auditwheel repair --wheel-dir dist"
+  python -m pip install --quiet build auditwheel patchelf
+  repair() { auditwheel repair --wheel-dir dist "$@"; }
 fi
-"$python" -m build --sdist --outdir dist
-"$python" -m build --wheel --outdir build/raw
-$repair build/raw/*.whl
+python -m build --outdir "$work" --config-setting=cmake.define.LATHE_NEED_LICENCES=ON
+repair "$work"/*.whl
+mv "$work"/*.tar.gz dist/
