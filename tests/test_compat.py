@@ -79,7 +79,7 @@ def test_every_pass_that_can_be_skipped_is_a_rule_of_ours():
         (onnxsim.simplify, {"tensor_size_threshold": "1KB"}),
         (onnxsim.simplify, {"skipped_optimizers": ["eliminate_deadend"]}),
         (onnxsim.simplify, {"providers": ["CUDAExecutionProvider"]}),
-        (onnxslim.slim, {"size_threshold": 100}),
+        (onnxslim.slim, {"size_threshold": 0}),
         (onnxslim.slim, {"outputs": ["y:fp16"]}),
         (tf2onnx.convert.from_graph_def, {"custom_ops": {"Mine": "my.domain"}}),
         (tf2onnx.convert.from_tflite, {"large_model": True}),
@@ -169,3 +169,17 @@ def test_tflite_and_the_command(tf, tmp_path):
     module("tf2onnx.convert", *flags, "--opset", 18, "--rename-inputs", "image")
     assert_close(run(tmp_path / "out.onnx", {"image": IMAGE}), [np.tanh(IMAGE)])
     assert "--large_model" in module("tf2onnx.convert", *flags, "--large_model", status=2).stderr
+
+
+def test_a_checkpoint_with_two_inputs(tf, tmp_path):
+    v1 = tf.compat.v1
+    with v1.Graph().as_default(), v1.Session() as session:
+        a, b = (v1.placeholder(tf.float32, [None, 2], f"input{index}") for index in range(2))
+        factor = v1.get_variable("factor", initializer=1.0)
+        tf.add(a * factor, b, "output0")
+        session.run(factor.assign(3.0))
+        v1.train.Saver().save(session, str(tmp_path / "model"))
+    names = "--inputs", "input0:0[1,2],input1:0", "--outputs", "output0:0"
+    module("tf2onnx.convert", "--checkpoint", tmp_path / "model.meta", "--output", tmp_path / "out.onnx", *names)
+    feed = {"input0:0": np.float32([[1, 2]]), "input1:0": np.float32([[10, 20]])}
+    assert run(tmp_path / "out.onnx", feed)[0].tolist() == [[13, 26]]

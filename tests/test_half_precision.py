@@ -91,3 +91,18 @@ def test_too_great_a_loss_is_laid_to_float16(tmp_path):
     model = with_weight("g (float[n, 32] x) => (float[n, 32] y) { p = MatMul(x, w) y = Sin(p) }", 300)
     with pytest.raises(gl.Error, match="right in float32"):
         gl.ship(model, tmp_path / "out.onnx", dtype="fp16")
+
+
+def test_a_mistake_too_small_for_float16_is_caught_in_float32(tmp_path):
+    """The rule's operator cannot be computed by the rule checker, and is 0.1% off."""
+    (tmp_path / "mine.rules").write_text("near: Mul(A, Sigmoid(A)) = com.microsoft.QuickGelu[alpha=1.005](A)")
+    model = with_weight("g (float[n, 32] x) => (float[n, 32] y) { p = MatMul(x, w) s = Sigmoid(p) y = Mul(p, s) }")
+    options = {"dtype": "fp16", "rules": tmp_path / "mine.rules", "enable_rules": "near"}
+    assert gl.verify(model, gl.simplify(model, **options))
+    with pytest.raises(gl.Error, match='the first rewrite to change it is "near"'):
+        gl.ship(model, tmp_path / "out.onnx", **options)
+
+
+def test_an_error_of_a_few_percent_is_no_rounding():
+    text = "g (float[n, 32] x) => (float[n, 32] y) { y = MatMul(x, w) }"
+    assert gl.verify(with_weight(text), gl.simplify(with_weight(text, 0.2 * 1.03), dtype="fp16")).outcome == "differs"

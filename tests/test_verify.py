@@ -116,6 +116,12 @@ def test_both_branches_are_taken(compare):
     assert compare(text, text.replace("Sin", "Tan"))[0] == compare(text, text.replace("Cos", "Tan"))[0] == "differs"
 
 
+def test_a_branch_that_never_ran_is_owned_up_to(compare):
+    text = """g (bool c, float[2] x) => (float[2] y) <int64[1] far = {9}> {
+      k = Cast<to = 7>(c) at = Mul(k, far) back = Sub(far, at) y = Gather(x, back) }"""
+    assert "switches that were tried one way only: c" in compare(text.replace("float[2] y", "float[1] y"))[1]
+
+
 def test_defaults_are_overridden(compare):
     text = "g (float[2] x, float[2] b) => (float[2] y) <float[2] b = {{0, 0}}> {{ y = {} }}"
     assert compare(text.format("Add(x, b)"), text.format("Identity(x)"))[0] == "differs"
@@ -201,7 +207,8 @@ def test_it_says_how_to_give_data():
     [
         ({"x": DATA["x"]}, 'lacks the input "target"'),
         (DATA | {"z": DATA["x"]}, '"z"'),
-        (DATA | {"target": np.ones(3)}, "is float64"),
+        (DATA | {"target": np.full(3, 2.5)}, "is float64"),
+        (DATA | {"x": np.array(["one"])}, "takes float32"),
         ({"x": np.array([{}])}, "plain arrays"),
     ],
 )
@@ -209,6 +216,22 @@ def test_data_that_does_not_fit(compare, tmp_path, arrays, said):
     np.savez(tmp_path / "data.npz", **arrays)
     outcome, reply = compare(NEEDS_DATA, data=str(tmp_path / "data.npz"))
     assert outcome == "bad-data" and said in reply
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda file, x: np.save(file, x),
+        lambda file, x: np.savez(file, x),
+        lambda file, x: np.savez_compressed(file, x=x.astype(float)),
+        lambda file, x: np.savez(file, x=np.asfortranarray(x.astype(">i4"))),
+    ],
+)
+def test_data_as_people_save_it(compare, tmp_path, save):
+    with open(tmp_path / "data", "wb") as file:
+        save(file, np.arange(8).reshape(2, 4) + 200)
+    models = (unary(body, kind="uint8") for body in ("y = Identity(x)", "y = BitwiseNot(x)"))
+    assert "y[1,3] is 207 in the original, and 48 in" in compare(*models, data=str(tmp_path / "data"))[1]
 
 
 def test_exit_status(cli, tmp_path):

@@ -5,6 +5,7 @@ import importlib
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -13,9 +14,10 @@ import numpy as np
 
 from . import onnx_graph
 from .adapter import Adapter, Changes
+from .data import DataError, read_data
 from .hints import find_hints
 from .inner_values import OverflowWatch, first_difference
-from .inputs import DataError, InputMaker, Style, read_data
+from .inputs import InputMaker, Style
 from .onnx_runner import OnnxRunner
 from .rounding import Excuse, Rounding, Trial
 from .runner import Case, Runner, Selection, UnverifiedError, Values
@@ -25,7 +27,6 @@ from .tolerance import RELATIVE, Tolerance, compare, describe, is_inexact, leave
 Say: TypeAlias = Callable[[str, Any], None]
 
 _RUNS_WITH_STATE = 5
-_NEW_ROUNDING_FACTOR = 3  # For a result that rounds in every layer where its original does not.
 _MOST_ELEMENTS = 1 << 25
 _GIVE_DATA = "give real inputs with --data inputs.npz, written by numpy.savez(path, **{input name: array})"
 
@@ -92,30 +93,30 @@ class Comparison:
             result, self.original, Changes(request["inputs_as_nchw"], request["outputs_as_nchw"], token)
         )
         self.remarks: dict[str, None] = {}
-        self.watch: OverflowWatch | None = None
-        self.tolerance = Tolerance(request["rtol"], request["atol"], self._least_rtol())
+        before, after = self._narrowest_floats()
+        # The type that only the result rounds to, as after `--dtype fp16`.
+        new_type = after if after.itemsize < min(before.itemsize, 4) else None
+        if new_type is not None:
+            self.remarks[f"the result computes in {after.name}, so it was held to that type's tolerance"] = None
+        self.watch = OverflowWatch(self.result) if new_type == np.float16 else None
+        self.tolerance = Tolerance(
+            request["rtol"], request["atol"], RELATIVE[(before if new_type is None else after).name]
+        )
         self.runs = 0
         self.largest_error = 0.0
         self.refusal = ""
         self.with_numbers: set[str] = set()
         self.with_nan: set[str] = set()
         self.unstable: set[str] = set()
-        self.rounding = Rounding(self.original, self.result)
+        self.switches: dict[str, set[bool]] = defaultdict(set)
+        self.rounding = Rounding(self.original, self.result, new_type)
 
-    def _least_rtol(self) -> float:
-        """That of the coarsest type that either model computes in, but for a result that only uses float32."""
-        before = (
-            onnx_graph.narrowest_float(self.original.model)
-            if isinstance(self.original, OnnxRunner)
-            else np.dtype(float)
-        )
+    def _narrowest_floats(self) -> tuple[np.dtype[Any], np.dtype[Any]]:
+        """The coarsest type that each model computes in. Of another format's, only its outputs tell."""
         after = onnx_graph.narrowest_float(self.result.result.model)
-        if after.itemsize >= min(before.itemsize, 4):
-            return RELATIVE[before.name]
-        self.remarks[f"the result computes in {after.name}, so it was held to that type's tolerance"] = None
-        if after == np.float16:
-            self.watch = OverflowWatch(self.result)
-        return _NEW_ROUNDING_FACTOR * RELATIVE[after.name]
+        if isinstance(self.original, OnnxRunner):
+            return onnx_graph.narrowest_float(self.original.model), after
+        return np.dtype(float), after
 
     def run(self) -> None:
         if faults := self.result.interface_faults():
@@ -271,6 +272,9 @@ class Comparison:
                 tolerance = replace(self.tolerance, slack=2 * max(port.step, spread.get(port.name, 0)) * (1 + 1e-4))
                 self._judge(port.name, trial, step, tolerance)
         self.runs += len(case)
+        for name, value in case[0].items():
+            if isinstance(value, np.ndarray) and value.dtype == bool and value.size == 1:
+                self.switches[name].add(value.item())
         return True
 
     def _judge(self, name: str, trial: Trial, step: int, tolerance: Tolerance) -> None:
@@ -315,10 +319,11 @@ class Comparison:
     def _reply(self) -> None:
         empty = [port.name for port in self.original.outputs if port.name not in self.with_numbers]
         gaps = {
-            "always empty": empty,
-            "not judged on some inputs, where rounding errors swamp them": sorted(self.unstable),
+            "outputs that were always empty": empty,
+            "outputs that were not judged on some inputs, where rounding errors swamp them": sorted(self.unstable),
+            "switches that were tried one way only": [name for name, ways in self.switches.items() if len(ways) == 1],
         }
-        remarks = [*self.remarks, *(f"outputs that were {gap}: {_some(names)}" for gap, names in gaps.items() if names)]
+        remarks = [*self.remarks, *(f"{gap}: {_some(names)}" for gap, names in gaps.items() if names)]
         runtime = " and ".join(dict.fromkeys((self.original.runtime, self.result.runtime)))
         self.say(
             "reply",

@@ -1,8 +1,6 @@
-"""Input values: made to suit what a model seems to take, or read from the user's file."""
+"""Input values, made to suit what a model seems to take."""
 
 import re
-import zipfile
-from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
@@ -106,43 +104,3 @@ class _Drawing:
         if port.dtype.kind == "c":
             return self.rng.normal(size=shape) + 1j * self.rng.normal(size=shape)
         return self.rng.normal(size=shape) if self.style == Style.SIGNED else self.rng.uniform(0.01, 1, shape)
-
-
-class DataError(Exception):
-    """The user's file does not fit the model. The arguments are the cause, then notes."""
-
-
-def read_data(path: str, ports: Sequence[Port], optional: set[str]) -> list[Values]:
-    """Arrays are named after the inputs; for several sets, `0/in/NAME`, `1/in/NAME` and so on."""
-    how = "write it with numpy.savez(path, **{input name: array})"
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is no .npz file of plain arrays"
-        raise DataError(f"cannot read {path}: {reason}", how) from None
-    by_name = {port.name: port for port in ports}
-    sets: dict[int, Values] = defaultdict(dict)
-    for key, array in arrays.items():
-        found = None if key in by_name else re.fullmatch(r"(\d+)/(in|out)/(.*)", key)
-        if not found or found[2] == "in":
-            name = found[3] if found else key
-            name = f"{name}:0" if name not in by_name and f"{name}:0" in by_name else name
-            sets[int(found[1]) if found else 0][name] = _fitted(array, by_name[name]) if name in by_name else array
-    feeds = [sets[index] for index in sorted(sets)] or [{}]
-    needed = {port.name for port in ports if port.containers[:1] != ("optional",)}
-    for feed in feeds:
-        for names, fault in (
-            (needed - feed.keys(), "lacks the input"),
-            (feed.keys() - by_name.keys() - optional, "has no input to go with"),
-        ):
-            if names:
-                raise DataError(f'{path} {fault} "{min(names)}"', f"the inputs are: {', '.join(by_name)}", how)
-    return feeds
-
-
-def _fitted(array: Array, port: Port) -> Any:
-    if not np.can_cast(array.dtype, port.dtype, "same_kind"):
-        raise DataError(f'the data for "{port.name}" is {array.dtype}, and the model takes {port.dtype}')
-    array = array.astype(port.dtype)
-    return list(array) if "seq" in port.containers else array

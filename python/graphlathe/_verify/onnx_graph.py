@@ -142,19 +142,23 @@ def wide_name(port: Port) -> str:
     return f"{port.name}/as_float32" if is_exotic(port.dtype) and not port.containers else port.name
 
 
-def nudged(values: Any, rng: np.random.Generator) -> Any:
-    """Floats moved by about their last bit. Small whole numbers stay: they are often counts."""
+def nudged(values: Any, rng: np.random.Generator, least_step: float) -> Any:
+    """Floats moved by about their last bit, or that share of their size. Small whole numbers stay, as likely counts."""
     if not isinstance(values, np.ndarray) or values.dtype.kind != "f":
         return values
-    factors = 1 + rng.integers(-1, 2, values.shape, np.int8) * np.finfo(values.dtype).eps
+    factors = 1 + rng.integers(-1, 2, values.shape, np.int8) * np.maximum(
+        np.finfo(values.dtype).eps, np.float32(least_step)
+    )
     with np.errstate(all="ignore"):
         return np.where(
             (values == np.trunc(values)) & (np.abs(values) <= _MOST_COUNT), values, values * factors
         ).astype(values.dtype)
 
 
-def nudge_weights(model: onnx.ModelProto, rng: np.random.Generator) -> None:
+def nudge_weights(model: onnx.ModelProto, rng: np.random.Generator, least_step: float) -> None:
     for _, tensor in constants(model.graph):
         inside = tensor.data_location != TensorProto.EXTERNAL
         if inside and tensor.data_type in _FLOATS and np.prod(tensor.dims) >= _LEAST_WEIGHTS:
-            tensor.CopyFrom(numpy_helper.from_array(nudged(numpy_helper.to_array(tensor), rng), tensor.name))
+            tensor.CopyFrom(
+                numpy_helper.from_array(nudged(numpy_helper.to_array(tensor), rng, least_step), tensor.name)
+            )

@@ -89,13 +89,13 @@ class OnnxRunner(Runner):
         found = (tensor for tensor in self.model.graph.initializer if tensor.name == name)
         return next((onnx.numpy_helper.to_array(tensor, self._folder()) for tensor in found), None)
 
-    def with_nudged_weights(self, rng: np.random.Generator) -> "OnnxRunner":
+    def with_nudged_weights(self, rng: np.random.Generator, least_step: float) -> "OnnxRunner":
         model = self._copy()
         outside = [each for _, each in onnx_graph.constants(model.graph) if each.data_location == each.EXTERNAL]
         sizes = (int(entry.value) for tensor in outside for entry in tensor.external_data if entry.key == "length")
         if outside and sum(sizes) < _MOST_BYTES_IN_MEMORY:
             onnx.external_data_helper.load_external_data_for_model(model, self._folder())
-        onnx_graph.nudge_weights(model, rng)
+        onnx_graph.nudge_weights(model, rng, least_step)
         return OnnxRunner(self.path, model)
 
     def with_outputs(self, names: Sequence[str]) -> "OnnxRunner":

@@ -1,7 +1,7 @@
 """Whether a difference beyond the tolerance is only rounding, which the model has magnified.
 
 The control is the model itself, with its weights and inputs changed in their last bit. Where that stays close and the
-result does not, the result is wrong.
+result does not, the result is wrong. For a result that is newly in float16, the last bit is that of float16.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from .adapter import Adapter, Changes
@@ -59,9 +60,17 @@ def _by_noise(expected: Any, actual: Any, controls: Sequence[tuple[Any, Any]]) -
     )
 
 
+def _is_small(expected: Any, actual: Any) -> bool:
+    pairs = zip(leaves("", expected), leaves("", actual), strict=True)
+    return all(root_mean_square(distances(a, b)) <= _MOST_NOISE * scale(a) for (_, a), (_, b) in pairs)
+
+
 class Rounding:
-    def __init__(self, original: Runner, result: Adapter) -> None:
+    def __init__(self, original: Runner, result: Adapter, new_type: np.dtype[Any] | None) -> None:
+        """`new_type` is a coarser type that only the result rounds to."""
         self._original, self._result = original, result
+        # Rounding moves a number by a quarter of its type's epsilon, as a rule.
+        self._new_step = 0.0 if new_type is None else float(ml_dtypes.finfo(new_type).eps) / 4
         self._rng = np.random.default_rng(0)
         # Only ONNX weights can be changed here, so for another format the result stands in.
         self._subject = Adapter(original, original, Changes()) if isinstance(original, OnnxRunner) else result
@@ -76,6 +85,10 @@ class Rounding:
             trial.controls = self._run_controls(trial.case)
         controls = [(before[step][name], after[step][name]) for before, after in trial.controls]
         excuse = _by_noise(expected, trial.actual[step][name], controls)
+        if self._new_step:
+            # This noise is the result's own doing, so a model that it swamps is no longer the same.
+            is_noise = excuse == Excuse.NOISE and _is_small(expected, trial.actual[step][name])
+            return Excuse.NOISE if is_noise else Excuse.NONE
         if excuse == Excuse.NONE or not isinstance(self._original, OnnxRunner):
             return excuse
         cuts, feed = find_cuts(self._original, self._result.result), trial.case[0]
@@ -88,11 +101,12 @@ class Rounding:
         return excuse
 
     def _nudged(self, feed: Values) -> Values:
-        return {name: nudged(value, self._rng) for name, value in feed.items()}
+        return {name: nudged(value, self._rng, self._new_step) for name, value in feed.items()}
 
     @cached_property
     def _controls(self) -> list[Adapter]:
-        return [self._subject.around(self._subject.result.with_nudged_weights(self._rng)) for _ in range(_CONTROLS)]
+        models = (self._subject.result.with_nudged_weights(self._rng, self._new_step) for _ in range(_CONTROLS))
+        return [self._subject.around(model) for model in models]
 
     def _run_controls(self, case: Case) -> list[tuple[Case, Case]]:
         try:

@@ -14,7 +14,7 @@ from .._native import Model
 
 def refuse(tool: str, **given: object) -> None:
     """Raises for each of these arguments that asks for something: one that is not None, False or empty."""
-    if names := [name for name, value in given.items() if value]:
+    if names := [name for name, value in given.items() if value or type(value) is int]:
         message = f"graphlathe cannot honour {', '.join(names)} of {tool}"
         raise usage_error("unsupported-argument", message, "leave it out, or keep that tool for this call")
 

@@ -1,9 +1,10 @@
 """In place of tf2onnx.convert: its `from_` functions, and `python -m graphlathe.compat.tf2onnx.convert`.
 
-Only `from_keras`, `from_function` and `--keras` need TensorFlow, to trace the model.
+Only `from_keras`, `from_function`, `--keras` and `--checkpoint` need TensorFlow, to trace or restore the model.
 """
 
 import argparse
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -49,10 +50,7 @@ def _convert(source: Source, given: Mapping[str, Any], names: Mapping[str, str],
         side: [old_names.get(name, name) for name in given.get(side) or ()]
         for side in ("inputs_as_nchw", "outputs_as_nchw")
     }
-    shapes = {
-        old_names.get(name, name): [-1 if size is None else size for size in shape]
-        for name, shape in (given.get("shape_override") or {}).items()
-    }
+    shapes = {old_names.get(name, name): shape for name, shape in (given.get("shape_override") or {}).items()}
     opset = given.get("opset")
     model = gl.convert(source, opset=opset or _DEFAULT_OPSET, input_shapes=shapes, **layouts, **selection)
     if opset and model.opset() != opset:
@@ -196,17 +194,38 @@ def from_tflite(
     return _deliver(_convert_tflite(tflite_path, locals(), input_names, output_names), output_path)
 
 
+def _freeze_checkpoint(meta_path: str, outputs: Sequence[str]) -> Any:
+    """A GraphDef with the checkpoint's variables as constants."""
+    import tensorflow as tf
+
+    if not outputs:
+        raise usage_error("bad-argument", "--checkpoint needs --outputs")
+    v1 = tf.compat.v1
+    with v1.Graph().as_default() as graph, v1.Session() as session:
+        try:
+            if saver := v1.train.import_meta_graph(meta_path, clear_devices=True):
+                saver.restore(session, meta_path.removesuffix(".meta"))
+            nodes = [graph.as_graph_element(name).name.partition(":")[0] for name in outputs]
+        except (OSError, KeyError, ValueError, tf.errors.OpError) as error:
+            raise usage_error("bad-argument", f"TensorFlow cannot restore {meta_path}: {error}") from None
+        return v1.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), nodes)
+
+
+def _split_names(text: str) -> list[str]:
+    """At the commas that are not within a shape, as in `x:0[1,-1,3],y:0`."""
+    return [name.strip() for name in re.split(r",(?![^[]*\])", text)]
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m graphlathe.compat.tf2onnx.convert", description="tf2onnx's command line."
     )
     source = parser.add_mutually_exclusive_group(required=True)
-    for flags in (["--saved-model"], ["--graphdef", "--input"], ["--tflite"], ["--keras"]):
+    for flags in (["--saved-model"], ["--graphdef", "--input"], ["--checkpoint"], ["--tflite"], ["--keras"]):
         source.add_argument(*flags, metavar="PATH")
     parser.add_argument("--output", metavar="PATH")
-    parser.add_argument("--inputs", metavar="x:0[1,-1,3],...")
-    for flag in ("outputs", "tag", "inputs-as-nchw", "outputs-as-nchw", "rename-inputs", "rename-outputs"):
-        parser.add_argument(f"--{flag}", type=lambda text: text.split(","), default=[], metavar="NAME,...")
+    for flag in ("inputs", "outputs", "tag", "inputs-as-nchw", "outputs-as-nchw", "rename-inputs", "rename-outputs"):
+        parser.add_argument(f"--{flag}", type=_split_names, default=[], metavar="NAME,...")
     parser.add_argument("--signature_def", default="", metavar="NAME")
     parser.add_argument("--opset", type=int)
     parser.add_argument("--dequantize", action="store_true")
@@ -214,24 +233,27 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main() -> None:
-    a, others = _parser().parse_known_args()
-    refuse("tf2onnx", **dict.fromkeys([word for word in others if word.startswith("-")] or others, True))
+def _convert_by_flags(a: argparse.Namespace) -> gl.Model:
     if a.dequantize and not a.tflite:
         raise usage_error("bad-argument", "--dequantize applies to --tflite")
     if a.keras:
         import tensorflow as tf
 
         refuse("tf2onnx --keras", inputs=a.inputs, outputs=a.outputs, tag=a.tag, signature_def=a.signature_def)
-        model = _convert_keras(tf.keras.models.load_model(a.keras, compile=False), None, vars(a))
-    elif a.tflite:
-        inputs = a.inputs and a.inputs.split(",")
-        model = _convert_tflite(
-            a.tflite, vars(a), inputs, a.outputs, signature=a.signature_def, dequantize=a.dequantize
+        return _convert_keras(tf.keras.models.load_model(a.keras, compile=False), None, vars(a))
+    if a.tflite:
+        refuse("tf2onnx --tflite", tag=a.tag)
+        return _convert_tflite(
+            a.tflite, vars(a), a.inputs, a.outputs, signature=a.signature_def, dequantize=a.dequantize
         )
-    else:
-        selection = {"signature": a.signature_def, "tags": a.tag, "inputs": a.inputs or (), "outputs": a.outputs}
-        model = _convert(a.saved_model or a.graphdef, vars(a), {}, **selection)
+    source = _freeze_checkpoint(a.checkpoint, a.outputs) if a.checkpoint else a.saved_model or a.graphdef
+    return _convert(source, vars(a), {}, signature=a.signature_def, tags=a.tag, inputs=a.inputs, outputs=a.outputs)
+
+
+def main() -> None:
+    a, others = _parser().parse_known_args()
+    refuse("tf2onnx", **dict.fromkeys([word for word in others if word.startswith("-")] or others, True))
+    model = _convert_by_flags(a)
     names: dict[str, str] = {}
     for old, new in (
         ([value.name for value in model.graph.inputs], a.rename_inputs),
