@@ -80,6 +80,9 @@ def inferred_shape(body):
         # Where S is 0, the target copies B, and the result is [B, 0].
         ("t = Concat<axis = 0>(s, rest)  y = Reshape(x, t)", [None, None]),
         ("t = Concat<axis = 0>(s, b, rest)  y = Reshape<allowzero = 1>(x, t)", ["S", "B", 8]),
+        # Where B and S are both 0, ONNX Runtime makes 1 of the -1.
+        ("t = Concat<axis = 0>(b, rest, eight)  y = Reshape<allowzero = 1>(x, t)", ["B", None, 8]),
+        ("h = Mul(b, eight)  t = Concat<axis = 0>(h, rest)  y = Reshape(x, t)", [None, "S"]),
         ("y = Slice(x, zero, s, one)", ["B", "S", 8]),
         ("y = Slice(x, zero, b, one)", ["B", None, 8]),
         ("y = Slice(x, rest, far, one)", ["B", None, 8]),

@@ -82,6 +82,14 @@ def names_read(node):
     return names - {""}
 
 
+def is_standard(node, operands):
+    """ONNX Runtime takes some nodes on empty tensors that the standard forbids."""
+    attributes = {attribute.name: attribute.i for attribute in node.attribute}
+    if node.op_type == "Concat":
+        return len({tuple(np.delete(array.shape, attributes["axis"])) for array in operands}) == 1
+    return not (node.op_type == "Reshape" and attributes.get("allowzero") and {0, -1} <= set(operands[1]))
+
+
 class RandomGraph:
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -176,6 +184,9 @@ class RandomGraph:
             self.worlds.pop()
             for value in self.values.values():
                 value.data.pop()
+        # The world with an empty dimension may lean on the runtime's leniency, as real models do.
+        for world in (world for world, sizes in enumerate(self.worlds) if 0 not in sizes.values()):
+            require(is_standard(node, [self.values[name].data[world] for name in node.input if name]))
         columns = list(zip(*rows, strict=True))
         require(all(array.ndim == column[0].ndim <= 6 and array.size <= 4096 for column in columns for array in column))
         return columns

@@ -247,7 +247,7 @@ def convolution(g, x):
         x = g.input(["N", g.pick([2, 4]), *g.pick([[5], [4, 4], [4, 2]])])
     x = pad(g, x, first_axis=2) if g.chance(0.4) else affine(g, x) if g.chance(0.2) else x
     require(all(0 not in array.shape[1:] for array in x.data))
-    channels, spatial = x.shape[1], x.rank - 2
+    channels, spatial = static(x.shape[1]), x.rank - 2
     kernel, group = [g.pick([1, 2, 3]) for _ in range(spatial)], g.pick([1, 1, channels])
     window = {"strides": [g.pick([1, 1, 2])] * spatial}
     window |= g.pick([{}, {"pads": [g.pick([0, size // 2]) for size in kernel * 2]}, {"auto_pad": "SAME_UPPER"}])

@@ -59,7 +59,7 @@ bool at_least(const Dim& dim, std::int64_t bound) { return at_most(bound, dim); 
 ///
 /// The input is then empty. The result can be so only through a -1, or through another entry that copies a 0.
 bool zero_entry_is_harmless(const Shape& input, const Shape& target, std::size_t i) {
-  if (exact_div(input[i], target[i]).is_known()) return true;
+  if (exact_div(input[i], target[i]).is_known() || exact_div(target[i], input[i]).is_number()) return true;
   if (!exact_div(element_count(input), target[i]).is_known()) return false;
   if (!std::all_of(target.begin(), target.end(), [](const Dim& entry) { return at_least(entry, 0); })) return false;
   Shape symbols;
@@ -104,9 +104,9 @@ Dim remaining_dim(Shape input, const Shape& others, bool allows_zero) {
       divisor = divisor * dim;
     }
   }
-  // With `allowzero`, ONNX Runtime takes a -1 beside a 0, and leaves out the zeros of both shapes.
-  if (allows_zero && !at_least(divisor, 1)) return {};
   const Dim count = element_count(input);
+  // With `allowzero`, ONNX Runtime takes a -1 beside a 0, and leaves out the zeros of both shapes.
+  if (allows_zero && !at_least(element_count(others), 1) && !(at_least(divisor, 1) && at_least(count, 1))) return {};
   const Dim exact = exact_div(count, divisor);
   return exact.is_known() ? exact : floor_div(count, divisor);
 }
