@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <utility>
 
@@ -12,7 +13,8 @@ namespace {
 
 /// Data passes through a buffer of about this size, which stays in the processor's cache.
 constexpr std::uint64_t kBlock = std::uint64_t{1} << 19;
-constexpr std::size_t kJobsAtOnce = 4;
+/// A thread is not started for less.
+constexpr std::size_t kJobsPerThread = 4;
 
 std::uint64_t part_size(const Tensor& tensor) {
   return std::max<std::uint64_t>(kBlock / tensor.granule(), 1) * tensor.granule();
@@ -77,34 +79,36 @@ void Image::write_to(OutputFile& file) const {
   struct Job {
     std::uint64_t offset;
     std::uint64_t size;
-    const Piece* alone;  // Set for a part of a tensor that is computed in large steps.
   };
   // Whole, aligned blocks let the system use large pages. That beats its own copy, whose ends are unaligned here.
   std::vector<Job> jobs;
   std::uint64_t done = 0;
   const auto add_blocks = [&](std::uint64_t end) {
     for (; done < end; done += jobs.back().size)
-      jobs.push_back({done, std::min(kBlock - done % kBlock, end - done), nullptr});
+      jobs.push_back({done, std::min(kBlock - done % kBlock, end - done)});
   };
   for (const Piece& piece : pieces_) {
+    // A tensor that is computed in large steps is cut only between them.
     if (!piece.tensor || piece.tensor.granule() <= kBlock / 16) continue;
     add_blocks(piece.offset);
     const std::uint64_t end = piece.offset + piece.tensor.byte_size();
     for (; done < end; done += jobs.back().size)
-      jobs.push_back({done, std::min(part_size(piece.tensor), end - done), &piece});
+      jobs.push_back({done, std::min(part_size(piece.tensor), end - done)});
   }
   add_blocks(size_);
   file.reserve(size_);
-  parallel_for(jobs.size(), kJobsAtOnce, [&](std::size_t begin, std::size_t end) {
-    const Buffer block(std::min(kBlock, size_));
-    for (const Job& job : std::span(jobs).subspan(begin, end - begin)) {
-      const auto write = [&](std::span<const std::byte> bytes) { file.write(job.offset, bytes); };
-      if (job.alone != nullptr) {
-        with_part(job.alone->tensor, job.offset - job.alone->offset, job.size, write);
-      } else {
-        read(job.offset, block.bytes().first(job.size));
-        write(block.bytes().first(job.size));
+  std::atomic<std::size_t> next = 0;
+  parallel_for(std::min(thread_count(), (jobs.size() + kJobsPerThread - 1) / kJobsPerThread), 1, [&](auto, auto) {
+    // Fresh memory costs more than the copy through it, so each thread keeps its buffer.
+    Buffer buffer;
+    for (std::size_t index = next++; index < jobs.size(); index = next++) {
+      const Job& job = jobs[index];
+      if (job.size > buffer.size()) {
+        buffer = {};
+        buffer = Buffer(job.size);
       }
+      read(job.offset, buffer.bytes().first(job.size));
+      file.write(job.offset, buffer.bytes().first(job.size));
     }
   });
 }

@@ -15,25 +15,20 @@ namespace {
 
 /// Results up to this size are computed at once: they are compared by content, and start no chain of deferred work.
 constexpr std::uint64_t kEagerBytes = 1 << 14;
-/// A source that is not in memory is read in parts of about this size.
-constexpr std::int64_t kSlabBytes = 1 << 23;
+/// A source that is not in memory is read in parts that fit the cache, unless those would be thinner than a tile.
+constexpr std::int64_t kSlabBytes = 1 << 20;
+constexpr std::int64_t kLargestSlab = 10 << 20;
 /// The work of one thread at a time.
 constexpr std::int64_t kTaskBytes = 1 << 18;
 /// Strings cannot be deferred.
 constexpr std::int64_t kMostStrings = 1 << 22;
-/// A square of this side stays in the first-level cache while it is transposed.
-constexpr std::int64_t kTile = 32;
+/// Transposing goes by squares of this side: a cache line of float32.
+constexpr std::int64_t kTile = 16;
 
 std::int64_t width_of(const Tensor& tensor) { return bit_width(tensor.type()) / 8; }
 bool has_whole_bytes(ElementType type) { return bit_width(type) > 0 && bit_width(type) % 8 == 0; }
 bool reads_in_parts(const Tensor& tensor) { return tensor.granule() <= kTaskBytes; }
 Tensor loaded(const Tensor& tensor) { return {tensor.type(), tensor.dims(), tensor.load()}; }
-
-Buffer read_part(const Tensor& tensor, std::int64_t offset, std::int64_t size) {
-  Buffer part(static_cast<std::size_t>(size));
-  tensor.read(static_cast<std::uint64_t>(offset), part.bytes());
-  return part;
-}
 
 /// A result that `produce` gives in units of `unit` bytes, or as a whole if `unit` is 0.
 Tensor produced(ElementType type, const Ints& dims, std::int64_t unit, Tensor::Producer produce) {
@@ -113,6 +108,17 @@ Axes merged_axes(const Ints& dims, const Ints& strides, std::int64_t width) {
   return axes;
 }
 
+/// Touches each cache line once. Rows that lie a power of two apart would otherwise evict one another.
+template <std::int64_t Width>
+void transpose_tile(const std::byte* from, std::int64_t from_step, std::byte* to, std::int64_t to_step) {
+  std::byte tile[kTile][kTile][Width];
+  for (std::int64_t c = 0; c < kTile; ++c) std::memcpy(tile[c], from + c * from_step, sizeof tile[c]);
+  for (std::int64_t r = 0; r < kTile; ++r) {
+#pragma GCC unroll 16
+    for (std::int64_t c = 0; c < kTile; ++c) std::memcpy(to + r * to_step + c * Width, tile[c][r], Width);
+  }
+}
+
 template <std::int64_t Width>
 void copy_plane(const std::byte* from, std::byte* to, Axis rows, Axis columns) {
   if (columns.from == Width) {
@@ -124,6 +130,11 @@ void copy_plane(const std::byte* from, std::byte* to, Axis rows, Axis columns) {
     const std::int64_t bottom = std::min(top + kTile, rows.size);
     for (std::int64_t left = 0; left < columns.size; left += kTile) {
       const std::int64_t right = std::min(left + kTile, columns.size);
+      if (rows.from == Width && bottom - top == kTile && right - left == kTile) {
+        transpose_tile<Width>(from + top * Width + left * columns.from, columns.from, to + top * rows.to + left * Width,
+                              rows.to);
+        continue;
+      }
       for (std::int64_t r = top; r < bottom; ++r) {
         for (std::int64_t c = left; c < right; ++c) {
           std::memcpy(to + r * rows.to + c * Width, from + r * rows.from + c * columns.from, Width);
@@ -165,7 +176,7 @@ void copy_block(const std::byte* from, std::byte* to, Axes axes) {
 
 void copy_in_parallel(const std::byte* from, std::byte* to, const Axes& axes) {
   const Axis outer = axes[0];
-  parallel_for(outer.size, std::max(kTile, kTaskBytes / outer.to), [&](std::size_t begin, std::size_t end) {
+  parallel_for(outer.size, std::max(kTile, kTaskBytes / outer.to / kTile * kTile), [&](std::size_t begin, std::size_t end) {
     Axes part = axes;
     part[0].size = static_cast<std::int64_t>(end - begin);
     const auto first = static_cast<std::int64_t>(begin);
@@ -179,18 +190,26 @@ std::size_t outermost_in_source(const Axes& axes) {
          axes.begin();
 }
 
+/// How many layers of `bytes` each make a slab.
+std::int64_t slab_thickness(std::int64_t bytes) {
+  if (bytes * kTile > kLargestSlab) return std::max<std::int64_t>(1, kLargestSlab / bytes);
+  return std::max(kTile, kSlabBytes / bytes / kTile * kTile);
+}
+
 /// Reads the source a slab at a time, so that it is never in memory beside the result.
 void copy_strided(const Tensor& source, std::int64_t offset, std::byte* to, Axes axes) {
   if (source.in_memory() || !reads_in_parts(source)) return copy_in_parallel(source.load().data() + offset, to, axes);
   const std::size_t cut = outermost_in_source(axes);
   const Axis whole = axes[cut];
-  const std::int64_t step = whole.from == 0 ? whole.size : std::max<std::int64_t>(1, kSlabBytes / std::abs(whole.from));
+  const std::int64_t step = whole.from == 0 ? whole.size : slab_thickness(std::abs(whole.from));
+  Buffer slab;
   for (std::int64_t begin = 0; begin < whole.size; begin += step) {
     axes[cut].size = std::min(step, whole.size - begin);
     std::int64_t below = 0;
     std::int64_t above = axes.back().to;
     for (const Axis& axis : axes) (axis.from < 0 ? below : above) += (axis.size - 1) * std::abs(axis.from);
-    const Buffer slab = read_part(source, offset + begin * whole.from - below, below + above);
+    if (begin == 0) slab = Buffer(below + above);  // No later one is larger.
+    source.read(offset + begin * whole.from - below, slab.bytes().first(below + above));
     copy_in_parallel(slab.data() + below, to + begin * whole.to, axes);
   }
 }
