@@ -194,7 +194,7 @@ void Worklist::run() {
   for (int round = 0;; ++round) {
     const std::uint64_t before = rewrite_count_ + dead_nodes_;
     for_each_graph(model_.graph(), sort_nodes);
-    ops::infer_model(model_, settings_.distinct_dims);
+    ops::infer_model(model_, settings_.distinct_dims, round == 0 ? &faults_ : nullptr);
     if (is_stopped() || round == kMostRounds) return;
     rewriter_.start_round();
     for (const Phase phase : {Phase::Structure, Phase::Fusion, Phase::Algebra}) run_phase(phase);

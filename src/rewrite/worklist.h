@@ -41,6 +41,8 @@ class Worklist : private Listener {
 
   std::uint64_t rewrite_count() const { return rewrite_count_; }
   std::uint64_t dead_nodes() const { return dead_nodes_; }
+  /// The nodes of the model, as it came, that cannot run.
+  const std::vector<Diagnostic>& faults() const { return faults_; }
   /// Set where `max_rewrites` was reached.
   const std::string& last_rewrite() const { return last_rewrite_; }
   const std::string& last_place() const { return last_place_; }
@@ -82,6 +84,7 @@ class Worklist : private Listener {
   std::uint64_t rewrite_count_ = 0;
   std::uint64_t rewrite_limit_ = 0;
   std::uint64_t dead_nodes_ = 0;
+  std::vector<Diagnostic> faults_;
   std::string last_rewrite_;
   std::string last_place_;
 };

@@ -41,6 +41,13 @@ std::vector<std::string> repeated_dim_names(const Model& model) {
   return names;
 }
 
+/// A node that cannot run may lie in a branch that is never taken, so the model is not refused.
+Diagnostic as_warning(Diagnostic fault) {
+  fault.severity = Severity::Warning;
+  fault.notes.emplace_back("the node fails whenever it runs, in the original too; `graphlathe check` lists all faults");
+  return fault;
+}
+
 Outcome rewrite_all(Model& model, const SimplifyOptions& options, Rewrites rewrites) {
   Outcome outcome;
   // The user's rules come first, so that they see what they were written for.
@@ -56,17 +63,19 @@ Outcome rewrite_all(Model& model, const SimplifyOptions& options, Rewrites rewri
     if (one.fired > 0) outcome.rewrites[one.rewrite.name] += one.fired;
   }
   if (worklist.dead_nodes() > 0) outcome.rewrites["dead-code"] = worklist.dead_nodes();
+  if (!worklist.faults().empty()) outcome.warnings.push_back(as_warning(worklist.faults().front()));
   outcome.rewrite_count = worklist.rewrite_count();
   outcome.last_rewrite = worklist.last_rewrite();
   outcome.last_place = worklist.last_place();
   return outcome;
 }
 
-/// What another setting would make of the model is best told by trying it. A copy shares the weights, so it is cheap.
+/// What another setting would make of the model is best told by trying it, on another core. A copy shares the weights.
 struct Trial {
   SimplifyOptions options;
   std::unique_ptr<Model> model;
   std::function<std::string(std::size_t nodes, std::size_t trial_nodes)> remark;
+  std::optional<std::size_t> nodes;
 };
 
 std::vector<Trial> plan_trials(const Model& model, const SimplifyOptions& options) {
@@ -139,12 +148,25 @@ Outcome run(Model& model, const SimplifyOptions& options) {
   if (options.opset) raise_opset(model, *options.opset);
   if (auto reason = reason_to_leave(model)) return {.warnings = {std::move(*reason)}};
 
-  const std::vector<Trial> trials = plan_trials(model, options);
-  Outcome outcome = rewrite_all(model, options, users);
-  outcome.warnings = std::move(warnings);
+  std::vector<Trial> trials = plan_trials(model, options);
+  Outcome outcome;
+  parallel_for(1 + trials.size(), 1, [&](std::size_t index, std::size_t) {
+    if (index == 0) {
+      outcome = rewrite_all(model, options, users);
+      return;
+    }
+    Trial& trial = trials[index - 1];
+    const std::unique_ptr<Model> copy = std::move(trial.model);
+    try {
+      rewrite_all(*copy, trial.options, users);
+      trial.nodes = count_nodes(*copy);
+    } catch (const Error&) {
+      trial.nodes.reset();  // The user did not ask for this run, so its failure only costs the remark.
+    }
+  });
+  outcome.warnings.insert(outcome.warnings.begin(), warnings.begin(), warnings.end());
   for (const Trial& trial : trials) {
-    rewrite_all(*trial.model, trial.options, users);
-    std::string remark = trial.remark(count_nodes(model), count_nodes(*trial.model));
+    std::string remark = trial.nodes ? trial.remark(count_nodes(model), *trial.nodes) : "";
     if (!remark.empty()) outcome.remarks.push_back(std::move(remark));
   }
   return outcome;

@@ -1,0 +1,45 @@
+"""What `simplify` tells of its own run."""
+
+import oracle
+import pytest
+
+import graphlathe as gl
+
+SHARED_NAME = """g (float[N,4] x, float[N,4] z) => (float[N,4] y) {
+    s = Shape(z)  e = Expand(x, s)  y = Relu(e) }"""
+OVERRIDABLE = """g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 4}> {
+    r = Sqrt(w)  y = Add(x, r) }"""
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_it_says_when_it_leaned_on_a_name(threads):
+    model = oracle.parse(SHARED_NAME)
+    leaning, distinct = (gl.simplify(model, distinct_dims=flag, threads=threads) for flag in (False, True))
+    assert oracle.operators(leaning) == {"Relu": 1}
+    assert ["saved 2 nodes; --distinct-dims" in remark for remark in leaning.summary.remarks] == [True]
+    assert oracle.operators(distinct) == oracle.operators(model)
+    assert not distinct.summary.remarks
+
+
+def test_a_name_that_saved_nothing_is_not_mentioned():
+    model = oracle.parse("g (float[N] x, float[N] z) => (float[N] y) { y = Add(x, z) }")
+    assert not gl.simplify(model).summary.remarks
+
+
+def test_it_says_what_freezing_would_save():
+    model = oracle.parse(OVERRIDABLE)
+    (remark,) = gl.simplify(model).summary.remarks
+    assert "--freeze-initializers would save 1 node" in remark
+    assert oracle.operators(gl.simplify(model, freeze_initializers=True)) == {"Add": 1}
+
+
+def test_it_warns_of_a_node_that_cannot_run():
+    model = oracle.parse(
+        """g (float[N,8] x) => (float[N,8] y) <int64[1] two = {2}> {
+        n = Shape<end = 1>(x)  s = Concat<axis = 0>(n, two)  y = Expand(x, s) }"""
+    )
+    with pytest.raises(Exception, match="Expand"):
+        oracle.run(model, oracle.random_feed(model))
+    (warning,) = gl.simplify(model).summary.diagnostics
+    assert warning.code == "shape-mismatch"
+    assert "(Expand)" in warning.place
