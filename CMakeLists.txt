@@ -3,6 +3,7 @@ project(graphlathe VERSION 0.1.0 LANGUAGES CXX)
 
 option(LATHE_TESTS "Build the C++ tests" OFF)
 option(LATHE_PYTHON "Build the Python module" OFF)
+option(LATHE_FUZZ "Build the fuzzer, which needs Clang and the flags of the preset `fuzz`" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,6 +17,10 @@ endif()
 string(COMPARE NOTEQUAL ${CMAKE_BUILD_TYPE} Debug whole_build)
 option(LATHE_BATCHES "Compile several files at a time: quicker from cold, slower after an edit" ${whole_build})
 find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+if(CMAKE_CXX_COMPILER_LAUNCHER MATCHES "/ccache$")
+  # With paths relative to the sources, a copy of them elsewhere (as pip makes) finds the same entries.
+  list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR})
+endif()
 
 # A fused multiply-add would make folded constants depend on the processor.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno $<$<CONFIG:Release>:-ftree-vectorize>)
@@ -38,6 +43,15 @@ if(LATHE_TESTS)
   add_executable(lathe_tests ${test_sources})
   target_link_libraries(lathe_tests PRIVATE lathe_core GTest::gtest_main rapidcheck)
   add_test(NAME lathe_tests COMMAND lathe_tests)
+endif()
+
+if(LATHE_FUZZ)
+  file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+  add_executable(lathe_fuzz ${fuzz_sources})
+  # Coverage of the fuzzer's own code would only mislead it.
+  target_compile_options(lathe_fuzz PRIVATE -fno-sanitize=fuzzer-no-link)
+  target_link_options(lathe_fuzz PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(lathe_fuzz PRIVATE lathe_core)
 endif()
 
 if(LATHE_BATCHES)

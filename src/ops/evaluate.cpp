@@ -13,6 +13,10 @@ namespace {
 
 /// The largest result that a kernel is asked for, so that a few bytes of a file cannot claim all memory.
 constexpr std::int64_t kMaxResultBytes = std::int64_t{1} << 33;
+/// The same for strings, which are never deferred.
+constexpr std::int64_t kMaxTextBytes = std::int64_t{1} << 26;
+/// Of one matrix product, whose work grows faster than its operands. This is two matrices of 4096 by 4096, four times.
+constexpr std::int64_t kMaxMultiplications = std::int64_t{1} << 38;
 
 bool types_suit(const Node& node, const Signature& signature) {
   std::array<ElementType, 16> bound{};
@@ -33,12 +37,34 @@ bool types_suit(const Node& node, const Signature& signature) {
   return static_cast<int>(node.inputs().size()) >= signature.min_inputs;
 }
 
-bool is_affordable(const Type& type) {
+/// What an element of the result takes at most, if it is put together from one string of each input.
+std::int64_t longest_text(const Evaluation& evaluation) {
+  std::size_t total = sizeof(std::string);
+  for (const Tensor& input : evaluation.inputs) {
+    if (!input) continue;
+    std::size_t longest = 0;
+    for (const std::string& text : input.strings()) longest = std::max(longest, text.size());
+    total += longest;
+  }
+  return static_cast<std::int64_t>(total);
+}
+
+/// For each element of the result.
+std::int64_t multiplications(const Evaluation& evaluation) {
+  if (evaluation.op != Op::MatMul && evaluation.op != Op::Gemm) return 0;
+  const Ints& dims = evaluation.inputs[0].dims();
+  return dims.empty() ? 0 : evaluation.get_int("transA", 0) != 0 ? dims.front() : dims.back();
+}
+
+bool is_affordable(const Type& type, const Evaluation& evaluation) {
   if (!type.is_tensor() || !type.shape || type.element == ElementType::Undefined) return false;
   const auto dims = type.static_dims();
   if (!dims) return true;
   const auto count = checked_count(*dims);
-  return count && *count <= kMaxResultBytes && packed_size(type.element, *count) <= kMaxResultBytes;
+  if (!count || *count > kMaxResultBytes) return false;
+  if (type.element == ElementType::String) return *count <= kMaxTextBytes / longest_text(evaluation);
+  return packed_size(type.element, *count) <= kMaxResultBytes &&
+         (*count == 0 || multiplications(evaluation) <= kMaxMultiplications / *count);
 }
 
 bool draws_numbers(const Node& node) {
@@ -66,11 +92,11 @@ std::optional<std::vector<Tensor>> evaluate(const Node& node) {
       if (node.output(port) != nullptr) inference.set_element(port, node.output(port)->element());
     }
     known->infer(inference);
+    evaluation.attributes = node.attributes();
     for (std::size_t port = 0; port < node.outputs().size(); ++port) {
-      if (node.output(port) != nullptr && !is_affordable(inference.outputs[port].type)) return std::nullopt;
+      if (node.output(port) != nullptr && !is_affordable(inference.outputs[port].type, evaluation)) return std::nullopt;
       evaluation.outputs.push_back(std::move(inference.outputs[port].type));
     }
-    evaluation.attributes = node.attributes();
     std::vector<Tensor> results = known->evaluate(evaluation);
     results.resize(node.outputs().size());
     for (std::size_t port = 0; port < results.size(); ++port) {

@@ -87,6 +87,9 @@ void take_declared(Inference& inference) {
 
 void require_possible(const Inference& inference) {
   for (const Inference::Output& output : inference.outputs) {
+    int depth = 0;
+    for (const Type* type = output.type.inner.get(); type != nullptr; type = type->inner.get()) ++depth;
+    if (depth > kMaxNesting) inference.reject(fmt::format("the result's type is nested over {} deep", kMaxNesting));
     if (!output.type.shape) continue;
     if (output.type.shape->size() > kMaxRank) inference.reject(fmt::format("the result's rank is over {}", kMaxRank));
     for (const Dim& dim : *output.type.shape) {
@@ -127,10 +130,12 @@ bool record(Value& value, Inference::Output output) {
   return (output.values && record_values(value, std::move(*output.values))) || learnt;
 }
 
-/// Float arithmetic on small constants gives Resize its scales and Range its limits.
+/// Float arithmetic on small constants gives Resize its scales and Range its limits. Strings decide no shape, and a few
+/// of them may be of any length.
 void compute_small_constants(Node& node) {
   const auto is_small = [](const Value* value) {
-    return value == nullptr || (value->shape() != nullptr && at_most(element_count(*value->shape()), kSmallConstant));
+    return value == nullptr || (value->shape() != nullptr && value->element() != ElementType::String &&
+                                at_most(element_count(*value->shape()), kSmallConstant));
   };
   const auto is_small_constant = [&](const Value* value) {
     return value == nullptr || (value->constant() && is_small(value));

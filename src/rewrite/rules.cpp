@@ -173,9 +173,13 @@ std::vector<RuleCheck> check_each(std::vector<Rule>& rules) {
 }  // namespace
 
 std::vector<Rewrite> builtin_rules() {
-  std::vector<Rewrite> rewrites;
-  for (Rule& rule : parse_builtin()) offer(std::move(rule), rewrites);
-  return rewrites;
+  // Parsing them takes longer than simplifying a small model, so a process does it once.
+  static const std::vector<Rewrite> parsed = [] {
+    std::vector<Rewrite> rewrites;
+    for (Rule& rule : parse_builtin()) offer(std::move(rule), rewrites);
+    return rewrites;
+  }();
+  return parsed;
 }
 
 std::vector<Rewrite> load_rules(const std::filesystem::path& file, std::vector<Diagnostic>& warnings) {

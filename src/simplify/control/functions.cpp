@@ -19,6 +19,38 @@ namespace {
 
 /// A few nested functions can stand for more nodes than any machine holds.
 constexpr std::size_t kMostInlinedNodes = 2'000'000;
+/// About what a plain node takes in memory.
+constexpr std::size_t kNodeBytes = 512;
+/// Of all copies of the attributes that calls pass to their functions.
+constexpr std::size_t kMostPassedBytes = 64 << 20;
+
+/// What a copy of `value` takes. The data of a tensor is shared by all copies.
+template <typename T>
+std::size_t bytes_in(const T& value) {
+  if constexpr (std::is_same_v<T, std::string>) {
+    return sizeof value + value.size();
+  } else if constexpr (requires { value.front(); }) {
+    std::size_t total = 0;
+    for (const auto& item : value) total += bytes_in(item);
+    return total;
+  } else {
+    return sizeof value;
+  }
+}
+
+std::size_t bytes_in(const Attribute& attribute) {
+  const auto of_value = [](const auto& value) { return bytes_in(value); };
+  return attribute.name.size() + attribute.extra.size() + std::visit(of_value, attribute.value);
+}
+
+/// A node with many ports, or with long names or attributes, counts as several.
+std::size_t weight_of(const Node& node) {
+  constexpr std::size_t kPortBytes = 32;
+  std::size_t bytes = node.inputs().size() * kPortBytes + node.name().size() + node.details().extra.size();
+  for (const Value* output : node.outputs()) bytes += kPortBytes + (output != nullptr ? output->name().size() : 0);
+  for (const Attribute& attribute : node.attributes()) bytes += bytes_in(attribute);
+  return 1 + bytes / kNodeBytes;
+}
 
 [[noreturn]] void refuse(const char* code, std::string message, const Node& call) {
   fail(code, std::move(message), place(call), {"leave out --inline-functions to keep the functions as they are"});
@@ -52,7 +84,7 @@ class Expansion {
           call);
     }
     std::size_t own = 0;
-    for_each_node(*function.body, [&](const Node&) { ++own; });
+    for_each_node(*function.body, [&](const Node& node) { own += weight_of(node); });
     return sizes_[&function] = own + of(*function.body, depth + 1);
   }
 
@@ -89,8 +121,10 @@ const Attribute* bound_attribute(const Node& call, const Function& function, std
   return found != defaults.end() ? &*found : nullptr;
 }
 
-/// An attribute that refers to one that the call does not give, and that has no default, is left out.
-void bind_attributes(Node& node, const Node& call, const Function& function) {
+/// An attribute that refers to one that the call does not give, and that has no default, is left out. Returns
+/// the bytes that were copied.
+std::size_t bind_attributes(Node& node, const Node& call, const Function& function) {
+  std::size_t bytes = 0;
   std::vector<std::pair<std::string, std::string>> references;
   for (const Attribute& attribute : node.attributes()) {
     if (const auto* reference = attribute.get<AttributeReference>())
@@ -99,10 +133,12 @@ void bind_attributes(Node& node, const Node& call, const Function& function) {
   for (const auto& [name, referred] : references) {
     if (const Attribute* bound = bound_attribute(call, function, referred)) {
       node.set(name, Cloner().copy_attribute(*bound, node.model()).value);
+      bytes += bytes_in(*bound);
     } else {
       node.remove_attribute(name);
     }
   }
+  return bytes;
 }
 
 int nesting_of(const Graph& graph) {
@@ -111,8 +147,14 @@ int nesting_of(const Graph& graph) {
   return depth;
 }
 
-/// Replaces the call, and adds the calls among the new nodes to `calls`.
-void inline_call(Node& call, const Function& function, std::vector<Node*>& calls) {
+/// How far inlining has come.
+struct Progress {
+  std::vector<Node*> calls;
+  std::size_t passed_bytes = 0;
+};
+
+/// Replaces the call, and notes the calls among the new nodes.
+void inline_call(Node& call, const Function& function, Progress& progress) {
   const Graph& body = *function.body;
   if (call.inputs().size() > body.inputs().size() || call.outputs().size() > body.outputs().size()) {
     refuse("function-arity",
@@ -129,11 +171,15 @@ void inline_call(Node& call, const Function& function, std::vector<Node*>& calls
   Node* const end = call.next();
   const Values results = cloner.copy_body(body, graph, end);
   const auto finish = [&](Node& node) {
+    progress.passed_bytes += bind_attributes(node, call, function);
+    if (progress.passed_bytes > kMostPassedBytes) {
+      refuse("function-too-large", fmt::format("inlining would copy over {} MiB of attributes", kMostPassedBytes >> 20),
+             call);
+    }
     if (node.has_subgraphs() && nesting_of(node.graph()) >= kMaxNesting) {
       refuse("function-too-large", fmt::format("inlining would nest subgraphs more than {} deep", kMaxNesting), call);
     }
-    bind_attributes(node, call, function);
-    if (node.model().function(node) != nullptr) calls.push_back(&node);
+    if (node.model().function(node) != nullptr) progress.calls.push_back(&node);
   };
   for (Node* copy = call.next(); copy != end; copy = copy->next()) {
     finish(*copy);
@@ -170,17 +216,17 @@ void remove_functions(Model& model) {
 void inline_functions(Model& model) {
   if (model.functions.empty()) return;
   Expansion().of(model.graph(), 0);
-  std::vector<Node*> calls;
+  Progress progress;
   for_each_node(model.graph(), [&](Node& node) {
-    if (model.function(node) != nullptr) calls.push_back(&node);
+    if (model.function(node) != nullptr) progress.calls.push_back(&node);
   });
   // Graphs that are passed as attributes multiply in a way that the count above does not see.
   const std::size_t limit = model.node_id_limit() + 2 * kMostInlinedNodes;
-  for (std::size_t i = 0; i < calls.size(); ++i) {
-    Node& call = *calls[i];
+  for (std::size_t i = 0; i < progress.calls.size(); ++i) {
+    Node& call = *progress.calls[i];
     if (call.erased()) continue;
     if (model.node_id_limit() > limit) refuse_size(call);
-    inline_call(call, *model.function(call), calls);
+    inline_call(call, *model.function(call), progress);
   }
   remove_functions(model);
 }

@@ -1,0 +1,161 @@
+// The targets that read models, and the rules that rewrite them.
+
+#include <algorithm>
+
+#include "formats/tensorflow/bundle.h"
+#include "formats/tensorflow/crc32c.h"
+#include "formats/wire_reader.h"
+#include "fuzz.h"
+#include "graphlathe/check.h"
+#include "graphlathe/pipeline.h"
+#include "graphlathe/rules.h"
+#include "rewrite/parser.h"
+
+namespace lathe::fuzz {
+namespace {
+
+using core::formats::WireReader;
+
+/// A small file may stand for large weights, as a TensorFlow constant of one repeated number does. Writing those
+/// takes its time, and is no fault.
+constexpr std::uint64_t kMostWritten = 4 << 20;
+
+/// The options are drawn from the input, so that replaying it gives the same.
+SimplifyOptions options_for(std::string_view input) {
+  Dice dice(static_cast<unsigned>(std::hash<std::string_view>()(input)));
+  SimplifyOptions options{.math = dice.one_in(2) ? Math::Fast : Math::Safe,
+                          .freeze_initializers = dice.one_in(2),
+                          .distinct_dims = dice.one_in(2),
+                          .inline_functions = dice.one_in(2),
+                          .float16 = dice.one_in(6)};
+  if (dice.one_in(4)) options.opset = static_cast<int>(13 + dice.below(11));
+  return options;
+}
+
+template <typename T>
+std::string little_endian(T number) {
+  return {reinterpret_cast<const char*>(&number), sizeof number};
+}
+
+/// A LevelDB table whose checksums are right, whatever its blocks hold.
+class Table {
+ public:
+  static std::string entry(std::string_view key, std::string_view value) {
+    return varint(0) + varint(key.size()) + varint(value.size()) + std::string(key) + std::string(value);
+  }
+  /// Of uncompressed entries, with no restart points.
+  static std::string block(const std::string& entries) { return entries + std::string(5, '\0'); }
+
+  /// The last byte of `block` says how it is compressed.
+  void add(std::string_view block) { index_ += entry(std::to_string(bytes_.size()), append(block)); }
+
+  std::string finish() {
+    std::string footer = append(block({}));
+    footer += append(block(index_));
+    footer.resize(40);
+    return bytes_ + footer + little_endian(0xdb4775248b80fb57);
+  }
+
+ private:
+  /// Gives the block's handle.
+  std::string append(std::string_view block) {
+    std::string handle = varint(bytes_.size()) + varint(block.size() - 1);
+    bytes_ += std::string(block) + little_endian(core::tensorflow::masked(core::tensorflow::crc32c(block)));
+    return handle;
+  }
+
+  std::string bytes_;
+  std::string index_;
+};
+
+/// What the input of `try_variables` describes.
+struct Folder {
+  enum Field : std::uint32_t { kSavedModel = 1, kData, kEntry, kBlock, kWholeIndex, kSlice };
+
+  std::map<std::uint32_t, std::string_view> fields;
+  std::vector<std::string> keys;
+  std::string index;
+
+  explicit Folder(std::string_view input) {
+    Table table;
+    std::string entries;
+    for (WireReader reader(input); reader.next();) {
+      fields[reader.field()] = reader.bytes();
+      if (reader.field() == kBlock) table.add(reader.bytes());
+      if (reader.field() != kEntry) continue;
+      std::string_view key;
+      std::string_view value;
+      for (WireReader pair(reader.bytes()); pair.next();) (pair.field() == 1 ? key : value) = pair.bytes();
+      entries += Table::entry(keys.emplace_back(key), value);
+    }
+    table.add(Table::block(entries));
+    index = fields.contains(kWholeIndex) ? std::string(fields[kWholeIndex]) : table.finish();
+  }
+};
+
+}  // namespace
+
+void compile(const Model& model, const SimplifyOptions& options) {
+  const bool is_onnx = model.format() == Format::Onnx;
+  const Result result = convert(model, {.dequantize = !is_onnx && options.freeze_initializers}, options);
+  to_string(result.summary);
+  if (result.summary.after.weight_bytes > kMostWritten) return;
+  std::string written = result.model.to_bytes();
+  try {
+    Model::from_bytes(std::move(written));
+  } catch (const Error& error) {
+    report("what was written is refused: " + error.code(), error.what());
+  }
+}
+
+void try_model(std::string_view input) {
+  const SimplifyOptions options = options_for(input);
+  attempt([&] {
+    const bool for_nnapi = options.distinct_dims && input.find("TFL3") == 4;
+    const CheckResult result = check_bytes(std::string(input), {.target = for_nnapi ? "nnapi-1.2" : ""});
+    if (!result.ok()) throw Error(result.diagnostics);
+  });
+  const Model model = Model::from_bytes(std::string(input));
+  if (options.float16) attempt([&] { to_string(info(model)); });
+  compile(model, options);
+}
+
+void try_variables(std::string_view input) {
+  std::optional<Folder> folder;
+  try {
+    folder.emplace(input);
+  } catch (const core::formats::WireError&) {
+    return;
+  }
+  scratch_file("variables/variables.data-00000-of-00001", folder->fields[Folder::kData]);
+  std::filesystem::path prefix = scratch_file("variables/variables.index", folder->index).replace_extension();
+  core::tensorflow::Bundle bundle(prefix.string());
+  for (const std::string& key : folder->keys) {
+    attempt([&] {
+      if (const core::Tensor tensor = bundle.find(key, folder->fields[Folder::kSlice])) tensor.load();
+    });
+  }
+  attempt([&] { bundle.verify(); });
+  if (const std::string_view saved_model = folder->fields[Folder::kSavedModel]; !saved_model.empty()) {
+    compile(Model::load(scratch_file("saved_model.pb", saved_model)), options_for(input));
+  }
+}
+
+void try_rules(std::string_view input) {
+  const std::string_view text = input.substr(0, input.find('\0'));
+  attempt([&] { core::rewrite::parse_pattern(text.substr(0, text.find(" = ")).substr(text.find(':') + 1)); });
+  SimplifyOptions options{.math = Math::Fast, .rules = {.files = {scratch_file("user.rules", text)}}};
+  if (text.size() == input.size()) {
+    check_rules(options.rules.files[0]);
+    return;
+  }
+  // Named rules fire whatever they cost, so they are the ones that may never end.
+  if (input.size() % 2 == 0) {
+    for (const auto& rule : core::rewrite::parse_rules(text, "user.rules", true)) {
+      options.rules.enable.push_back(rule.name);
+    }
+  }
+  compile(Model::from_bytes(std::string(input.substr(text.size() + 1))), options);
+}
+
+}  // namespace lathe::fuzz
