@@ -1,69 +1,18 @@
-"""Checking TFLite files: damage, faults in what they say, and each rule of control flow and of NNAPI broken alone."""
+"""Checking TFLite files: damage, faults in what they say, and each rule of control flow broken alone."""
 
 import struct
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from oracle import parse
 
 import graphlathe as gl
 
 pytest.importorskip("ai_edge_litert")
 
-from tflite_cases import q, qbias, qw, w, window, x
-from tflite_models import SAME, VALID, Spec, assert_converts, constant, new_model, schema, single
-
-DATA, FLAG = Spec(shape=(2,)), Spec("bool", (1,))
-INTEGERS, LONGER = Spec("int32", (2,)), Spec(shape=(3,))
-STEPS = Spec("int8", (2,), scale=0.5)
-
-
-def codes(model, target=""):
-    content = model if isinstance(model, bytes) or not hasattr(model, "table") else model.to_bytes()
-    return {diagnostic.code for diagnostic in gl.check(content, target=target).errors}
-
-
-def region(graph, inputs, outputs):
-    """A subgraph. An output is a Spec to compute, the number of an input to pass through, or a constant."""
-    part = graph.subgraph()
-    arguments = [part.input(spec) for spec in inputs]
-    for spec in outputs:
-        if isinstance(spec, int):
-            part.output(arguments[spec])
-        elif spec.role == "constant":
-            part.output(part.tensor(spec))
-        else:
-            part.output(part.op("CAST", arguments[:1], spec))
-    return part.index
-
-
-def branch(condition=FLAG, operands=(DATA,), takes=None, gives=(DATA,), results=(DATA,), **indices):
-    """An IF that is sound but for what the arguments change in its `then` branch."""
-    graph = new_model()
-    indices = {
-        "thenSubgraphIndex": region(graph, takes or operands, gives),
-        "elseSubgraphIndex": region(graph, operands, results),
-    } | indices
-    return graph.output(*graph.op("IF", [graph.input(s) for s in (condition, *operands)], list(results), **indices))
-
-
-def loop(values=(DATA,), asks=None, decides=(FLAG,), takes=None, gives=None, results=None, used=1, **indices):
-    """A WHILE that is sound but for what the arguments change. Its first `used` results are the model's."""
-    graph = new_model()
-    indices = {
-        "condSubgraphIndex": region(graph, asks or values, decides),
-        "bodySubgraphIndex": region(graph, takes or values, gives or values),
-    } | indices
-    outputs = graph.op("WHILE", [graph.input(spec) for spec in values], list(results or values), **indices)
-    return graph.output(*outputs[:used])
-
-
-def call_once(operands=(), takes=()):
-    graph = new_model()
-    value = graph.input(DATA)
-    graph.op("CALL_ONCE", [value for _ in operands], [], initSubgraphIndex=region(graph, takes, []))
-    return graph.output(graph.op("NEG", [value], DATA))
+from tflite_models import Spec, assert_converts, constant, new_model, schema
+from tflite_operands import x
+from tflite_regions import DATA, FLAG, INTEGERS, STEPS, branch, call_once, codes, loop, quantised_convolution
 
 
 def per_channel(scales, axis=0):
@@ -106,92 +55,6 @@ def test_control_flow_rule(code, model):
     assert codes(model) == {code}
     with pytest.raises(gl.Error, match=code):
         gl.convert(model.to_bytes())
-
-
-def operator(name, *operands, out=None, **options):
-    return single(name, operands, out or replace(operands[0], data=None), options)[0]
-
-
-def forwarding():
-    graph = new_model()
-    value = graph.input(DATA)
-    return graph.output(graph.op("TANH", [value], DATA), value)
-
-
-NNAPI = [
-    ("nnapi-operator", operator("CUMSUM", x(2), constant(0))),
-    ("nnapi-operator", call_once()),
-    ("nnapi-operand-type", operator("ADD", x(2, dtype="int64"), x(2, dtype="int64"))),
-    ("nnapi-condition", branch(condition=Spec("bool", ()))),
-    ("nnapi-condition", loop(decides=(Spec("bool", ()),))),
-    ("nnapi-shape", branch(takes=(LONGER,))),
-    ("nnapi-shape", branch(gives=(LONGER,))),
-    ("nnapi-shape", loop(gives=(LONGER,))),
-    ("nnapi-shape", loop(results=(LONGER,))),
-    ("nnapi-no-result", loop(used=0)),
-    ("nnapi-empty-subgraph", branch(gives=(constant([1.0, 2.0]),))),
-    ("nnapi-input-is-output", branch(gives=(DATA, 0), results=(DATA, DATA))),
-    ("nnapi-input-is-output", loop(values=(DATA, DATA), gives=(DATA, 0))),
-    ("nnapi-input-is-output", forwarding()),
-    ("nnapi-unknown-size", loop(values=(Spec(shape=(-1,)),))),
-]
-
-
-@pytest.mark.parametrize(("code", "model"), NNAPI, ids=[code for code, _ in NNAPI])
-def test_nnapi_rule(code, model):
-    assert codes(model, "nnapi-1.3") - codes(model) == {code}
-    assert not any(other.startswith("nnapi") for other in codes(model))
-
-
-def test_nnapi_wants_a_result_of_a_branch():
-    graph = new_model()
-    part = graph.subgraph()
-    part.op("NEG", [part.input(DATA)], DATA)
-    value = graph.input(DATA)
-    graph.op("IF", [graph.input(FLAG), value], [], thenSubgraphIndex=1, elseSubgraphIndex=1)
-    assert codes(graph.output(graph.op("NEG", [value], DATA)), "nnapi-1.3") == {"nnapi-no-result"}
-
-
-def quantised_convolution():
-    image, weights = q(1, 4, 4, 2), qw(2, 1, 1, 2, axis=0)
-    return operator("CONV_2D", image, weights, qbias(2, image, weights), **window(VALID))
-
-
-def onnx_model(body):
-    return parse(f"g (float[2] x, bool[1] c) => (float[2] y) {{ {body} }}").SerializeToString()
-
-
-ONNX_IF = "y = If <then_branch = t () => (a) { a = Relu(x) }, else_branch = e () => (b) { b = Tanh(x) }> (c)"
-LOWEST = [
-    (0, "", operator("TANH", x(2))),
-    (0, "", operator("ADD", q(2, dtype="uint8"), q(2, dtype="uint8"))),
-    (1, "nnapi-operator", operator("DIV", x(2), x(2))),
-    (2, "nnapi-operator", operator("EXP", x(2))),
-    (2, "nnapi-operator", operator("CONV_2D", x(1, 4, 4, 2), w(2, 2, 2, 2), w(2), **window(SAME, dilations=(2, 2)))),
-    (2, "nnapi-operand-type", operator("TANH", x(2, dtype="float16"))),
-    (3, "nnapi-operand-type", quantised_convolution()),
-    (3, "nnapi-operator", operator("ELU", x(2))),
-    (3, "nnapi-control-flow", branch().to_bytes()),
-    (3, "nnapi-control-flow", loop().to_bytes()),
-    (1, "nnapi-operator", onnx_model("y = Sub(x, x)")),
-    (3, "nnapi-control-flow", onnx_model(ONNX_IF)),
-]
-
-
-@pytest.mark.parametrize(("minor", "code", "model"), LOWEST, ids=[f"{minor}-{code}" for minor, code, _ in LOWEST])
-def test_lowest_nnapi_version(minor, code, model):
-    result = gl.check(model, target=f"nnapi-1.{minor}")
-    assert not result.errors
-    assert any(f"1.{minor}" in remark for remark in result.remarks)
-    if minor > 0:
-        assert codes(model, f"nnapi-1.{minor - 1}") == {code}
-
-
-def test_nnapi_counts_a_value_passed_through_among_the_n():
-    model = loop(values=(DATA,) * 4, gives=(DATA, DATA, 2, 3))
-    result = gl.check(model.to_bytes(), target="nnapi-1.3")
-    assert not result.errors
-    assert any("m=1, k=1, n=2" in remark for remark in result.remarks)
 
 
 def small_model():
@@ -241,6 +104,21 @@ def test_subgraphs_that_call_each_other_cannot_take_all_memory(depth):
         part = graph.subgraph()
     part.output(part.input(FLAG))
     with pytest.raises(gl.Error, match="subgraph-limit"):
+        gl.load(graph.to_bytes())
+
+
+def test_a_long_name_cannot_be_given_to_any_number_of_outputs():
+    graph = small_model()
+    graph.table.tensors[2].name, graph.table.outputs = "n" * 50_000, [2] * 5_000
+    with pytest.raises(gl.Error, match="subgraph-limit"):
+        gl.load(graph.to_bytes())
+
+
+def test_tensors_cannot_share_one_buffer_without_end():
+    graph = small_model()
+    large = graph.table.tensors[graph.tensor(constant(np.zeros(1 << 16, np.float32)))]
+    graph.table.tensors += [large] * 600
+    with pytest.raises(gl.Error, match="tensor-limit"):
         gl.load(graph.to_bytes())
 
 

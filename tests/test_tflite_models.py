@@ -1,12 +1,10 @@
-"""Whole TFLite models: control flow, state, quantisation, refusals, and files that other people made."""
+"""Whole TFLite models: control flow, state, custom operators, refusals, and files that other people made."""
 
 import struct
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 from oracle import assert_close, operators
 
@@ -15,7 +13,6 @@ import graphlathe as gl
 pytest.importorskip("ai_edge_litert")
 
 from flatbuffers import flexbuffers
-from tflite_cases import BOOL, FLOAT, INT32, q, qbias, qw, steps_of, w, window, x
 from tflite_models import (
     SAME,
     Converted,
@@ -28,13 +25,10 @@ from tflite_models import (
     schema,
     single,
 )
+from tflite_operands import BOOL, FLOAT, INT32, feeds_of, w, window, x
 
 RESOURCE = Spec("resource")
 VECTOR, COUNTER = Spec(shape=(3,)), Spec("int32", ())
-
-
-def feeds_of(*specs, runs=1):
-    return [[x(*spec.shape, dtype=spec.dtype).data for spec in specs] for _ in range(runs)]
 
 
 def below(graph, limit, *others):
@@ -187,6 +181,17 @@ def test_mediapipe_transposed_convolution(tmp_path, padding, size):
     assert verdict, str(verdict)
 
 
+@pytest.mark.parametrize("side", [2, 3])
+def test_mediapipe_unpooling_undoes_its_pooling(tmp_path, side):
+    graph, image, pooled = new_model(), Spec(shape=(2, 6, 12, 5)), Spec(shape=(2, 6 // side, 12 // side, 5))
+    custom = struct.pack("<10i", 2, side, side, side, side, 0, 0, 0, 0, 0)
+    largest, indices = graph.op("MaxPoolingWithArgmax2D", [graph.input(image)], [pooled] * 2, custom=custom)
+    graph.output(largest, graph.op("MaxUnpooling2D", [largest, indices], image, custom=custom))
+    (tmp_path / "model.tflite").write_bytes(graph.to_bytes())
+    verdict = gl.verify(tmp_path / "model.tflite", Converted(graph.to_bytes()).result)
+    assert verdict, str(verdict)
+
+
 @pytest.mark.parametrize(("lengths", "opset"), [([1, 8], 13), ([4, 16], 18), ([2, 4], 20)])
 def test_complex_numbers_pass_from_a_fourier_transform_to_their_parts(lengths, opset):
     graph, signal, spectrum = new_model(), Spec(shape=(2, 3, 8)), Spec("complex64")
@@ -230,76 +235,6 @@ def test_densify(block):
     graph.table.tensors[0].sparsity.dimMetadata[1].arrayIndices.values[0] = 200
     with pytest.raises(gl.Error, match="bad-sparsity"):
         gl.convert(graph.to_bytes())
-
-
-@pytest.mark.parametrize("dequantize", [False, True])
-def test_float16_weights_stay_narrow_unless_dequantised(dequantize):
-    graph, image = new_model(), Spec(shape=(1, 4, 4, 32))
-    weights = graph.op("DEQUANTIZE", [replace(x(64, 3, 3, 32, dtype="float16"), role="constant")])
-    graph.output(graph.op("CONV_2D", [graph.input(image), weights, w(64)], **window(SAME)))
-    converted = assert_converts(graph.to_bytes(), feeds_of(image), tolerance=1e-3, dequantize=dequantize)
-    largest = max(converted.proto.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
-    assert largest.data_type == (onnx.TensorProto.FLOAT if dequantize else onnx.TensorProto.FLOAT16)
-
-
-def residual_network(dtype="int8"):
-    graph, image = new_model(), q(1, 8, 8, 8, dtype=dtype)
-    inner = steps_of(dtype, 0.09, 3)
-
-    def layer(name, value, source, weights, **options):
-        return graph.op(name, [value, weights, qbias(8, source, weights)], inner, **options)
-
-    first = layer("CONV_2D", graph.input(image, "image"), image, qw(8, 3, 3, 8, axis=0), **window(SAME, activation=3))
-    second = layer("DEPTHWISE_CONV_2D", first, inner, qw(1, 3, 3, 8, axis=3), depthMultiplier=1, **window(SAME))
-    total = graph.op("ADD", [first, second], inner, potScaleInt16=False)
-    padded = graph.op("PAD", [total, constant([[0, 0], [1, 1], [1, 1], [0, 0]])], inner)
-    third = layer("CONV_2D", padded, inner, qw(8, 1, 1, 8, axis=0), **window(SAME, (5, 5)))
-    return graph.output(layer("FULLY_CONNECTED", third, inner, qw(8, 32))).to_bytes(), [image.data]
-
-
-@pytest.mark.parametrize("precise", "01")
-def test_onnx_runtime_fuses_every_product_into_an_integer_kernel(tmp_path, precise):
-    model, feed = residual_network()
-    converted = assert_converts(model, [feed], steps=2, optimise=True)
-    assert any("x64quantprecision" in remark for remark in converted.result.summary.remarks)
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
-    options.add_session_config_entry("session.x64quantprecision", precise)
-    ort.InferenceSession(converted.result.to_bytes(), options, providers=["CPUExecutionProvider"])
-    kernels = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
-    assert (kernels["QLinearConv"], kernels["QLinearAdd"], kernels["QGemm"]) == (3, 1, 1)
-
-
-@pytest.mark.parametrize("source", [x(2, 200), q(2, 200)], ids=["hybrid", "int8"])
-def test_shared_weights_are_stored_once_and_load_with_optimisations(source):
-    graph, weights = new_model(), qw(200, 200, axis=0)
-    shared, result = graph.tensor(weights), steps_of("int8", 0.2) if source.scale else FLOAT
-    graph.output(*[graph.op("FULLY_CONNECTED", [graph.input(source), shared, None], result) for _ in range(2)])
-    limits = {"steps": 1} if source.scale else {"tolerance": 0.2}
-    converted = assert_converts(graph.to_bytes(), [[source.data, source.data[::-1].copy()]], optimise=True, **limits)
-    assert converted.proto.ByteSize() < 1.2 * weights.data.size
-
-
-def test_int16_raises_the_opset_and_says_so():
-    converted = Converted(residual_network("int16")[0])
-    assert converted.proto.opset_import[0].version == 21
-    assert any("raised the opset from 18 to 21" in remark for remark in converted.result.summary.remarks)
-
-
-def test_verify_judges_in_steps(cli, tmp_path):
-    original, result = tmp_path / "model.tflite", tmp_path / "model.onnx"
-    original.write_bytes(residual_network()[0])
-    cli("convert", original, "-o", result, "--verify", "--dequantize", "--inputs-as-nchw", "image")
-    assert onnx.load(result).graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
-    cli("convert", original, "-o", result, "--verify")
-
-    wrong = onnx.load(result)
-    last = next(node for node in wrong.graph.node if node.output[0] == wrong.graph.output[0].name)
-    wrong.graph.initializer.append(onnx.numpy_helper.from_array(np.array(3 + 9, np.int8), "nine_steps_off"))
-    last.input[2] = "nine_steps_off"
-    onnx.save(wrong, result)
-    assert "results-differ" in cli("verify", original, result, status=1).stderr
 
 
 def test_images_may_go_in_and_out_as_nchw():
@@ -347,6 +282,21 @@ def test_operands_that_do_not_suit_their_operator_are_refused(second):
     operands = [graph.input(replace(spec, shape=(2,))) for spec in (FLOAT, second)]
     with pytest.raises(gl.Error):
         gl.convert(graph.output(graph.op("ADD", operands)).to_bytes())
+
+
+def test_a_size_that_is_stored_as_zero_may_be_dynamic():
+    graph = new_model()
+    graph.output(graph.op("NEG", [graph.input(Spec(shape=(-1, 3)))]))
+    graph.table.tensors[0].shape = [0, 3]
+    assert_converts(graph.to_bytes(), [[x(2, 3).data]])
+
+
+def test_a_padded_buffer_is_read_with_a_warning():
+    model, feed = single("ADD", (x(2), replace(w(6), shape=(2,))), FLOAT, {})
+    assert_converts(model, [feed])
+    assert [(each.code, each in gl.check(model).errors) for each in gl.check(model).diagnostics] == [
+        ("tensor-data-size", False)
+    ]
 
 
 def sample(port, rng):

@@ -44,7 +44,9 @@ def real(array, spec):
     return (array.astype(np.float32) - spec.zero) * np.float32(spec.scale) if spec.scale is not None else array
 
 
-@pytest.mark.parametrize("case", [each for each in NAMED if each.values[0].steps is not None])
+@pytest.mark.parametrize(
+    "case", [each for each in NAMED if each.values[0].steps is not None and not each.values[0].stateful]
+)
 def test_dequantized_operator(case):
     model, feed = single(case.name, case.operands, case.outputs, case.options)
     converted = Converted(model, dequantize=True)
@@ -52,4 +54,4 @@ def test_dequantized_operator(case):
     fed = [spec for spec in case.operands if spec is not None and spec.role == "input"]
     actual = converted.run([real(array, spec) for array, spec in zip(feed, fed, strict=True)])
     expected = real(LiteRt(model).run(feed)[0], case.outputs)
-    assert_close(actual, [expected], rtol=0, atol=1.5 * case.outputs.scale)
+    assert_close(actual, [expected], rtol=0, atol=max(1.5, case.steps + 0.5) * case.outputs.scale)

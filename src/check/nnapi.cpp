@@ -14,12 +14,11 @@ namespace lathe::core::check {
 namespace {
 
 constexpr int kControlFlowVersion = 3;
-constexpr int kNoVersion = 4;
 
 /// The first version with an operand type for `value`.
 int version_of(const Value& value) {
   if (value.type.kind == Type::Kind::Unknown) return 0;
-  if (!value.type.is_tensor()) return kNoVersion;
+  if (!value.type.is_tensor()) return kNoNnapiVersion;
   const std::optional<Quantization>& quantization = value.details().quantization;
   const bool is_constant = value.constant() != nullptr;
   switch (value.element()) {
@@ -35,8 +34,8 @@ int version_of(const Value& value) {
     case ElementType::Int8:
       return is_constant && quantization && quantization->zero_points == Ints(quantization->scales.size(), 0) ? 2 : 3;
     // ONNX has its axes and shapes in int64, and they fit int32.
-    case ElementType::Int64: return is_constant && value.graph().model().format == Format::Onnx ? 0 : kNoVersion;
-    default: return kNoVersion;
+    case ElementType::Int64: return is_constant && value.graph().model().format == Format::Onnx ? 0 : kNoNnapiVersion;
+    default: return kNoNnapiVersion;
   }
 }
 
@@ -50,7 +49,7 @@ class Profile {
                                       [](const Value* output) { return output != nullptr && output->is_input(); });
     NnapiVerdict verdict;
     if (forwards) {
-      lowest_ = kNoVersion;
+      lowest_ = kNoNnapiVersion;
       verdict.diagnostics.push_back(error("nnapi-input-is-output", "an input of the model is an output too",
                                           place(graph), {"no operand may be both in NNAPI: drop that output"}));
     }
@@ -60,7 +59,7 @@ class Profile {
       if (finding.count > 1) diagnostic.notes.push_back(fmt::format("so it is at {}", counted(finding.count, "node")));
       verdict.diagnostics.push_back(std::move(diagnostic));
     }
-    if (lowest_ < kNoVersion) verdict.lowest_minor = lowest_;
+    if (lowest_ < kNoNnapiVersion) verdict.lowest_minor = lowest_;
     return verdict;
   }
 
@@ -85,12 +84,12 @@ class Profile {
     lowest_ = std::max(lowest_, version);
     if (version <= minor_) return;
     report(node, std::move(code), fmt::format("NNAPI 1.{} has no {}", minor_, what),
-           version < kNoVersion ? fmt::format("it came with NNAPI 1.{}", version) : "no version up to 1.3 has it");
+           version < kNoNnapiVersion ? fmt::format("it came with NNAPI 1.{}", version) : "no version up to 1.3 has it");
   }
 
   /// A rule of IF and WHILE, which is beside the point for a version that has neither.
   void broken(const Node& node, std::string code, std::string message, std::string note) {
-    lowest_ = kNoVersion;
+    lowest_ = kNoNnapiVersion;
     if (minor_ >= kControlFlowVersion) report(node, std::move(code), std::move(message), std::move(note));
   }
 
@@ -98,13 +97,14 @@ class Profile {
     const std::optional<ControlFlow> flow = control_flow_of(node);
     // A plain call is inlined, so only its body counts.
     if (flow && flow->kind == ControlFlow::Kind::Call && node.type() != "CALL_ONCE") return;
-    const std::optional<int> version = nnapi_version_of(node);
-    const std::string_view name = node.get_string("custom_code", node.type());
-    if (flow && version) {
+    const NnapiNeed need = nnapi_need_of(node);
+    const std::string name = node.type() == "CUSTOM" ? quote(node.get_string("custom_code")) : std::string(node.type());
+    if (flow && need.minor < kNoNnapiVersion) {
       require(kControlFlowVersion, node, "nnapi-control-flow", fmt::format("control flow, such as {}", name));
       flow->kind == ControlFlow::Kind::Loop ? check_loop(*flow) : check_branches(*flow);
     } else {
-      require(version.value_or(kNoVersion), node, "nnapi-operator", fmt::format("operation for this {}", name));
+      require(need.minor, node, "nnapi-operator",
+              fmt::format("operation for {}{}{}", name, need.usage.empty() ? "" : " ", need.usage));
     }
     for (const Values* operands : {&node.inputs(), &node.outputs()}) {
       for (const Value* value : *operands) {

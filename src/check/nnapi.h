@@ -3,6 +3,7 @@
 // What Android's NNAPI asks of a model, in each of its versions 1.0 to 1.3.
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "graphlathe/error.h"
@@ -20,7 +21,16 @@ struct NnapiVerdict {
 /// format are not repeated.
 NnapiVerdict nnapi(const Model& model, int minor);
 
-/// The first version that has an operation for the node, as it is used; nothing if none has.
-std::optional<int> nnapi_version_of(const Node& node);
+/// Stands for a minor version where none up to 1.3 will do.
+inline constexpr int kNoNnapiVersion = 4;
+
+struct NnapiNeed {
+  int minor;
+  /// Where the use that is made of the operator decides: `of int32`, `with dilation`.
+  std::string usage;
+};
+
+/// The first version that has an operation for the node.
+NnapiNeed nnapi_need_of(const Node& node);
 
 }  // namespace lathe::core::check

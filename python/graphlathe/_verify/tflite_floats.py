@@ -16,7 +16,9 @@ _STORED: dict[int, Any] = {
     _TYPES.INT32: np.int32,
     _TYPES.INT64: np.int64,
     _TYPES.INT4: np.uint8,
+    _TYPES.INT2: np.uint8,
 }
+_PACKED_BITS = {_TYPES.INT4: 4, _TYPES.INT2: 2}
 
 
 def _has_scale(tensor: Any) -> bool:
@@ -24,17 +26,20 @@ def _has_scale(tensor: Any) -> bool:
     return tensor.type in _STORED and scales is not None and bool(np.any(scales))
 
 
-def _real_data(tensor: Any, data: Any, is_hybrid: bool) -> Array:
+def _integers(tensor: Any, data: Any) -> Array:
     stored = np.frombuffer(bytes(data), _STORED[tensor.type])
-    scales, zeros = tensor.quantization.scale, tensor.quantization.zeroPoint
-    if tensor.type == _TYPES.INT4:
-        nibbles = np.stack([stored << 4, stored], axis=1).view(np.int8) >> 4
-        stored = nibbles.ravel()[: np.prod(tensor.shape)]
-    elif tensor.type == _TYPES.UINT8 and is_hybrid:
+    if bits := _PACKED_BITS.get(tensor.type):
+        stored = np.stack([stored << shift for shift in range(8 - bits, -1, -bits)], axis=1).view(np.int8) >> (8 - bits)
+    return stored.ravel()[: int(np.prod(tensor.shape))].reshape(tensor.shape)
+
+
+def _real_data(tensor: Any, data: Any, is_hybrid: bool) -> Array:
+    stored, scales, zeros = _integers(tensor, data), tensor.quantization.scale, tensor.quantization.zeroPoint
+    if tensor.type == _TYPES.UINT8 and is_hybrid:
         stored, zeros = stored.view(np.int8), [0]
     along = [-1 if axis == tensor.quantization.quantizedDimension else 1 for axis in range(len(tensor.shape))]
     along = along if -1 in along else [-1]
-    steps = stored.reshape(tensor.shape).astype(np.float64) - np.reshape(zeros, along)
+    steps = stored.astype(np.float64) - np.reshape(zeros, along)
     return np.asarray(steps * np.reshape(scales, along), np.float32)
 
 
@@ -57,6 +62,14 @@ class _Rewriter:
             self.model.buffers.append(schema.BufferT(data=np.frombuffer(data.tobytes(), np.uint8)))
         return len(subgraph.tensors) - 1
 
+    def real_blocks(self, subgraph: Any, tensor: Any) -> Array:
+        table = subgraph.tensors[tensor.quantization.details.scales]
+        scales = np.frombuffer(
+            bytes(self.model.buffers[table.buffer].data), "f2" if table.type == _TYPES.FLOAT16 else "f4"
+        )
+        blocks = _integers(tensor, self.model.buffers[tensor.buffer].data).reshape(scales.size, -1)
+        return np.asarray(blocks * scales.astype(np.float32)[:, None], np.float32)
+
     def widen_weights(self, subgraph: Any, operator: Any, everywhere: bool) -> None:
         first = subgraph.tensors[operator.outputs[0]] if len(operator.outputs) else None
         is_hybrid = first is not None and first.type == _TYPES.FLOAT32 and self.code(operator) != _OPERATORS.DEQUANTIZE
@@ -69,7 +82,9 @@ class _Rewriter:
         for port, index in enumerate(operator.inputs):
             tensor = subgraph.tensors[index]
             data = self.model.buffers[tensor.buffer].data
-            if index >= 0 and (is_hybrid or everywhere) and _has_scale(tensor) and data is not None and len(data):
+            if index >= 0 and isinstance(getattr(tensor.quantization, "details", None), schema.BlockwiseQuantizationT):
+                operator.inputs[port] = self.tensor(subgraph, tensor.shape, self.real_blocks(subgraph, tensor))
+            elif index >= 0 and (is_hybrid or everywhere) and _has_scale(tensor) and data is not None and len(data):
                 operator.inputs[port] = self.tensor(subgraph, tensor.shape, _real_data(tensor, data, is_hybrid))
 
     def saturating(self, subgraph: Any, operator: Any) -> list[Any]:

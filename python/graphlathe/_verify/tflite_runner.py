@@ -20,8 +20,11 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from .runner import Array, Port, Runner, Selection, State, UnverifiedError, Values
 from .tflite_floats import with_floats
 
-_TYPE_NAMES = {number: name.lower() for name, number in vars(schema.TensorType).items() if name.isupper()}
+_TYPES, _OPERATORS = schema.TensorType, schema.BuiltinOperator
+_TYPE_NAMES = {number: name.lower() for name, number in vars(_TYPES).items() if name.isupper()}
 _NARROW = ("int4", "int8", "uint8", "int16", "uint16")
+# Where an LSTM has a peephole, a projection and a layer normalisation.
+_LSTM_EXTRAS = (10, 16, 21)
 
 
 def _items(table: Any, field: str) -> list[Any]:
@@ -33,6 +36,16 @@ def _quantization(tensor: Any) -> tuple[float, int] | None:
     if _TYPE_NAMES[tensor.Type()] not in _NARROW or not parameters or not any(_items(parameters, "Scale")):
         return None
     return parameters.Scale(0), parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0
+
+
+def _is_fixed_point(code: int, operands: dict[int, Any]) -> bool:
+    """Whether LiteRT approximates a function in integers, which the result computes in floats."""
+    if 0 not in operands or not _quantization(operands[0]):
+        return False
+    is_wide = operands[0].Type() == _TYPES.INT16
+    if code in (_OPERATORS.LSTM, _OPERATORS.UNIDIRECTIONAL_SEQUENCE_LSTM):
+        return is_wide or any(port in operands for port in _LSTM_EXTRAS)
+    return is_wide and code in (_OPERATORS.LOGISTIC, _OPERATORS.SOFTMAX, _OPERATORS.TANH)
 
 
 class _File:
@@ -62,29 +75,32 @@ class _File:
         return int(max(entry.BuiltinCode(), entry.DeprecatedBuiltinCode()))
 
     def _survey(self) -> None:
-        self.has_state = self.has_hybrids = self.has_steps = self.has_integer_cells = self.has_custom = (
-            self.picks_elements
-        ) = False
+        self.has_state = self.has_hybrids = self.has_steps = self.has_custom = False
+        self.has_fixed_point = self.picks_elements = False
         self.float_steps: dict[int, float] = {}
         for subgraph in _items(self.model, "Subgraphs"):
             tensors = _items(subgraph, "Tensors")
             self.has_state |= any(tensor.IsVariable() for tensor in tensors)
-            self.has_integer_cells |= any(tensor.IsVariable() and _quantization(tensor) for tensor in tensors)
             for operator in _items(subgraph, "Operators"):
                 code, results = self._code(operator), _items(operator, "Outputs")
-                self.has_state |= code == schema.BuiltinOperator.ASSIGN_VARIABLE
-                self.has_custom |= code == schema.BuiltinOperator.CUSTOM
-                self.picks_elements |= code == schema.BuiltinOperator.STRIDED_SLICE
-                for tensor in (tensors[index] for index in _items(operator, "Inputs") if index >= 0):
-                    if not (quantization := _quantization(tensor)) or not results:
-                        continue
-                    buffer = self.model.Buffers(tensor.Buffer())
-                    is_constant = bool(buffer.DataLength() or buffer.Size())
-                    gives_floats = tensors[results[0]].Type() == schema.TensorType.FLOAT32
-                    self.has_steps |= not is_constant
-                    self.has_hybrids |= is_constant and gives_floats and code != schema.BuiltinOperator.DEQUANTIZE
-                    if gives_floats and not is_constant:
-                        self.float_steps[results[0]] = quantization[0]
+                operands = {port: tensors[index] for port, index in enumerate(_items(operator, "Inputs")) if index >= 0}
+                self.has_state |= code == _OPERATORS.ASSIGN_VARIABLE
+                self.has_custom |= code == _OPERATORS.CUSTOM
+                self.picks_elements |= code == _OPERATORS.STRIDED_SLICE
+                self.has_fixed_point |= _is_fixed_point(code, operands)
+                for tensor in operands.values() if results else ():
+                    self._survey_operand(tensor, code, results[0], tensors[results[0]].Type() == _TYPES.FLOAT32)
+
+    def _survey_operand(self, tensor: Any, code: int, result: int, gives_floats: bool) -> None:
+        self.has_hybrids |= bool(tensor.Quantization() and tensor.Quantization().DetailsType())
+        if not (quantization := _quantization(tensor)):
+            return
+        buffer = self.model.Buffers(tensor.Buffer())
+        is_constant = bool(buffer.DataLength() or buffer.Size())
+        self.has_steps |= not is_constant
+        self.has_hybrids |= is_constant and gives_floats and code != _OPERATORS.DEQUANTIZE
+        if gives_floats and not is_constant:
+            self.float_steps[result] = quantization[0]
 
     def ports(self) -> tuple[list[Port], list[Port]]:
         taken: dict[str, int] = {}
@@ -183,13 +199,13 @@ class LiteRtRunner(Runner):
         if file.has_steps:
             reference, delegated = OpResolverType.BUILTIN_REF, OpResolverType.AUTO
             sets = [*_if_it_loads(file, reference), *sets, *_if_it_loads(file, delegated)]
-        # LiteRT rounds what the result keeps in floats: the inputs of a hybrid operator, the gates of a recurrent one,
+        # LiteRT rounds what the result keeps in floats: the inputs of a hybrid operator, functions in fixed point,
         # and all of a dequantised model.
         if file.has_hybrids:
             sets += _if_it_loads(file, builtin, partial(with_floats, activations=False))
         self._kernels = sets
         self._in_floats: list[_Kernels] = []
-        if file.has_integer_cells or (file.has_steps and _is_dequantised(selection.result_path)):
+        if file.has_fixed_point or (file.has_steps and _is_dequantised(selection.result_path)):
             self._in_floats = _if_it_loads(file, builtin, partial(with_floats, activations=True))
 
     def reset(self) -> None:

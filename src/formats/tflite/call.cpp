@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "formats/tflite/tflite.h"
+#include "ir/number_format.h"
+
 namespace lathe::core::tflite {
 namespace {
 
@@ -16,7 +19,13 @@ Value* in_whole_bytes(Builder& b, Value* x) {
   if (!is_integer(x->element()) || bit_width(x->element()) >= 8 || constant == nullptr) return x;
   const ElementType type = is_unsigned(x->element()) ? UInt8 : Int8;
   return b.constant(Tensor::deferred(type, constant->dims(), [packed = *constant, type] {
-    return Tensor::from_ints(type, packed.dims(), packed.to_ints());
+    const Buffer bits = packed.load();
+    const Buffer bytes(packed.count());
+    for (std::size_t i = 0; i < bytes.size(); ++i) {
+      const std::int64_t number = decode_integer(packed.type(), load_bits(bits.data(), i, bit_width(packed.type())));
+      bytes.data()[i] = static_cast<std::byte>(number);
+    }
+    return Tensor(type, packed.dims(), bytes);
   }));
 }
 
@@ -91,7 +100,19 @@ Value* Call::real(std::size_t port, const Ints& perm) const {
 
 Value* Call::real_from(Value* data, std::size_t port) const { return to_real(b, data, operand(port), {}, as_float); }
 
+const Tensor* Call::block_scales() const {
+  const auto* scales = node.get<Tensor>(kBlockScales);
+  if (scales != nullptr && result().element() != Float32) refuse("it has blocks of weights, and gives no float32");
+  return scales;
+}
+
 Value* Call::weights(std::size_t port, const Ints& perm) const {
+  if (const Tensor* scales = block_scales()) {
+    if (as_float) return permuted(b, b.constant(real_blocks(*raw(port)->constant(), *scales)), perm);
+    Value* stored = bit_width(raw(port)->element()) < 4 ? data(port) : raw(port);
+    return dequantize_blocks(b, permuted(b, stored, perm), permuted(b, b.constant(*scales), perm),
+                             perm.empty() ? 1 : 0);
+  }
   const Value& source = operand(port);
   const Quantization* known = quantization_of(source);
   if (known == nullptr || result().element() != Float32 || source.element() != UInt8) return real(port, perm);
@@ -128,11 +149,6 @@ Value* Call::stored_as(Value* real, const Value& source, const Bounds& bounds) c
 
 Value* Call::finish(Value* real, std::size_t port, const Bounds& bounds) const {
   return stored_as(real, result(port), bounds);
-}
-
-void Call::update(std::size_t port, Value* real) {
-  Value* stored = stored_as(real, operand(port), {});
-  inputs_[port] = stored;
 }
 
 }  // namespace lathe::core::tflite

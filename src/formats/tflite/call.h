@@ -70,6 +70,8 @@ class Call {
   Value* real_from(Value* data, std::size_t port) const;
   /// As `real`, but knows how a float operator stores integer weights.
   Value* weights(std::size_t port, const Ints& perm = {}) const;
+  /// Of weights that are quantised by blocks: a matrix with a scale for each block of each row. Otherwise null.
+  const Tensor* block_scales() const;
   /// Null if omitted. An integer bias counts in steps of the input times the weights.
   Value* bias(std::size_t port, std::size_t input_port, std::size_t weights_port) const;
 
@@ -77,7 +79,8 @@ class Call {
   Value* finish(Value* real, std::size_t port = 0) const { return finish(real, port, fused_activation()); }
   Value* finish(Value* real, std::size_t port, const Bounds& bounds) const;
   /// A new value for the variable tensor at input `port`, from its real numbers.
-  void update(std::size_t port, Value* real);
+  void update(std::size_t port, Value* real) { store(port, stored_as(real, operand(port), {})); }
+  void store(std::size_t port, Value* stored) { inputs_[port] = stored; }
   const Values& inputs() const { return inputs_; }
 
   std::int64_t integer(std::string_view option, std::int64_t fallback = 0) const {

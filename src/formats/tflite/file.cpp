@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/checked.h"
 #include "base/failure.h"
@@ -29,10 +30,13 @@ namespace tensor_field {
 enum { kShape, kType, kBuffer, kName, kQuantization, kIsVariable, kSparsity, kSignature, kHasRank, kExternal = 10 };
 }
 namespace quantization_field {
-enum { kScales = 2, kZeroPoints, kDetailsTag, kAxis = 6 };
+enum { kScales = 2, kZeroPoints, kDetailsTag, kDetails, kAxis };
+}
+namespace blocks_field {
+enum { kScales, kZeroPoints, kSize, kShape };
 }
 namespace operator_field {
-enum { kCode, kInputs, kOutputs };
+enum { kCode, kInputs, kOutputs, kIntermediates = 8 };
 }
 namespace buffer_field {
 enum { kData, kOffset, kSize };
@@ -43,6 +47,10 @@ enum { kKey = 2, kSubgraph = 4 };
 
 constexpr std::uint32_t kSchemaVersion = 3;
 constexpr std::size_t kMaxCustomCodeSize = 256;
+/// Sparse tensors, variables and tensors that share a buffer stand for more bytes than they take in the file. All
+/// tensors together may stand for this many, and so many more for each byte of the file.
+constexpr std::int64_t kFreeTensorBytes = 16 << 20;
+constexpr std::int64_t kTensorBytesPerByte = 256;
 
 /// What is wrong with one tensor.
 struct TensorFault {
@@ -101,6 +109,40 @@ std::optional<Quantization> read_quantization(const FlatTable& table, const Ints
   return result;
 }
 
+/// The scales of `weights`, if those are a matrix whose rows are in symmetric blocks of one size.
+Tensor read_block_scales(const FlatTable& quantization, const Tensor& weights,
+                         const std::vector<TensorEntry>& tensors) {
+  constexpr int kBlockwise = 2;
+  if (quantization.scalar<std::uint8_t>(quantization_field::kDetailsTag) != kBlockwise) return {};
+  const FlatTable blocks = quantization.table(quantization_field::kDetails);
+  Ints shape = blocks.numbers<std::int32_t>(blocks_field::kShape);
+  if (shape.empty()) shape = {1, blocks.scalar<std::int32_t>(blocks_field::kSize)};
+  const auto index = blocks.scalar<std::uint32_t>(blocks_field::kScales);
+  if (!weights || weights.rank() != 2 || weights.count() == 0 || is_unsigned(weights.type()) ||
+      bit_width(weights.type()) > 8 || shape.size() != 2 || shape[0] != 1 || shape[1] < 1 ||
+      weights.dims()[1] % shape[1] != 0 || index >= tensors.size() ||
+      blocks.scalar<std::int32_t>(blocks_field::kZeroPoints) != -1) {
+    return {};
+  }
+  const Tensor& scales = tensors[index].data;
+  const Ints dims{weights.dims()[0], weights.dims()[1] / shape[1]};
+  const bool suits =
+      scales && is_float(scales.type()) && (scales.dims() == dims || scales.dims() == Ints{dims[0] * dims[1]});
+  return suits ? scales.reshaped(dims) : Tensor();
+}
+
+/// LiteRT's arithmetic gives a result the type of its operands, and some files say float32 for a quantised one.
+void mend_result_type(const OperatorEntry& entry, const std::vector<FlatTable>& tables, SubgraphEntry& subgraph) {
+  if (entry.type != "ADD" && entry.type != "SUB" && entry.type != "MUL" && entry.type != "DIV") return;
+  const auto exists = [&](std::int64_t tensor) { return tensor >= 0 && tensor < std::ssize(tables); };
+  if (entry.inputs.empty() || entry.outputs.empty() || !exists(entry.inputs[0]) || !exists(entry.outputs[0])) return;
+  const TensorEntry& operand = subgraph.tensors[entry.inputs[0]];
+  TensorEntry& result = subgraph.tensors[entry.outputs[0]];
+  if (!operand.quantization || result.type.element != ElementType::Float32 || result.data) return;
+  result.quantization = read_quantization(tables[entry.outputs[0]].table(tensor_field::kQuantization), {});
+  if (result.quantization) result.type.element = operand.type.element;
+}
+
 /// LiteRT starts a variable at zero, and one of int8 at its zero point.
 Tensor first_value(const TensorEntry& entry, const Ints& dims) {
   const ElementType type = entry.type.element;
@@ -115,7 +157,10 @@ Tensor first_value(const TensorEntry& entry, const Ints& dims) {
 class Parser {
  public:
   explicit Parser(const std::shared_ptr<const InputFile>& input)
-      : input_(input), buffer_(input->view(), input->name()), root_(buffer_.root()) {}
+      : input_(input),
+        buffer_(input->view(), input->name()),
+        root_(buffer_.root()),
+        tensor_budget_(kFreeTensorBytes + kTensorBytesPerByte * static_cast<std::int64_t>(input->size())) {}
 
   File run() {
     const auto version = root_.scalar<std::uint32_t>(model_field::kVersion);
@@ -138,9 +183,12 @@ class Parser {
   }
 
  private:
+  std::string place_of(std::string_view item) const {
+    return fmt::format("{} > subgraph {} > {}", input_->name(), file_.subgraphs.size(), item);
+  }
+
   void report(std::string code, std::string message, std::string_view item) {
-    const std::string place = fmt::format("{} > subgraph {} > {}", input_->name(), file_.subgraphs.size(), item);
-    file_.diagnostics.push_back(error(std::move(code), std::move(message), place, {"export the model again"}));
+    file_.diagnostics.push_back(error(std::move(code), std::move(message), place_of(item), {"export the model again"}));
   }
 
   void read_subgraph(const FlatTable& table) {
@@ -159,8 +207,20 @@ class Parser {
                fmt::format("tensor {} {}", subgraph.tensors.size() - 1, quote(entry.name)));
       }
     }
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      TensorEntry& entry = subgraph.tensors[i];
+      if (!entry.has_other_quantization) continue;
+      entry.block_scales =
+          read_block_scales(tensors[i].table(tensor_field::kQuantization), entry.data, subgraph.tensors);
+    }
     for (const FlatTable& entry : table.tables(subgraph_field::kOperators)) {
-      subgraph.operators.push_back(read_operator(entry, subgraph.operators.size()));
+      const std::size_t index = subgraph.operators.size();
+      subgraph.operators.push_back(read_operator(entry, index));
+      try {
+        mend_result_type(subgraph.operators.back(), tensors, subgraph);
+      } catch (TensorFault& fault) {
+        report(std::move(fault.code), std::move(fault.message), fmt::format("the result of node {}", index));
+      }
     }
     subgraph.inputs = table.numbers<std::int32_t>(subgraph_field::kInputs);
     subgraph.outputs = table.numbers<std::int32_t>(subgraph_field::kOutputs);
@@ -169,7 +229,8 @@ class Parser {
 
   OperatorEntry read_operator(const FlatTable& table, std::size_t index) {
     OperatorEntry entry{"UNKNOWN", table.numbers<std::int32_t>(operator_field::kInputs),
-                        table.numbers<std::int32_t>(operator_field::kOutputs)};
+                        table.numbers<std::int32_t>(operator_field::kOutputs),
+                        table.numbers<std::int32_t>(operator_field::kIntermediates)};
     const auto number = table.scalar<std::uint32_t>(operator_field::kCode);
     if (number >= codes_.size()) {
       report("index-out-of-range", fmt::format("it has operator code {}, and the file has {}", number, codes_.size()),
@@ -186,7 +247,7 @@ class Parser {
     return entry;
   }
 
-  void read_tensor(const FlatTable& table, TensorEntry& entry) const {
+  void read_tensor(const FlatTable& table, TensorEntry& entry) {
     entry.name = table.text(tensor_field::kName);
     const int type_number = table.scalar<std::uint8_t>(tensor_field::kType);
     const std::optional<Type> type = tensor_type(type_number);
@@ -210,10 +271,11 @@ class Parser {
     }
     entry.is_variable = table.flag(tensor_field::kIsVariable);
     entry.data = read_data(table, entry, dims);
-    if (entry.data) entry.type = Type::of(entry.data);
+    // An empty tensor may as well be an input or a result, whose sizes are open.
+    if (entry.data && entry.data.count() != 0) entry.type = Type::of(entry.data);
   }
 
-  Tensor read_data(const FlatTable& table, const TensorEntry& entry, const Ints& dims) const {
+  Tensor read_data(const FlatTable& table, const TensorEntry& entry, const Ints& dims) {
     if (table.scalar<std::uint32_t>(tensor_field::kExternal) != 0) {
       throw TensorFault{"unsupported-format", "its data lies in another file, which is not supported"};
     }
@@ -227,8 +289,16 @@ class Parser {
     if (!count || (!size && type != ElementType::String)) {
       throw TensorFault{"bad-shape", fmt::format("its shape {} is negative or too large", to_string(dims))};
     }
+    if (type == ElementType::String || sparsity) buffer_.spend(bytes.size());
     if (type == ElementType::String) return *count == 0 ? Tensor(dims, {}) : read_strings(bytes, dims, *count);
     if (*count == 0) return {type, dims, Buffer::zeros(0)};
+    if (!entry.is_variable && !sparsity && *size != std::ssize(bytes)) {
+      const std::string message = fmt::format("{}{} takes {} bytes, and its buffer has {}", to_string(type),
+                                              to_string(dims), *size, bytes.size());
+      if (*size > std::ssize(bytes)) throw TensorFault{"tensor-data-size", message};
+      note_padding(entry, message);
+    }
+    charge(*size);
     if (entry.is_variable) return first_value(entry, dims);
     const FileRange range{input_, bytes.empty() ? 0 : static_cast<std::uint64_t>(bytes.data() - input_->view().data())};
     if (sparsity) {
@@ -236,11 +306,22 @@ class Parser {
       if (!dense) throw TensorFault{"bad-sparsity", "its sparse layout does not suit its shape and data"};
       return dense;
     }
-    if (*size != std::ssize(bytes)) {
-      throw TensorFault{"tensor-data-size", fmt::format("{}{} takes {} bytes, and its buffer has {}", to_string(type),
-                                                        to_string(dims), *size, bytes.size())};
-    }
     return Tensor::in_file(type, dims, range);
+  }
+
+  void note_padding(const TensorEntry& entry, const std::string& message) {
+    if (std::exchange(has_padding_, true)) return;
+    file_.diagnostics.push_back(warning("tensor-data-size", message, place_of("tensor " + quote(entry.name)),
+                                        {"as in LiteRT, the rest of this buffer and of any like it is ignored"}));
+  }
+
+  void charge(std::int64_t bytes) {
+    if (bytes > tensor_budget_) {
+      fail("tensor-limit", "the tensors are far larger than the file that holds them", input_->name(),
+           {fmt::format("sparse tensors, variables and tensors that share data may take {} MiB, and {} times the file",
+                        kFreeTensorBytes >> 20, kTensorBytesPerByte)});
+    }
+    tensor_budget_ -= bytes;
   }
 
   std::string_view bytes_of(std::uint32_t index) const {
@@ -261,9 +342,11 @@ class Parser {
   std::shared_ptr<const InputFile> input_;
   FlatBuffer buffer_;
   FlatTable root_;
+  std::int64_t tensor_budget_;
   std::vector<FlatTable> buffers_;
   std::vector<OperatorCode> codes_;
   bool marks_ranks_ = false;
+  bool has_padding_ = false;
   File file_;
 };
 

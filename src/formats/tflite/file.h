@@ -19,6 +19,7 @@ struct TensorEntry {
   Tensor data;  // Of a constant, dense even if it is stored sparse; or what a variable starts as.
   std::optional<Quantization> quantization;
   bool has_other_quantization = false;  // By blocks, along several axes, or custom.
+  Tensor block_scales;  // Of a constant matrix whose rows are in symmetric blocks: a row of scales for each.
   bool is_variable = false;
   bool is_faulty = false;  // It has been reported, and need not be again where it is used.
 };
@@ -28,6 +29,7 @@ struct OperatorEntry {
   std::string type;
   Ints inputs;
   Ints outputs;
+  Ints intermediates;
   Attributes options;
 };
 

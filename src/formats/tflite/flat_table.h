@@ -19,13 +19,13 @@ class FlatBuffer {
  public:
   FlatBuffer(std::string_view bytes, std::string name);
   FlatTable root();
+  /// Counts bytes that are copied. Offsets may share their targets, so a small file could describe a vast model.
+  void spend(std::size_t bytes);
 
  private:
   friend class FlatTable;
 
   void require(bool intact, const std::uint8_t* at, std::string_view what) const;
-  /// Offsets may share their targets, so a small file could otherwise describe a vast model.
-  void spend(std::size_t bytes);
 
   const std::uint8_t* data_;
   std::size_t size_;  // Of the part that offsets can reach. Large files have their weights after it.

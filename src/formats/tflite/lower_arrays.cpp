@@ -75,6 +75,12 @@ Results gathers(Call& c) { return gather(c.b, c.in(0), c.raw(1), c.integer("axis
 
 /// Rows are taken before they are made real, so that a run never holds the whole table as floats.
 Results embedding_lookup(Call& c) {
+  if (rank_of(c.raw(0)) != 1 || rank_of(c.raw(1)) < 2) refuse("it does not look up a vector in a table");
+  if (const Tensor* scales = c.block_scales()) {
+    if (c.as_float) return gather(c.b, c.weights(1), c.raw(0), 0);
+    Value* rows = gather(c.b, c.data(1), c.raw(0), 0);
+    return dequantize_blocks(c.b, rows, gather(c.b, c.b.constant(*scales), c.raw(0), 0), 1);
+  }
   const Quantization* quantization = quantization_of(c.operand(1));
   if (quantization == nullptr || c.as_float || c.result().element() != Float32)
     return gather(c.b, c.data(1), c.raw(0), 0);

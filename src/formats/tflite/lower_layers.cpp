@@ -14,6 +14,8 @@ namespace {
 
 using namespace lowering;
 
+constexpr std::int64_t kMaxTileSize = 64;
+
 /// The window of an operator with `count` spatial axes, for an input that has its channels first.
 Window window_of(const Call& c, std::int64_t count) {
   const std::string_view padding = c.node.get_string("padding");
@@ -99,9 +101,40 @@ Results l2_pool(Call& c) {
   return finish_image(c, c.b.op(Op::Sqrt, {pooled(c, Op::AveragePool, c.b.op(Op::Mul, {x, x}))}), 2);
 }
 
+/// The side of the windows of MediaPipe's pooling with indices, which are squares that tile the image.
+std::int64_t tile_size(const Call& c) {
+  const std::int64_t side = c.integer("filter_width");
+  const bool tiles = c.integer("filter_height") == side && window_of(c, 2).strides == Ints{side, side};
+  if (!tiles || side < 1 || side > kMaxTileSize) refuse("its windows are not small squares that tile the image");
+  return side;
+}
+
+/// An index counts the places of a window row by row, and is a float that is 0.1 too large.
+Results pools_with_indices(Call& c) {
+  Builder& b = c.b;
+  const std::int64_t side = tile_size(c);
+  for (const std::int64_t axis : {1, 2}) {
+    if (static_size(c.raw(0), axis).value_or(0) % side != 0) refuse("its windows do not tile the image");
+  }
+  Value* windows = b.reshape(space_to_depth(b, c.real(0), side), {0, 0, 0, side * side, -1});
+  Value* indices = b.cast(arg_extreme(b, Op::ArgMax, windows, 3, ElementType::Int64), ElementType::Float32);
+  return Values{c.finish(b.reduce(Op::ReduceMax, windows, {3}, false)),
+                b.op(Op::Add, {indices, scalar_like(b, indices, 0.1)})};
+}
+
+Results unpools(Call& c) {
+  Builder& b = c.b;
+  const std::int64_t side = tile_size(c);
+  Value* places = b.constant(Tensor::from_ints(ElementType::Int32, {side * side, 1}, axes_from(0, side * side)));
+  Value* chosen = b.op(Op::Equal, {b.unsqueeze(b.cast(c.raw(1), ElementType::Int32), {3}), places});
+  Value* x = b.unsqueeze(c.real(0), {3});
+  return depth_to_space(b, b.reshape(select(b, chosen, x, scalar_like(b, x, 0)), {0, 0, 0, -1}), side);
+}
+
 Results fully_connected(Call& c) {
   Builder& b = c.b;
   if (c.node.get_string("weights_format", "DEFAULT") != "DEFAULT") refuse("its weights are shuffled");
+  if (c.flag("has_quant_spec")) refuse("it is quantised in a custom way");
   if (rank_of(c.raw(1)) != 2) refuse("its weights are not a matrix");
   Value* x = c.data(0);
   Value* bias = c.bias(2, 0, 1);
@@ -155,6 +188,8 @@ constexpr Lowering kLayerLowerings[] = {
     {"L2_POOL_2D", Quantizes, l2_pool},
     {"LOCAL_RESPONSE_NORMALIZATION", Computes, normalizes_locally},
     {"MAX_POOL_2D", Quantizes, pools, Op::MaxPool},
+    {"MaxPoolingWithArgmax2D", Quantizes, pools_with_indices},
+    {"MaxUnpooling2D", Quantizes, unpools},
     {"RESIZE_BILINEAR", Computes, resizes<Interpolation::Bilinear>},
     {"RESIZE_NEAREST_NEIGHBOR", Moves, resizes<Interpolation::Nearest>},
     {"TRANSPOSE_CONV", Quantizes, [](Call& c) { return convolves_transposed(c, {3, 0, 1, 2}); }},

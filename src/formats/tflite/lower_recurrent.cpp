@@ -5,19 +5,12 @@
 #include <array>
 
 #include "formats/lowering/arrays.h"
-#include "formats/lowering/control_flow.h"
-#include "formats/tflite/call.h"
+#include "formats/tflite/recurrence.h"
 
 namespace lathe::core::tflite {
 namespace {
 
 using namespace lowering;
-
-/// Old converters wrote an empty tensor for an operand that is omitted.
-bool given(const Call& c, std::size_t port) {
-  const Tensor* constant = c.has(port) ? c.operand(port).constant() : nullptr;
-  return c.has(port) && (constant == nullptr || constant->count() != 0);
-}
 
 /// A bias or a vector of coefficients, which has a scale of its own. Null if omitted.
 Value* vector_at(const Call& c, std::size_t port) {
@@ -40,19 +33,6 @@ Value* plus(Builder& b, Value* x, Value* term) { return term != nullptr ? b.op(O
 
 Value* clipped(Builder& b, Value* x, float limit) { return limit > 0 ? clamp(b, x, {-limit, limit}) : x; }
 
-/// How an operator goes through its input.
-struct Course {
-  bool is_sequence = true;
-  std::int64_t time_axis = 0;
-  bool backward = false;
-};
-
-Course course_of(const Call& c, bool backward = false) {
-  const bool is_sequence = c.node.type().find("SEQUENCE") != std::string_view::npos;
-  if (rank_of(c.raw(0)) != (is_sequence ? 3 : 2)) refuse("its input has the wrong rank");
-  return {is_sequence, c.flag("time_major") ? 0 : 1, backward};
-}
-
 /// The state at `port`, with a row for each of the batch. A file may give it any shape with that many elements.
 Value* state_at(const Call& c, std::size_t port, Value* width) {
   return c.b.op(Op::Reshape, {c.real(port), c.b.concat({c.b.ints({-1}), width}, 0)});
@@ -60,14 +40,6 @@ Value* state_at(const Call& c, std::size_t port, Value* width) {
 
 void keep_state(Call& c, std::size_t port, Value* real) {
   c.update(port, reshape(c.b, real, shape_of(c.b, c.raw(port))));
-}
-
-/// Runs `step` over `inputs`. Gives the last states, and then the first of them as it was after each step.
-Values run_steps(Builder& b, const Course& course, const Values& states, Value* inputs, const ScanStep& step) {
-  if (course.is_sequence) return scan(b, states, inputs, course.time_axis, course.backward, step);
-  Values results = step(b, states, inputs);
-  results.push_back(results[0]);
-  return results;
 }
 
 /// One direction of a simple recurrence, whose weights, recurrent weights, bias and state start at port `first`.
@@ -91,26 +63,26 @@ class Lstm {
     if (c.flag("diagonal_recurrent_tensors")) refuse("its recurrent weights are diagonal");
     if (c.node.get_string("kernel_type", "FULL") != "FULL") refuse("it is of the BASIC kind");
     // Without weights of its own, the input gate is one minus the forget gate.
-    if (given(c, first + kInput)) gates_.push_back(kInput);
-    gates_.insert(gates_.end(), {kOutput, kForget, kCell});
+    if (given(c, first + kInputGate)) gates_.push_back(kInputGate);
+    gates_.insert(gates_.end(), {kOutputGate, kForgetGate, kCellGate});
     for (const Gate gate : gates_) {
-      if (gate != kCell) peepholes_[gate] = vector_at(c, first + kPeepholes + std::min(gate, kCell));
-      biases_[gate] = vector_at(c, first + kBiases + gate);
+      if (gate != kCellGate) peepholes_[gate] = vector_at(c, first + lstm_port::kPeepholes + std::min(gate, kCellGate));
+      biases_[gate] = vector_at(c, first + lstm_port::kBiases + gate);
       if (biases_[gate] == nullptr) refuse("a gate has no bias");
       norms_[gate] = vector_at(c, norms + gate);
     }
-    if (given(c, first + kProjection)) {
-      projection_ = c.weights(first + kProjection, {1, 0});
-      projection_bias_ = vector_at(c, first + kProjection + 1);
+    if (given(c, first + lstm_port::kProjection)) {
+      projection_ = c.weights(first + lstm_port::kProjection, {1, 0});
+      projection_bias_ = vector_at(c, first + lstm_port::kProjection + 1);
     }
   }
 
   Value* lower(const Course& course) {
     Builder& b = c_.b;
-    Value* weights = stacked(kWeights);
-    Value* recurrent = stacked(kRecurrent);
+    Value* weights = stacked(lstm_port::kWeights);
+    Value* recurrent = stacked(lstm_port::kRecurrent);
     const Values states{state_at(c_, states_, sizes_of(b, recurrent, {1})),
-                        state_at(c_, states_ + 1, sizes_of(b, biases_[kCell], {0}))};
+                        state_at(c_, states_ + 1, sizes_of(b, biases_[kCellGate], {0}))};
     const Values results = course.is_sequence && is_standard() ? as_operator(course, weights, recurrent, states)
                                                                : as_steps(course, weights, recurrent, states);
     keep_state(c_, states_, results[0]);
@@ -119,15 +91,13 @@ class Lstm {
   }
 
  private:
-  enum Gate : std::uint8_t { kInput, kForget, kCell, kOutput };
-  static constexpr std::size_t kWeights = 0, kRecurrent = 4, kPeepholes = 8, kBiases = 11, kProjection = 15;
   using ByGate = std::array<Value*, 4>;
 
   /// Whether ONNX's LSTM computes the same. Its `clip` is on the gates, where TFLite's is on the cell.
   bool is_standard() const {
     return gates_.size() == 4 && c_.node.get_float("cell_clip", 0) <= 0 && projection_ == nullptr &&
            norms_ == ByGate{} && peepholes_ == ByGate{} && quantization_of(c_.operand(states_)) == nullptr &&
-           c_.node.get_string("fused_activation_function") == "TANH" && static_size(biases_[kCell], 0);
+           c_.node.get_string("fused_activation_function") == "TANH" && static_size(biases_[kCellGate], 0);
   }
 
   /// The matrices of all gates, one above the other, in ONNX's order.
@@ -153,7 +123,7 @@ class Lstm {
                {c_.real(0, time_first), one_way(weights), one_way(recurrent),
                 one_way(b.concat({bias, fill_like(b, bias, 0)}, 0)), nullptr, one_way(states[0]), one_way(states[1])},
                {{"direction", std::string(course.backward ? "reverse" : "forward")},
-                {"hidden_size", *static_size(biases_[kCell], 0)}},
+                {"hidden_size", *static_size(biases_[kCellGate], 0)}},
                3);
     return {node->output(1), node->output(2), b.transpose(b.squeeze(node->output(0), {1}), time_first)};
   }
@@ -185,12 +155,13 @@ class Lstm {
     ByGate sum{};
     for (std::size_t i = 0; i < gates_.size(); ++i) sum[gates_[i]] = parts[i];
     const auto opening = [&](Gate gate) { return b.op(Op::Sigmoid, {gate_input(b, gate, sum[gate], cell)}); };
-    Value* forget = opening(kForget);
-    Value* admit = sum[kInput] != nullptr ? opening(kInput) : b.op(Op::Sub, {scalar_like(b, forget, 1), forget});
-    Value* fresh = b.op(Op::Mul, {admit, activate(b, c_, gate_input(b, kCell, sum[kCell], cell))});
+    Value* forget = opening(kForgetGate);
+    Value* admit =
+        sum[kInputGate] != nullptr ? opening(kInputGate) : b.op(Op::Sub, {scalar_like(b, forget, 1), forget});
+    Value* fresh = b.op(Op::Mul, {admit, activate(b, c_, gate_input(b, kCellGate, sum[kCellGate], cell))});
     cell = clipped(b, b.op(Op::Add, {b.op(Op::Mul, {forget, cell}), fresh}), c_.node.get_float("cell_clip", 0));
     cell = rounded(b, cell, states_ + 1);
-    Value* output = b.op(Op::Mul, {opening(kOutput), activate(b, c_, cell)});
+    Value* output = b.op(Op::Mul, {opening(kOutputGate), activate(b, c_, cell)});
     if (projection_ != nullptr) {
       output = plus(b, b.op(Op::MatMul, {output, projection_}), projection_bias_);
       output = clipped(b, output, c_.node.get_float("proj_clip", 0));
@@ -216,7 +187,11 @@ class Lstm {
 };
 
 Results rnn(Call& c) { return c.finish(simple_recurrence(c, 1, course_of(c)), 0, {}); }
-Results lstm(Call& c) { return c.finish(Lstm(c, 1, 18, 20).lower(course_of(c)), 0, {}); }
+
+Results lstm(Call& c) {
+  if (Value* exact = integer_lstm(c)) return exact;
+  return c.finish(Lstm(c, 1, 1 + lstm_port::kStates, 1 + lstm_port::kNorms).lower(course_of(c)), 0, {});
+}
 
 Results both_directions(const Call& c, Value* forward, Value* backward) {
   return c.flag("merge_outputs") ? Values{c.b.concat({forward, backward}, 2)} : Values{forward, backward};
@@ -262,6 +237,24 @@ constexpr Lowering kRecurrentLowerings[] = {
 };
 
 }  // namespace
+
+bool given(const Call& c, std::size_t port) {
+  const Tensor* constant = c.has(port) ? c.operand(port).constant() : nullptr;
+  return c.has(port) && (constant == nullptr || constant->count() != 0);
+}
+
+Course course_of(const Call& c, bool backward) {
+  const bool is_sequence = c.node.type().find("SEQUENCE") != std::string_view::npos;
+  if (rank_of(c.raw(0)) != (is_sequence ? 3 : 2)) refuse("its input has the wrong rank");
+  return {is_sequence, c.flag("time_major") ? 0 : 1, backward};
+}
+
+Values run_steps(Builder& b, const Course& course, const Values& states, Value* inputs, const ScanStep& step) {
+  if (course.is_sequence) return scan(b, states, inputs, course.time_axis, course.backward, step);
+  Values results = step(b, states, inputs);
+  results.push_back(results[0]);
+  return results;
+}
 
 std::span<const Lowering> recurrent_lowerings() { return kRecurrentLowerings; }
 

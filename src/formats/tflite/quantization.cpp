@@ -102,6 +102,19 @@ Value* dequantize(Builder& b, Value* stored, const Quantization& quantization, b
   return b.op(Op::Mul, {steps, b.constant(Tensor::of(dims, quantization.scales))});
 }
 
+Value* dequantize_blocks(Builder& b, Value* stored, Value* scales, std::int64_t axis) {
+  require_opset(b, 21, "quantisation by blocks");
+  const std::int64_t size = *static_size(stored, axis) / *static_size(scales, axis);
+  return b.node(Op::DequantizeLinear, {stored, b.cast(scales, Float32)}, {{"axis", axis}, {"block_size", size}})
+      ->output();
+}
+
+Tensor real_blocks(const Tensor& stored, const Tensor& scales) {
+  const std::vector<double> factors = scales.to_reals();
+  const Tensor blocks = stored.reshaped({scales.count(), stored.count() / scales.count()});
+  return real_tensor(blocks, {{factors.begin(), factors.end()}, Ints(factors.size(), 0)}).reshaped(stored.dims());
+}
+
 Value* quantize(Builder& b, Value* real, const Quantization& quantization, ElementType type, const Bounds& bounds,
                 bool as_float) {
   check_zero_points(quantization, type);

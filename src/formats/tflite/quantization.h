@@ -23,6 +23,12 @@ const Quantization* quantization_of(const Value& source, bool wide = false);
 /// A DequantizeLinear; or with `as_float`, plain arithmetic, and a float constant for a constant.
 Value* dequantize(Builder& b, Value* stored, const Quantization& quantization, bool as_float);
 
+/// Symmetric weights with one of `scales` for each of their blocks, which lie along `axis`. The size of both along
+/// that axis is a number.
+Value* dequantize_blocks(Builder& b, Value* stored, Value* scales, std::int64_t axis);
+/// The same as a float constant, for blocks along the rows of a matrix.
+Tensor real_blocks(const Tensor& stored, const Tensor& scales);
+
 /// `real`, clamped to `bounds`, as integers of `type`. With `as_float` it stays real, and saturates as they would.
 Value* quantize(Builder& b, Value* real, const Quantization& quantization, ElementType type, const Bounds& bounds,
                 bool as_float);

@@ -51,7 +51,7 @@ constexpr std::string_view kMirrorModes[] = {"REFLECT", "SYMMETRIC"};
 
 /// One field of an options table. Its number is its place in the list.
 struct Field {
-  enum Kind : std::uint8_t { Int, Long, Float, Flag, Choice, Element, IntList, FloatList, Text, Skipped };
+  enum Kind : std::uint8_t { Int, Long, Float, Flag, Choice, Element, IntList, FloatList, Text, Present, Skipped };
 
   std::string_view name;
   Kind kind = Int;
@@ -93,7 +93,8 @@ std::vector<Options> all_options() {
       {6, {"SVDF"}, {{"rank"}, activation, asymmetric}},
       {7, {"RNN"}, {activation, asymmetric}},
       {8, {"FULLY_CONNECTED"},
-       {activation, {"weights_format", Choice, 0, kWeightFormats}, {"keep_num_dims", Flag}, asymmetric}},
+       {activation, {"weights_format", Choice, 0, kWeightFormats}, {"keep_num_dims", Flag}, asymmetric, skipped,
+        {"has_quant_spec", Present}}},
       {9, {"SOFTMAX"}, {{"beta", Float}}},
       {10, {"CONCATENATION"}, {{"axis"}, activation}},
       {11, {"ADD"}, {activation}},
@@ -165,6 +166,10 @@ const Options* options_of(std::string_view type) {
   return found != by_operator.end() ? found->second : nullptr;
 }
 
+std::string choice(std::span<const std::string_view> choices, std::int64_t number) {
+  return number >= 0 && number < std::ssize(choices) ? std::string(choices[number]) : std::to_string(number);
+}
+
 AttributeValue read_field(const FlatTable& table, int number, const Field& field) {
   const auto byte = [&] { return table.scalar<std::uint8_t>(number, field.fallback); };
   switch (field.kind) {
@@ -172,13 +177,29 @@ AttributeValue read_field(const FlatTable& table, int number, const Field& field
     case Field::Long: return table.scalar<std::int64_t>(number);
     case Field::Float: return table.scalar<float>(number);
     case Field::Flag: return byte() != 0;
-    case Field::Choice:
-      return byte() < field.choices.size() ? std::string(field.choices[byte()]) : std::to_string(byte());
+    case Field::Choice: return choice(field.choices, byte());
     case Field::Element: return tensor_type(byte()).value_or(Type()).element;
     case Field::IntList: return table.numbers<std::int32_t>(number);
     case Field::FloatList: return table.numbers<float, float>(number);
+    case Field::Present: return !table.blob(number).empty();
     default: return table.text(number);
   }
+}
+
+/// MediaPipe writes a C struct of ints, in which the paddings count from 1. A convolution's has the first three.
+Attributes read_window_struct(std::string_view bytes, std::size_t count) {
+  constexpr std::string_view kNames[] = {"padding",      "stride_w",      "stride_h",
+                                         "filter_width", "filter_height", "fused_activation_function"};
+  Attributes attributes;
+  for (std::size_t i = 0; i < count && bytes.size() >= count * sizeof(std::int32_t); ++i) {
+    std::int32_t field = 0;
+    std::memcpy(&field, bytes.data() + i * sizeof(field), sizeof(field));
+    AttributeValue value = std::int64_t{field};
+    if (i == 0) value = choice(kPaddings, std::int64_t{field} - 1);
+    if (i + 1 == std::size(kNames)) value = choice(kActivations, field);
+    attributes.emplace_back(kNames[i], std::move(value));
+  }
+  return attributes;
 }
 
 }  // namespace
@@ -215,17 +236,11 @@ Attributes read_options(std::string_view type, const FlatTable& table) {
 
 Attributes read_custom_options(std::string_view custom_code, const FlatTable& table) {
   constexpr int kCustomOptions = 5;
+  const std::string_view bytes = table.blob(kCustomOptions);
   if (custom_code == "TFLite_Detection_PostProcess") return read_flex_map(table.text(kCustomOptions));
-  if (custom_code != "Convolution2DTransposeBias") return {};
-  // MediaPipe writes a C struct, in which the paddings count from 1.
-  const std::string bytes = table.text(kCustomOptions);
-  std::int32_t fields[3];
-  if (bytes.size() < sizeof(fields)) return {};
-  std::memcpy(fields, bytes.data(), sizeof(fields));
-  if (fields[0] < 1 || fields[0] > std::ssize(kPaddings)) return {};
-  return {{"padding", std::string(kPaddings[fields[0] - 1])},
-          {"stride_w", std::int64_t{fields[1]}},
-          {"stride_h", std::int64_t{fields[2]}}};
+  if (custom_code == "Convolution2DTransposeBias") return read_window_struct(bytes, 3);
+  if (custom_code == "MaxPoolingWithArgmax2D" || custom_code == "MaxUnpooling2D") return read_window_struct(bytes, 6);
+  return {};
 }
 
 }  // namespace lathe::core::tflite

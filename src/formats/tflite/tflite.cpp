@@ -31,11 +31,39 @@ constexpr Reference kReferences[] = {
 };
 
 /// Each node has its own copy of a subgraph. The copies may add this many tensors, operators and edges to the file's.
-constexpr std::int64_t kMaxExpansion = 2'000'000;
+constexpr std::int64_t kMaxExpansion = 200'000;
+/// Names, scales and lists among the options count as one more of those for so many bytes.
+constexpr std::size_t kBytesPerItem = 256;
 
+std::size_t bytes_of(const Attribute& option) {
+  if (const auto* text = option.get<std::string>()) return text->size();
+  if (const auto* list = option.get<Ints>()) return list->size() * sizeof(std::int64_t);
+  const auto* list = option.get<std::vector<float>>();
+  return list != nullptr ? list->size() * sizeof(float) : 0;
+}
+
+/// What a copy costs. A tensor is described anew wherever it is defined or given out.
 std::int64_t size_of(const SubgraphEntry& subgraph) {
-  std::size_t size = 1 + subgraph.tensors.size() + subgraph.inputs.size() + subgraph.outputs.size();
-  for (const OperatorEntry& entry : subgraph.operators) size += 1 + entry.inputs.size() + entry.outputs.size();
+  std::size_t size = 1;
+  const auto count_tensor = [&](const TensorEntry& tensor) {
+    const std::size_t channels = tensor.quantization ? tensor.quantization->scales.size() : 0;
+    size += (tensor.name.size() + channels * (sizeof(float) + sizeof(std::int64_t))) / kBytesPerItem;
+  };
+  const auto count_list = [&](const Ints& tensors) {
+    size += tensors.size();
+    for (const std::int64_t index : tensors) {
+      if (index >= 0 && index < std::ssize(subgraph.tensors)) count_tensor(subgraph.tensors[index]);
+    }
+  };
+  size += subgraph.tensors.size();
+  std::for_each(subgraph.tensors.begin(), subgraph.tensors.end(), count_tensor);
+  count_list(subgraph.inputs);
+  count_list(subgraph.outputs);
+  for (const OperatorEntry& entry : subgraph.operators) {
+    size += 1 + entry.inputs.size();
+    count_list(entry.outputs);
+    for (const Attribute& option : entry.options) size += bytes_of(option) / kBytesPerItem;
+  }
   return static_cast<std::int64_t>(size);
 }
 
@@ -50,7 +78,10 @@ void describe(Value& value, const TensorEntry& entry) {
 class GraphReader {
  public:
   GraphReader(const File& file, Model& model) : file_(file), model_(model), seen_(file.subgraphs.size()) {
-    for (const SubgraphEntry& subgraph : file.subgraphs) budget_ += size_of(subgraph);
+    std::int64_t own = 0;
+    for (const SubgraphEntry& subgraph : file.subgraphs) own += size_of(subgraph);
+    // Each item takes a word of the file, unless the file gives one long name to very many.
+    budget_ += std::min(own, static_cast<std::int64_t>(model.sources[0]->size() / sizeof(std::int32_t)));
   }
 
   void read(std::int64_t index, Graph& graph) {
@@ -127,6 +158,7 @@ class GraphReader {
     }
     Value* value = entry->data ? scope.graph.add_initializer({}, entry->data) : stand_in(scope);
     describe(*value, *entry);
+    if (entry->data) value->type = Type::of(entry->data);
     return scope.values[tensor] = value;
   }
 
@@ -142,6 +174,7 @@ class GraphReader {
     if (node.output() != nullptr) node.set_name(node.output()->name());
     for (const Attribute& option : entry.options) node.set(option);
     mark_inputs(scope, entry, node);
+    mark_hidden(scope, entry, node);
     for (const Reference& reference : kReferences) {
       if (reference.type == entry.type) attach(scope, node, reference);
     }
@@ -153,13 +186,28 @@ class GraphReader {
     for (std::size_t port = 0; port < entry.inputs.size(); ++port) {
       const std::int64_t tensor = entry.inputs[port];
       if (tensor < 0 || tensor >= std::ssize(scope.values)) continue;
-      if (scope.subgraph.tensors[tensor].has_other_quantization) node.set(kOtherQuantization, true);
-      if (scope.subgraph.tensors[tensor].is_variable && node.input(port)->is_initializer()) {
+      const TensorEntry& operand = scope.subgraph.tensors[tensor];
+      const bool is_weights = port == 1 && (entry.type == "FULLY_CONNECTED" || entry.type == "EMBEDDING_LOOKUP");
+      if (operand.block_scales && is_weights && node.input(port)->is_initializer() && !operand.is_variable) {
+        node.set(kBlockScales, operand.block_scales);
+      } else if (operand.has_other_quantization) {
+        node.set(kOtherQuantization, true);
+      }
+      if (operand.is_variable && node.input(port)->is_initializer()) {
         variables.resize(entry.inputs.size(), -1);
         variables[port] = tensor;
       }
     }
     if (!variables.empty()) node.set(kVariableTensors, std::move(variables));
+  }
+
+  /// The last of an integer LSTM's five intermediate tensors. The others serve only layer normalisation.
+  void mark_hidden(const Scope& scope, const OperatorEntry& entry, Node& node) {
+    const bool has_five = entry.type.ends_with("LSTM") && entry.intermediates.size() == 5;
+    const TensorEntry* hidden = has_five ? find(scope, entry.intermediates.back()) : nullptr;
+    if (hidden == nullptr || !hidden->quantization) return;
+    node.set(kHiddenScale, hidden->quantization->scales[0]);
+    node.set(kHiddenZeroPoint, hidden->quantization->zero_points[0]);
   }
 
   void attach(const Scope& scope, Node& node, const Reference& reference) {

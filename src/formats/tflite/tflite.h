@@ -11,7 +11,12 @@ namespace lathe::core::tflite {
 
 /// An attribute of a node that reads variable tensors: for each input, the number of its tensor or -1.
 inline constexpr std::string_view kVariableTensors = "variable_tensors";
-/// An attribute of a node that reads a tensor which is quantised neither as a whole nor along one axis.
+/// An attribute of a node whose weights, at input 1, are quantised by blocks: a row of scales for each of their rows.
+inline constexpr std::string_view kBlockScales = "block_scales";
+/// Attributes of an integer LSTM: how its output is quantised before any projection.
+inline constexpr std::string_view kHiddenScale = "hidden_scale";
+inline constexpr std::string_view kHiddenZeroPoint = "hidden_zero_point";
+/// An attribute of a node that reads a tensor which is quantised in none of the ways that we know.
 inline constexpr std::string_view kOtherQuantization = "has_other_quantization";
 
 /// Metadata: the signature that was read, where the file has several.

@@ -104,7 +104,7 @@ void shift_if_shared(Value& weights) {
     for (const Use& use : value->uses()) {
       if (use.node->is(Op::Transpose)) {
         pending.push_back(use.node->output());
-      } else if (use.node->is(Op::DequantizeLinear) && use.port == 0) {
+      } else if (use.node->is(Op::DequantizeLinear) && use.port == 0 && use.node->input(2) != nullptr) {
         readers.push_back(use.node);
         users += use.node->output()->uses().size();
       } else {

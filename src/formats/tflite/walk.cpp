@@ -108,7 +108,7 @@ Values Walk::lower_node(Builder& b, const Node& node, Values& state) {
       {"READ_VARIABLE", &Walk::lower_read},
       {"ASSIGN_VARIABLE", &Walk::lower_assign},
   };
-  if (node.attribute(kOtherQuantization) != nullptr) refuse("an operand is quantised by blocks, or in a custom way");
+  if (node.attribute(kOtherQuantization) != nullptr) refuse("an operand is quantised in a way that is not supported");
   for (const auto& [type, step] : kSteps) {
     if (node.type() == type) return (this->*step)(b, node, state);
   }
