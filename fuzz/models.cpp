@@ -10,6 +10,7 @@
 #include "graphlathe/pipeline.h"
 #include "graphlathe/rules.h"
 #include "rewrite/parser.h"
+#include "rewrite/trial.h"
 
 namespace lathe::fuzz {
 namespace {
@@ -19,15 +20,19 @@ using core::formats::WireReader;
 /// A small file may stand for large weights, as a TensorFlow constant of one repeated number does. Writing those
 /// takes its time, and is no fault.
 constexpr std::uint64_t kMostWritten = 4 << 20;
+/// Nor is it one that functions stand for a million nodes, as those of a longer file may.
+constexpr std::size_t kLongestInlined = 1200;
 
-/// The options are drawn from the input, so that replaying it gives the same.
+/// Choices are drawn from the input, so that replaying it gives the same.
+Dice dice_for(std::string_view input) { return Dice(static_cast<unsigned>(std::hash<std::string_view>()(input))); }
+
 SimplifyOptions options_for(std::string_view input) {
-  Dice dice(static_cast<unsigned>(std::hash<std::string_view>()(input)));
+  Dice dice = dice_for(input);
   SimplifyOptions options{.math = dice.one_in(2) ? Math::Fast : Math::Safe,
                           .freeze_initializers = dice.one_in(2),
                           .distinct_dims = dice.one_in(2),
-                          .inline_functions = dice.one_in(2),
-                          .float16 = dice.one_in(6)};
+                          .inline_functions = dice.one_in(2) && input.size() < kLongestInlined};
+  if (dice.one_in(6)) options.dtype = ElementType::Float16;
   if (dice.one_in(4)) options.opset = static_cast<int>(13 + dice.below(11));
   return options;
 }
@@ -93,11 +98,22 @@ struct Folder {
   }
 };
 
+/// A few of the thousand trials that the checker makes.
+void try_on_samples(const core::rewrite::Rule& rule) {
+  using enum ElementType;
+  core::rewrite::Random random;
+  for (const ElementType type : {Float32, Float64, Int32, Bool, Float32, Float64}) {
+    const core::rewrite::Recipe recipe{type, core::rewrite::Magnitudes::Small, random.pick({9, 11, 17, 23})};
+    const auto trial = core::rewrite::Trial::run(rule, draw_sample(rule.pattern, recipe, random));
+    if (trial && !trial->left.empty() && !trial->right.empty()) trial->describe(0);
+  }
+}
+
 }  // namespace
 
 void compile(const Model& model, const SimplifyOptions& options) {
   const bool is_onnx = model.format() == Format::Onnx;
-  const Result result = convert(model, {.dequantize = !is_onnx && options.freeze_initializers}, options);
+  const SimplifyResult result = convert(model, {.dequantize = !is_onnx && options.freeze_initializers}, options);
   to_string(result.summary);
   if (result.summary.after.weight_bytes > kMostWritten) return;
   std::string written = result.model.to_bytes();
@@ -116,7 +132,7 @@ void try_model(std::string_view input) {
     if (!result.ok()) throw Error(result.diagnostics);
   });
   const Model model = Model::from_bytes(std::string(input));
-  if (options.float16) attempt([&] { to_string(info(model)); });
+  if (options.dtype) attempt([&] { to_string(info(model)); });
   compile(model, options);
 }
 
@@ -144,17 +160,21 @@ void try_variables(std::string_view input) {
 void try_rules(std::string_view input) {
   const std::string_view text = input.substr(0, input.find('\0'));
   attempt([&] { core::rewrite::parse_pattern(text.substr(0, text.find(" = ")).substr(text.find(':') + 1)); });
+  const std::vector<core::rewrite::Rule> rules = core::rewrite::parse_rules(text, "user.rules", true);
+  for (const auto& rule : rules) {
+    const auto is_custom = [](const auto& slot) { return !slot.operation.domain.empty(); };
+    const auto& slots = rule.pattern.slots;
+    if (!has_custom_operator(rule.result) && std::none_of(slots.begin(), slots.end(), is_custom)) try_on_samples(rule);
+  }
+  // The checker takes a hundred times as long as all that.
+  if (rules.size() != 1 || !dice_for(input).one_in(100)) return;
   SimplifyOptions options{.math = Math::Fast, .rules = {.files = {scratch_file("user.rules", text)}}};
   if (text.size() == input.size()) {
     check_rules(options.rules.files[0]);
     return;
   }
   // Named rules fire whatever they cost, so they are the ones that may never end.
-  if (input.size() % 2 == 0) {
-    for (const auto& rule : core::rewrite::parse_rules(text, "user.rules", true)) {
-      options.rules.enable.push_back(rule.name);
-    }
-  }
+  if (input.size() % 2 == 0) options.rules.enable = {rules[0].name};
   compile(Model::from_bytes(std::string(input.substr(text.size() + 1))), options);
 }
 

@@ -114,7 +114,7 @@ def onnx_seeds() -> Seeds:
     from generator.growth import grow
     from test_rewrites import read_cases
 
-    rules = {rule.summary: rule.name for rule in gl.list_rules() if " = " in rule.summary}
+    rules = {rule.text: rule.name for rule in gl.list_rules() if " = " in rule.text}
     for text in rules:
         yield "rules", f"[algebra]\n7 name fast: {text}\n".encode()
     for parameter in read_cases():

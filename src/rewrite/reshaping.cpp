@@ -15,7 +15,7 @@ std::optional<Shape> target_of(const Node* reshape) {
 }
 
 /// The target, in numbers, 0 and -1, that gives `source` the `shape`. A -1 fails beside a dimension that is 0, so there
-/// must be none; or else `old_reshape` would fail in the same way.
+/// must be none; or else `old_reshape` would fail in the same way, as one with `allowzero` does not.
 std::optional<Ints> constant_target(const Value& source, const Shape& shape, const Node* old_reshape) {
   Ints target;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -25,7 +25,8 @@ std::optional<Ints> constant_target(const Value& source, const Shape& shape, con
   const auto free = std::count(target.begin(), target.end(), -1);
   if (free != 1) return free == 0 ? std::optional(target) : std::nullopt;
   const Shape old = target_of(old_reshape).value_or(Shape());
-  const bool was_free = old.size() == shape.size() && std::count(old.begin(), old.end(), Dim(-1)) == 1;
+  const bool was_free = old.size() == shape.size() && std::count(old.begin(), old.end(), Dim(-1)) == 1 &&
+                        old_reshape->get_int("allowzero", 0) == 0;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (target[axis] == 0 && !is_positive(shape[axis]) && !(was_free && old[axis] != -1)) return std::nullopt;
   }
