@@ -69,6 +69,11 @@ def failure(source, **options):
     return raised.value
 
 
+def names(model):
+    graph = to_proto(model).graph
+    return [each.name for each in graph.input], [each.name for each in graph.output]
+
+
 @contextlib.contextmanager
 def frames():
     """Makes `cond` and `while_loop` build Switch, Merge and frames, as TensorFlow 1 did."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import assert_close, operators, run
+from oracle import operators
 from tensorflow_oracle import assert_converts, assert_gives, build, failure, feed_of, frames, normal, run_graph, tf, v1
 
 import graphlathe as gl
@@ -148,14 +148,15 @@ def test_list_operators():
 @pytest.mark.parametrize("condition", [np.float32(0), np.int32(3), np.zeros(0, bool), np.zeros(2, bool)])
 @pytest.mark.parametrize("shape", ["rank", None])
 def test_any_tensor_is_a_condition(condition, shape):
-    def function(test, x):
+    def function(test, x, sizes):
+        test = test if shape else tf.reshape(test, sizes)
         yes, no = (tf.function(each).get_concrete_function(x) for each in (tf.sin, tf.cos))
         return tf.raw_ops.If(cond=test, input=[x], Tout=[tf.float32], then_branch=yes, else_branch=no)
 
-    arrays = (condition, normal(2))
-    graph, outputs = build(function, arrays, [shape and [None] * condition.ndim, [2]])
+    arrays = (condition, normal(2), np.int32(condition.shape))
+    graph, outputs = build(function, arrays, [[None] * condition.ndim, [2], [None]])
     model = gl.convert(graph.as_graph_def().SerializeToString(), outputs=outputs)
-    assert_close(run(model, feed_of(arrays)), run_graph(graph, outputs, [feed_of(arrays)])[0])
+    assert_gives(model, [feed_of(arrays)], run_graph(graph, outputs, [feed_of(arrays)]))
 
 
 def test_a_branch_that_is_never_taken_may_hold_anything():
@@ -252,6 +253,23 @@ def test_lstm_as_tf1_cells_spell_it(peephole, op):
             lambda x, c, h: tf.scan(step, x, (c, h))[1], (normal(5, 2, 3), normal(2, 4), normal(2, 4))
         )
     assert op in operators(model)
+
+
+def test_gru_as_tf1_cells_spell_it():
+    gates, candidate, bias = normal(7, 8), normal(7, 4), normal(8)
+
+    def step(state, x):
+        r, u = tf.split(tf.sigmoid(tf.nn.bias_add(tf.concat([x, state], 1) @ gates, bias)), 2, 1)
+        return u * state + (1 - u) * tf.tanh(tf.concat([x, r * state], 1) @ candidate)
+
+    with frames():
+        assert "GRU" in operators(assert_converts(lambda x, h: tf.scan(step, x, h), (normal(5, 2, 3), normal(2, 4))))
+
+
+@pytest.mark.parametrize(("limit", "guards"), [(0.0, 0), (-1.0, 1)])
+def test_a_mean_of_nothing_as_a_condition(limit, guards):
+    function = lambda x: tf.reduce_mean(x) > limit  # noqa: E731
+    assert operators(assert_converts(function, (normal(0),), (normal(3),), dynamic=True))["Where"] == guards
 
 
 def test_masked_recurrent_layer_stays_a_loop():

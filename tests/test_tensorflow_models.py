@@ -1,11 +1,22 @@
-"""Reading GraphDefs, text and SavedModels, the choices and errors around that, and whole models."""
-
-import shutil
+"""Reading GraphDefs and their text, the choices and errors around that, and patterns of several operators."""
 
 import numpy as np
 import pytest
+from google.protobuf import text_format
 from oracle import assert_close, operators, run, to_proto
-from tensorflow_oracle import assert_converts, assert_gives, build, failure, frames, integers, normal, run_graph, tf, v1
+from tensorflow_oracle import (
+    assert_converts,
+    assert_gives,
+    build,
+    failure,
+    frames,
+    integers,
+    names,
+    normal,
+    run_graph,
+    tf,
+    v1,
+)
 
 import graphlathe as gl
 
@@ -20,11 +31,6 @@ def with_node(op, attributes=FLOAT, inputs='"x"'):
 
 def attribute(name, value):
     return f'attr {{ key: "{name}" value {{ {value} }} }} '
-
-
-def names(model):
-    graph = to_proto(model).graph
-    return [each.name for each in graph.input], [each.name for each in graph.output]
 
 
 def test_text_as_people_write_it():
@@ -145,13 +151,6 @@ def test_a_graph_is_cut_behind_an_unknown_operator():
     assert_gives(gl.convert(source.encode(), inputs=["next:0"]), [{"next:0": x}], [[-x]])
 
 
-def test_verify_runs_the_original_on_tensorflow(saved, cli, tmp_path):
-    other = Module()
-    tf.saved_model.save(other, tmp_path / "other", other.embed)
-    cli("convert", saved[0], "-o", tmp_path / "m.onnx", "--verify")
-    cli("verify", tmp_path / "other", tmp_path / "m.onnx", status=1)
-
-
 def test_truncations_and_flipped_bytes_are_survived():
     with frames():
         graph, _ = build(lambda x: tf.cond(x[0] > 0, lambda: tf.map_fn(tf.sin, x), lambda: x), [normal(2)])
@@ -190,6 +189,108 @@ def test_complex_numbers(opset, shape):
     assert_converts(function, (normal(*shape), normal(*shape)), dynamic=True, opset=opset, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_complex_arithmetic_and_movement(dynamic):
+    def function(a, b):
+        z, w = tf.complex(a, b), tf.cast(b, tf.complex64) + tf.constant([1 + 2j, 3j, -4, 2 - 1j], tf.complex64)
+        results = [z * w, z / w, tf.exp(z), -z - w, tf.add_n([z, z, w]), tf.cast(z, tf.complex128), tf.zeros_like(z)]
+        results += [
+            tf.reshape(z, [-1, 2]),
+            tf.transpose(z),
+            z[..., None, 1:],
+            tf.concat([z, w], -1),
+            tf.stack([z, w], -1),
+        ]
+        results += [tf.pad(z, [[0, 0], [1, 0], [0, 2]]), tf.gather(z, [2, 0], axis=-1), tf.reverse(z, [-1])]
+        results += [tf.reduce_sum(z, -1), tf.reduce_mean(z, 0), tf.tile(z, [1, 2, 1]), tf.where(a > 0, z, w)]
+        results += [
+            *tf.split(z, 2, -1),
+            *tf.split(z, [1, 3], -1),
+            *tf.unstack(z, 4, -1),
+            tf.slice(z, [0, 1, 1], [1, 1, 2]),
+        ]
+        results += [tf.squeeze(tf.expand_dims(z, -1), -1), tf.broadcast_to(z, [2, 2, 3, 4]), tf.raw_ops.Add(x=z, y=w)]
+        results += [tf.signal.fft2d(z), tf.signal.ifft2d(z), tf.signal.rfft2d(a, [2, 8]), tf.signal.rfft2d(a, [4, 4])]
+        reals = [tf.signal.irfft(z, [length]) for length in (4, 5, 6)] + [tf.cast(z, tf.float32)]
+        sizes = [tf.raw_ops.Shape(input=z), tf.raw_ops.Size(input=z), tf.raw_ops.Rank(input=z)]
+        return [(tf.math.real(each), tf.math.imag(each)) for each in results], reals, sizes
+
+    assert_converts(function, (normal(2, 3, 4), normal(2, 3, 4)), dynamic=dynamic, tolerance=1e-4)
+
+
+def test_a_mask_on_a_spectrogram_and_back():
+    def function(samples):
+        spectra = tf.signal.stft(samples, 16, 4)
+        return tf.signal.inverse_stft(spectra * tf.cast(tf.sigmoid(tf.abs(spectra)), tf.complex64), 16, 4)
+
+    assert_converts(function, (normal(2, 64),), (normal(1, 41),), dynamic=True, tolerance=1e-4)
+
+
+def test_a_detectors_post_processing():
+    """As the Object Detection API exports it: assertions, branches and a loop over the batch."""
+    weights, bias = normal(1, 1, 3, 5), normal(5)
+
+    def best(rows):
+        corners, scores = tf.sigmoid(rows[:, :2]), tf.sigmoid(rows[:, 4])
+        boxes = tf.concat([corners, corners + tf.sigmoid(rows[:, 2:4])], 1)
+        kept = tf.gather(boxes, tf.image.non_max_suppression(boxes, scores, 9, 0.3, 0.6))
+        with tf.control_dependencies([tf.Assert(tf.equal(tf.shape(kept)[1], 4), [kept])]):
+            count = tf.shape(kept)[0]
+        kept = tf.cond(count > 4, lambda: kept[:4], lambda: tf.concat([kept, tf.zeros([4 - count, 4])], 0))
+        return tf.reshape(kept, [4, 4])
+
+    def function(images):
+        resized = tf.map_fn(lambda image: tf.image.resize(image, [4, 4]), tf.cast(images, tf.float32) / 64 - 2)
+        heads = tf.nn.bias_add(tf.nn.conv2d(resized, weights, 1, "SAME"), bias)
+        return tf.map_fn(best, tf.reshape(heads, [tf.shape(images)[0], -1, 5]))
+
+    runs = [(integers(0, 256, *shape, dtype="uint8"),) for shape in ((2, 9, 7, 3), (1, 5, 6, 3))]
+    with frames():
+        assert_converts(function, *runs, dynamic=[[None, None, None, 3]], tolerance=1e-4)
+
+
+def test_a_bias_is_folded_whatever_follows():
+    weights, bias = normal(1, 1, 3, 4), normal(4)
+    model = assert_converts(lambda x: tf.nn.conv2d(x, weights, 1, "SAME") * bias + bias, (normal(1, 5, 5, 3),))
+    assert operators(model) == {"Transpose": 2, "Conv": 1}
+
+
+@pytest.mark.parametrize(("limit", "layers", "pairs"), [(2.3, 1, 1), (2.3, 2, 1), (127, 1, 0)])
+def test_only_a_last_layer_without_ties_is_quantised_by_onnx(limit, layers, pairs):
+    def function(x):
+        for _ in range(layers):
+            x = tf.quantization.fake_quant_with_min_max_args(x @ np.eye(8, dtype="float32"), -limit - 1, limit)
+        return x
+
+    model = assert_converts(function, (np.arange(-4, 4, 0.5, "float32").reshape(2, 8),))
+    assert operators(model)["QuantizeLinear"] == pairs
+
+
+@pytest.mark.parametrize("listed", ["", "float_val: 3", "float_val: [1, 2, 3]"])
+def test_a_repeated_element_is_not_written_out(listed):
+    tensor = f"tensor {{ dtype: DT_FLOAT tensor_shape {{ dim {{ size: 1024 }} dim {{ size: 512 }} }} {listed} }}"
+    text = f"""node {{ name: "c" op: "Const" {attribute("dtype", "type: DT_FLOAT")} {attribute("value", tensor)} }}"""
+    model = gl.convert(text.encode())
+    assert to_proto(model).ByteSize() < 1000
+    assert_gives(model, [{}], [[tf.make_ndarray(text_format.Parse(text, v1.GraphDef()).node[0].attr["value"].tensor)]])
+
+
+def test_a_decoder_is_refused_with_the_flag_that_cuts_it_off():
+    def function(file):
+        samples, rate = tf.audio.decode_wav(file, 1, 400, name="wav")
+        return tf.raw_ops.Mfcc(
+            spectrogram=tf.raw_ops.AudioSpectrogram(input=samples, window_size=256, stride=64), sample_rate=rate
+        )
+
+    graph, outputs = build(function, [np.array(b"", object)])
+    source, feeds = (
+        graph.as_graph_def().SerializeToString(),
+        [{"wav:0": normal(400, 1), "wav:1": np.array(16000, "int32")}],
+    )
+    assert "--inputs 'wav:0,wav:1'" in str(failure(source))
+    assert_gives(gl.convert(source, inputs=["wav:0,wav:1"]), feeds, run_graph(graph, outputs, feeds), 1e-4)
+
+
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("spatial", [(9,), (9, 10)])
@@ -225,138 +326,3 @@ def test_a_classifier_keeps_one_transpose_or_none():
     turned = gl.convert(source, inputs_as_nchw=["in0:0"])
     assert (operators(model)["Transpose"], operators(turned)["Transpose"]) == (1, 0)
     assert_close(run(turned, {"in0:0": image.transpose(0, 3, 1, 2)}), run(model, {"in0:0": image}), 1e-4, 1e-4)
-
-
-class Module(tf.Module):
-    """Its variables have one name, so only the checkpoint's object paths tell them apart."""
-
-    def __init__(self):
-        self.table, self.weights, self.bias = (
-            tf.Variable(normal(*shape), name="v") for shape in ((60, 3), (3, 3), (3,))
-        )
-        self.calls = tf.Variable(0.0, name="v")
-
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.int32, "ids")])
-    def embed(self, ids):
-        rows = tf.gather(self.table, ids) + self.table.gather_nd([[0]])
-        rows = tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, h @ self.weights + self.bias), (0, rows))[1]
-        return {"rows": rows, "shape": tf.raw_ops.VariableShape(input=self.table.handle)}
-
-    @tf.function(input_signature=[tf.TensorSpec([], tf.float32, "x")])
-    def count(self, x):
-        self.calls.assign_add(1)
-        return {"y": x + self.calls}
-
-
-IDS = np.int32([59, 0, 7])
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    module, folder = Module(), tmp_path_factory.mktemp("saved")
-    tf.saved_model.save(module, folder, {"serving_default": module.embed, "count": module.count})
-    return folder, [value.numpy() for value in module.embed(IDS).values()]
-
-
-def test_saved_model(saved):
-    folder, expected = saved
-    for path in (folder, folder / "saved_model.pb"):
-        model = gl.convert(path)
-        assert names(model) == (["ids"], ["rows", "shape"])
-        assert_gives(model, [{"ids": IDS}], [expected])
-    assert names(gl.convert(folder, outputs=["rows"])) == (["ids"], ["rows"])
-    assert '"count"' in str(failure(folder, signature="other"))
-    assert '"serve"' in str(failure(folder, tags=["train"]))
-
-
-def test_state_is_refused(saved):
-    assert "AssignAddVariableOp" in str(failure(saved[0], signature="count"))
-
-
-def test_variables_in_several_shards(tmp_path):
-    module = Module()
-    policy = tf.train.experimental.MaxShardSizePolicy(max_shard_size=200)
-    tf.saved_model.save(
-        module, tmp_path, module.embed, tf.saved_model.SaveOptions(experimental_sharding_callback=policy)
-    )
-    assert len(list(tmp_path.glob("variables/*.data-*"))) > 2
-    assert_gives(gl.convert(tmp_path), [{"ids": IDS}], [[value.numpy() for value in module.embed(IDS).values()]])
-
-
-@pytest.mark.parametrize("as_text", [False, True])
-@pytest.mark.parametrize("resources", [False, True])
-def test_tf1_saved_model_with_a_partitioned_variable(tmp_path, resources, as_text):
-    x = normal(2, 200)
-    with tf.Graph().as_default(), v1.Session() as runner:
-        parts = v1.fixed_size_partitioner(3)
-        weights = v1.get_variable("w", [200, 2], partitioner=parts, use_resource=resources)
-        fed = v1.placeholder(tf.float32, [None, 200])
-        y = fed @ weights
-        runner.run(v1.global_variables_initializer())
-        builder = v1.saved_model.Builder(str(tmp_path / "m"))
-        signature = v1.saved_model.predict_signature_def({"x": fed}, {"y": y})
-        builder.add_meta_graph_and_variables(runner, ["gpu", "serve"], {"predict": signature})
-        builder.save(as_text)
-        path = tmp_path / "m" / ("saved_model.pbtxt" if as_text else "")
-        assert_gives(gl.convert(path, tags=["serve", "gpu"]), [{"x": x}], [[runner.run(y, {fed: x})]])
-
-
-@pytest.mark.parametrize("pattern", ["*.index", "*.data-*"])
-@pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
-def test_damaged_variables(saved, tmp_path, pattern, damage):
-    folder = shutil.copytree(saved[0], tmp_path / "m")
-    (path,) = (folder / "variables").glob(pattern)
-    data = bytearray(path.read_bytes())
-    data[40] ^= 1
-    path.unlink() if damage == "remove" else path.write_bytes(data if damage == "flip" else data[:40])
-    error = failure(folder)
-    assert path.name in str(error)
-    assert damage == "remove" or error.code == "damaged-variables"
-
-
-PUBLIC = {
-    "batch_matmul.pbtxt": {"Placeholder:0": normal(2, 5, 3), "Placeholder_1:0": normal(3, 7)},
-    "cond_v1.pbtxt": {"Placeholder:0": normal(1, 2), "Placeholder_1:0": np.array(True)},
-    "fake_quant_per_channel.pbtxt": {"input:0": normal(1, 1, 1, 256)},
-    "fsrcnn_x2.pb": {"IteratorGetNext:0": normal(1, 32, 32, 1)},
-    "half_plus_two_tf1_saved": {"x": normal(1, 1)},
-    "half_plus_two_tf2_saved": {"x": normal(1)},
-    "if_op.pbtxt": {"a:0": normal(), "b:0": normal()},
-    "keras_frozen.pb": {"x:0": normal(2, 5)},
-    "keras_lstm_saved": {"input_1": normal(1, 5, 3)},
-    "kws_ds_cnn_s.pb": {"Mfcc:0": normal(1, 49, 10)},
-    "kws_gru_s.pb": {"Mfcc:0": normal(1, 25, 10)},
-    "kws_ref_saved": {"input_1": normal(1, 49, 10, 1)},
-    "lstm_frozen.pb": {"X:0": normal(1, 784), "keep_prob:0": np.array(1, "float32")},
-    "mtcnn.pb": {
-        "input:0": np.random.default_rng(1).integers(0, 256, (96, 96, 3)).astype("float32"),
-        "min_size:0": np.array(20, "float32"),
-        "thresholds:0": np.float32([0.01, 0.001, 0.0001]),
-        "factor:0": np.array(0.709, "float32"),
-    },
-    "multi_input_output_saved": {"my_input_1": normal(1, 5), "my_input_2": normal(1, 5)},
-    "multiple_signatures_saved": {"x": normal()},
-    "plus3.pb": {"input:0": normal(4)},
-    "regression_frozen.pb": {"X:0": normal(1)},
-    "regression_saved": {"X": normal()},
-}
-
-
-@pytest.mark.parametrize("name", PUBLIC)
-def test_public_models(public, name):
-    from graphlathe._verify.runner import Port, Selection
-    from graphlathe._verify.tensorflow_runner import open_runner
-
-    path, feed = public / "tf" / name, PUBLIC[name]
-    model = gl.convert(path, inputs=[f"{key}{list(value.shape)}" for key, value in feed.items()])
-    inputs, outputs = ([Port(each, np.dtype("float32")) for each in side] for side in names(model))
-    original = open_runner(str(path), Selection(result_inputs=inputs, result_outputs=outputs))
-    expected = list(original.run(feed).values())
-    assert all(each.size > 0 for each in expected)
-    if name != "mtcnn.pb":
-        return assert_gives(model, [feed], [expected], 1e-4)
-    # Boxes whose scores differ by a rounding may swap, and two crops of noise amplify that rounding.
-    boxes = run(model, feed)[2]
-    order = np.abs(boxes[:, None] - expected[2]).sum(-1).argmin(1)
-    assert sorted(order) == list(range(len(expected[2])))
-    assert_gives(model, [feed], [[each[order] for each in expected]], 2e-2)

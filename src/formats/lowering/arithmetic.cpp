@@ -31,6 +31,8 @@ Value* has_sign_bit(Builder& b, Value* x) {
   return is_negative(b, apply(b, Op::Add, {x, apply(b, Op::Reciprocal, {x})}));
 }
 
+Value* round_half_up(Builder& b, Value* x) { return b.op(Op::Floor, {b.op(Op::Add, {x, scalar_like(b, x, 0.5)})}); }
+
 Op operator_of(Reduction reduction) {
   constexpr std::array kOperators{Op::ReduceSum, Op::ReduceMean, Op::ReduceProd, Op::ReduceMax,
                                   Op::ReduceMin, Op::ReduceMax,  Op::ReduceMin};
@@ -164,22 +166,24 @@ Value* shift_right(Builder& b, Value* x, Value* count) {
   return flipped(shifted(flipped(x)));
 }
 
-Value* fake_quantize(Builder& b, Value* x, Value* low, Value* high, int bits, bool narrow_range) {
+Steps steps_between(Builder& b, Value* low, Value* high, int bits, bool narrow_range) {
   if (bits < 2 || bits > 16) refuse("the number of bits must be from 2 to 16");
-  Value* first = scalar_like(b, x, narrow_range ? 1 : 0);
-  Value* last = scalar_like(b, x, (1 << bits) - 1);
-  Value* one = scalar_like(b, x, 1);
-  const auto rounded = [&](Value* value) { return b.op(Op::Floor, {b.op(Op::Add, {value, scalar_like(b, x, 0.5)})}); };
-
+  Value* first = scalar_like(b, low, narrow_range ? 1 : 0);
+  Value* last = scalar_like(b, low, (1 << bits) - 1);
   Value* scale = b.op(Op::Div, {b.op(Op::Sub, {high, low}), b.op(Op::Sub, {last, first})});
-  Value* divisor = select(b, b.op(Op::Equal, {low, high}), one, scale);
-  Value* zero_point = rounded(b.op(Op::Clip, {b.op(Op::Sub, {first, b.op(Op::Div, {low, divisor})}), first, last}));
-  low = b.op(Op::Mul, {b.op(Op::Sub, {first, zero_point}), scale});
-  high = b.op(Op::Mul, {b.op(Op::Sub, {last, zero_point}), scale});
+  Value* divisor = select(b, b.op(Op::Equal, {low, high}), scalar_like(b, low, 1), scale);
+  Value* zero = b.op(Op::Clip, {b.op(Op::Sub, {first, b.op(Op::Div, {low, divisor})}), first, last});
+  return {first, last, round_half_up(b, zero), scale, divisor};
+}
 
+Value* fake_quantize(Builder& b, Value* x, Value* low, Value* high, int bits, bool narrow_range) {
+  const Steps steps = steps_between(b, low, high, bits, narrow_range);
+  low = b.op(Op::Mul, {b.op(Op::Sub, {steps.first, steps.zero_point}), steps.scale});
+  high = b.op(Op::Mul, {b.op(Op::Sub, {steps.last, steps.zero_point}), steps.scale});
   Value* clamped = low->rank() == 0U ? b.op(Op::Clip, {x, low, high}) : b.op(Op::Min, {b.op(Op::Max, {x, low}), high});
-  Value* steps = rounded(b.op(Op::Mul, {b.op(Op::Sub, {clamped, low}), b.op(Op::Div, {one, divisor})}));
-  return b.op(Op::Add, {b.op(Op::Mul, {steps, scale}), low});
+  Value* inverse = b.op(Op::Div, {scalar_like(b, x, 1), steps.divisor});
+  Value* taken = round_half_up(b, b.op(Op::Mul, {b.op(Op::Sub, {clamped, low}), inverse}));
+  return b.op(Op::Add, {b.op(Op::Mul, {taken, steps.scale}), low});
 }
 
 Value* select(Builder& b, Value* condition, Value* x, Value* y) {

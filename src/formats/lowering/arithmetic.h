@@ -21,8 +21,18 @@ Value* arc_tangent2(Builder& b, Value* y, Value* x);
 Value* gelu(Builder& b, Value* x, bool approximate);
 /// Shifts in the sign of a signed `x`. Counts are clamped to [0, width - 1].
 Value* shift_right(Builder& b, Value* x, Value* count);
-/// Rounds to the nearest of `2^bits` steps, or one fewer with `narrow_range`, after moving the range so that zero is
-/// one of them. The limits are scalars, or vectors along the last axis.
+/// real = scale * (step - zero_point), all in floats.
+struct Steps {
+  Value* first;
+  Value* last;
+  Value* zero_point;
+  Value* scale;
+  Value* divisor;  // The scale, or 1 where that is 0.
+};
+
+/// `2^bits` steps from `low` to `high`, or one fewer with `narrow_range`, moved so that zero is one of them.
+Steps steps_between(Builder& b, Value* low, Value* high, int bits, bool narrow_range);
+/// Rounds to the nearest of those steps, and a tie upwards. The limits are scalars, or vectors along the last axis.
 Value* fake_quantize(Builder& b, Value* x, Value* low, Value* high, int bits, bool narrow_range);
 
 /// All three broadcast, as in SelectV2.

@@ -135,8 +135,7 @@ Values while_loop(Builder& b, const std::vector<LoopValue>& values, const LoopCo
       widened |= !values[i].invariant && widen(types[i], next[i]->type, values[i].promised);
     }
     if (widened) continue;
-    Value* again = condition ? condition(draft.builder(), {next.begin(), next.begin() + std::ssize(values)})
-                             : draft.graph()->inputs()[1];
+    Value* again = condition ? condition(draft.builder(), {next.begin(), next.begin() + std::ssize(values)}) : enter;
     if (again == nullptr) return Values(next.size(), nullptr);
     return close_loop(b, draft, values, types, {trip_count, as_scalar(b, enter)}, again, next);
   }

@@ -34,6 +34,8 @@ Value* transposed_convolution(Builder& b, Value* x, Value* weights, Value* bias,
 
 /// `op` is MaxPool or AveragePool. Padding never counts.
 Value* pool(Builder& b, Op op, Value* x, const Ints& kernel, const Window& window);
+/// The maxima, and where they lie in `x` as ONNX counts: flat, with the channels first.
+Values max_pool_with_indices(Builder& b, Value* x, const Ints& kernel, const Window& window);
 
 /// x / (bias + alpha * (sum of squares over the channels within `radius`)) ^ beta.
 Value* local_response_normalization(Builder& b, Value* x, std::int64_t radius, float bias, float alpha, float beta);

@@ -61,6 +61,8 @@ class Ranges {
     strided_ |= known_int(step) != 1;
   }
 
+  bool empty() const { return axes_.empty(); }
+
   Value* take(Builder& b, Value* x) const {
     if (axes_.empty()) return x;
     return b.op(Op::Slice,
@@ -72,6 +74,28 @@ class Ranges {
   Values starts_, ends_, steps_;
   bool strided_ = false;
 };
+
+/// An axis, and the scalar index that takes it away.
+using Picks = std::vector<std::pair<std::int64_t, Value*>>;
+
+/// A Gather for each pick, unless a Slice and a Squeeze do with fewer nodes.
+Value* take_and_pick(Builder& b, Value* x, Ranges ranges, const Picks& picks) {
+  const auto is_known = [](const auto& pick) { return known_int(pick.second).has_value(); };
+  if (picks.size() + (ranges.empty() ? 0 : 1) > 2 && std::all_of(picks.begin(), picks.end(), is_known)) {
+    Ints picked;
+    for (const auto& [axis, index] : picks) {
+      const std::int64_t first = *known_int(index);
+      ranges.add(axis, b.ints({first}), b.ints({first == -1 || first == kToEnd ? kToEnd : first + 1}), b.ints({1}));
+      picked.push_back(axis);
+    }
+    return b.squeeze(ranges.take(b, x), picked);
+  }
+  x = ranges.take(b, x);
+  for (auto pick = picks.rbegin(); pick != picks.rend(); ++pick) {
+    x = b.op(Op::Gather, {x, pick->second}, {{"axis", pick->first}});
+  }
+  return x;
+}
 
 /// Going backwards from before the first element, TensorFlow takes nothing, where ONNX would take that element.
 Value* backward_end(Builder& b, Value* x, std::int64_t axis, Value* start, Value* end, Value* step) {
@@ -108,7 +132,7 @@ Value* strided_slice(Builder& b, Value* x, Value* begin, Value* end, Value* stri
   const auto has = [](std::int64_t mask, std::int64_t index) { return (mask >> index & 1) != 0; };
 
   Ranges ranges;
-  std::vector<std::pair<std::int64_t, Value*>> picks;
+  Picks picks;
   Ints new_axes;
   std::int64_t axis = 0;
   for (std::int64_t i = 0; i < count; ++i) {
@@ -135,11 +159,7 @@ Value* strided_slice(Builder& b, Value* x, Value* begin, Value* end, Value* stri
       ++axis;
     }
   }
-  x = ranges.take(b, x);
-  for (auto pick = picks.rbegin(); pick != picks.rend(); ++pick) {
-    x = b.op(Op::Gather, {x, pick->second}, {{"axis", pick->first}});
-  }
-  return b.unsqueeze(x, new_axes);
+  return b.unsqueeze(take_and_pick(b, x, std::move(ranges), picks), new_axes);
 }
 
 Value* slice(Builder& b, Value* x, Value* begin, Value* size) {

@@ -225,6 +225,16 @@ Value* pool(Builder& b, Op op, Value* x, const Ints& kernel, const Window& windo
   return leave(b, b.cast(result, type), window);
 }
 
+Values max_pool_with_indices(Builder& b, Value* x, const Ints& kernel, const Window& window) {
+  const Geometry geometry(window, kernel);
+  const ElementType type = x->element();
+  x = b.cast(enter(b, x, window), computing_type(b, Op::MaxPool, type));
+  Attributes attributes = geometry.attributes();
+  if (!describe_padding(geometry, x, attributes)) refuse("its padding depends on a size that is not known");
+  const Node* node = b.node(Op::MaxPool, {x}, std::move(attributes), 2);
+  return {leave(b, b.cast(node->output(0), type), window), leave(b, node->output(1), window)};
+}
+
 Value* local_response_normalization(Builder& b, Value* x, std::int64_t radius, float bias, float alpha, float beta) {
   if (radius < 0 || radius > kMaxStep) refuse("the radius is out of range");
   if (!(alpha > 0 && beta > 0)) refuse("ONNX Runtime takes only a positive alpha and beta");

@@ -20,7 +20,7 @@ using File = std::shared_ptr<const InputFile>;
 
 /// A few bytes of a file can ask for any number of copies of their last element; these bound what we grant.
 constexpr std::int64_t kMaxRepeatedBytes = std::int64_t{1} << 31;
-constexpr std::int64_t kMaxRepeatedStrings = 1 << 20;
+constexpr std::int64_t kMaxRepeatedStrings = 1 << 10;
 
 enum TensorField : std::uint32_t {
   kDataType = 1,
@@ -252,6 +252,20 @@ AttributeValue parse_attribute(std::string_view message, const File& file, int d
     }
   }
   return value;
+}
+
+std::int64_t listed_elements(std::string_view message, ElementType type) {
+  std::size_t bytes = 0;
+  Ints numbers;
+  for (WireReader reader(field_bytes(message, kTensor)); reader.next();) {
+    if (reader.field() != typed_field(type)) continue;
+    if (const auto raw = raw_elements(reader)) {
+      bytes += raw->size();
+    } else {
+      reader.append_integers(numbers);
+    }
+  }
+  return std::max<std::int64_t>(std::ssize(numbers) + static_cast<std::int64_t>(bytes) * 8 / bit_width(type), 1);
 }
 
 }  // namespace lathe::core::tensorflow

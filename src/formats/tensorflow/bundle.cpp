@@ -27,6 +27,8 @@ constexpr std::size_t kFooterSize = 48;
 constexpr std::size_t kTrailerSize = 5;
 constexpr std::uint64_t kMagic = 0xdb4775248b80fb57;
 constexpr std::uint64_t kReadSize = 1 << 18;
+/// Snappy and shared prefixes make a real index some ten times smaller, and could make one of any size.
+constexpr std::uint64_t kMaxIndexGrowth = 256;
 constexpr std::int64_t kWholeAxis = -1;
 constexpr std::string_view kAdvice = "copy or export the SavedModel again";
 
@@ -44,9 +46,13 @@ std::uint64_t take_varint(std::string_view& bytes) {
   return value;
 }
 
+void spend(std::uint64_t& allowance, std::uint64_t bytes) {
+  if (bytes > allowance) throw BadValue{"it expands beyond all reason"};
+  allowance -= bytes;
+}
+
 /// Adds the entries of a LevelDB block, where a key starts with a part of the one before.
-void add_entries(std::string_view block, std::map<std::string, std::string>& entries) {
-  constexpr std::uint64_t kMaxKeySize = 1 << 14;
+void add_entries(std::string_view block, std::map<std::string, std::string>& entries, std::uint64_t& allowance) {
   const std::uint64_t tail = block.size() < 4 ? 4 : 4 * (load<std::uint32_t>(block.substr(block.size() - 4)) + 1ULL);
   if (tail > block.size()) throw BadValue{"a block is too short"};
   block.remove_suffix(tail);
@@ -54,8 +60,8 @@ void add_entries(std::string_view block, std::map<std::string, std::string>& ent
     const std::uint64_t shared = take_varint(block);
     const std::uint64_t fresh = take_varint(block);
     const std::uint64_t size = take_varint(block);
-    if (shared > std::min<std::uint64_t>(key.size(), kMaxKeySize) || !fits(fresh, size, block.size()))
-      throw BadValue{"an entry leaves its block"};
+    if (shared > key.size() || !fits(fresh, size, block.size())) throw BadValue{"an entry leaves its block"};
+    spend(allowance, shared);
     key.resize(shared);
     key += block.substr(0, fresh);
     entries[key] = block.substr(fresh, size);
@@ -183,14 +189,15 @@ Bundle::Bundle(std::string prefix) : prefix_(std::move(prefix)), index_(InputFil
   if (bytes.size() < kFooterSize || load<std::uint64_t>(bytes.substr(bytes.size() - 8)) != kMagic) {
     damaged("it does not end as a table does");
   }
+  allowance_ = kMaxIndexGrowth * bytes.size();
   try {
     std::string_view footer = bytes.substr(bytes.size() - kFooterSize);
     read_block(footer);  // Metadata, which has a checksum and nothing for us.
     std::map<std::string, std::string> blocks;
-    add_entries(read_block(footer), blocks);
+    add_entries(read_block(footer), blocks, allowance_);
     for (const auto& block : blocks) {
       std::string_view handle = block.second;
-      add_entries(read_block(handle), entries_);
+      add_entries(read_block(handle), entries_, allowance_);
     }
     for (WireReader header(entries_[""]); header.next();) {
       if (header.field() == 1) shard_count_ = header.integer();
@@ -206,10 +213,11 @@ Bundle::Bundle(std::string prefix) : prefix_(std::move(prefix)), index_(InputFil
   }
 }
 
-std::string Bundle::read_block(std::string_view& handle) const {
+std::string Bundle::read_block(std::string_view& handle) {
   const std::uint64_t offset = take_varint(handle);
   const std::uint64_t size = take_varint(handle);
   if (!fits(offset, size, index_->size() - kTrailerSize)) damaged("a block lies outside the file");
+  spend(allowance_, size);
   const std::string_view block = index_->view().substr(offset, size + kTrailerSize);
   if (masked(crc32c(block.substr(0, size + 1))) != load<std::uint32_t>(block.substr(size + 1))) {
     damaged(fmt::format("the block at byte {} fails its checksum", offset));
@@ -220,6 +228,7 @@ std::string Bundle::read_block(std::string_view& handle) const {
       !snappy::Uncompress(block.data(), size, &expanded)) {
     damaged(fmt::format("the block at byte {} cannot be decompressed", offset));
   }
+  spend(allowance_, expanded.size());
   return expanded;
 }
 
@@ -259,7 +268,8 @@ Tensor Bundle::stored(const std::string& key, const Record& entry) {
     fail("damaged-variables", fmt::format("the file ends before variable {} does", quote(key)), shard->name(),
          {std::string(kAdvice)});
   }
-  checksums_.push_back({key, {shard, entry.offset}, entry.size, entry.checksum});
+  if (noted_.emplace(entry.shard, entry.offset, entry.size, entry.checksum).second)
+    checksums_.push_back({key, {shard, entry.offset}, entry.size, entry.checksum});
   return Tensor::in_file(entry.type, entry.dims, {shard, entry.offset});
 }
 
@@ -277,7 +287,7 @@ Tensor Bundle::assembled(const std::string& key, const Record& whole, std::strin
     if (box->overlap(*wanted).count() > 0) parts.emplace_back(*box, stored(key, entry));
   }
   std::int64_t covered = 0;
-  for (const auto& part : parts) covered += part.first.overlap(*wanted).count();
+  for (const auto& part : parts) covered = checked_add(covered, part.first.overlap(*wanted).count()).value_or(-1);
   if (covered != wanted->count()) damaged(fmt::format("the parts of {} do not cover it", quote(key)));
   if (parts.size() == 1 && parts[0].first.sizes == wanted->sizes) return parts[0].second;
   return Tensor::deferred(whole.type, wanted->sizes,

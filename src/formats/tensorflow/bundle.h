@@ -2,8 +2,10 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "base/platform.h"
@@ -36,7 +38,7 @@ class Bundle {
   };
 
   [[noreturn]] void damaged(const std::string& cause) const;
-  std::string read_block(std::string_view& handle) const;
+  std::string read_block(std::string_view& handle);
   Record record(const std::string& encoded) const;
   Tensor stored(const std::string& key, const Record& entry);
   Tensor assembled(const std::string& key, const Record& whole, std::string_view slice);
@@ -47,6 +49,8 @@ class Bundle {
   std::int64_t shard_count_ = 1;
   std::map<std::int64_t, std::shared_ptr<const InputFile>> shards_;
   std::vector<Checksum> checksums_;
+  std::set<std::tuple<std::int64_t, std::uint64_t, std::uint64_t, std::uint32_t>> noted_;  // So that each is read once.
+  std::uint64_t allowance_ = 0;  // How many more bytes the index may expand to.
 };
 
 }  // namespace lathe::core::tensorflow

@@ -150,6 +150,12 @@ std::optional<Definition> find_definition(std::string_view op) {
   return definition;
 }
 
+const Definition* Definitions::find(std::string_view op) {
+  const auto [place, is_new] = parsed_.try_emplace(op);
+  if (is_new) place->second = find_definition(op);
+  return place->second ? &*place->second : nullptr;
+}
+
 std::optional<std::vector<Port>> expand_ports(const std::vector<PortDefinition>& definitions, const Node& node) {
   std::vector<Port> ports;
   for (const PortDefinition& definition : definitions) {

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "ir/graph.h"
@@ -40,6 +41,16 @@ struct Definition {
 
 /// Nothing for an operator that the table does not have.
 std::optional<Definition> find_definition(std::string_view op);
+
+/// Parses each operator's row once. The names that it is asked for must outlive it.
+class Definitions {
+ public:
+  /// Null for an operator that the table does not have.
+  const Definition* find(std::string_view op);
+
+ private:
+  std::unordered_map<std::string_view, std::optional<Definition>> parsed_;
+};
 
 /// One input or output of a node.
 struct Port {

@@ -111,7 +111,42 @@ void describe_side(Node& node, bool is_output) {
   }
 }
 
+/// These are where a graph is usually cut, and the shapes spare the user from typing them.
+void describe_decoded(const Node& node) {
+  const auto size = [&](std::string_view name) {
+    return node.get_int(name, 0) > 0 ? Dim(node.get_int(name, 0)) : Dim();
+  };
+  if (node.type() == "DecodeWav") {
+    node.output(0)->type.shape = Shape{size("desired_samples"), size("desired_channels")};
+    node.output(1)->type.shape.emplace();
+  } else if (is_one_of(node, {"DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "DecodeBmp"})) {
+    node.output()->type.shape = Shape{Dim(), Dim(), size("channels")};
+  } else if (is_one_of(node, {"AudioSpectrogram", "Mfcc"})) {
+    node.output()->type.shape = Shape{Dim(), Dim(), size("dct_coefficient_count")};
+  }
+}
+
 }  // namespace
+
+void describe_source(Node& node, bool has_scalar_placeholders) {
+  describe_decoded(node);
+  if (!is_one_of(node, {"Const", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "VariableV2"})) return;
+  Value& output = *node.output();
+  if (!output.type.is_tensor()) return;
+  if (const Tensor* value = node.get<Tensor>("value"); value != nullptr && node.type() == "Const") {
+    if (value->type() != output.element()) {
+      node.model().diagnostics.push_back(error("attribute-type",
+                                               fmt::format("attribute \"value\" is {}, where \"dtype\" is {}",
+                                                           to_string(value->type()), to_string(output.element())),
+                                               node_place(node)));
+    }
+    output.type = Type::of(*value);
+    output.tensor = *value;
+  } else if (const auto* shape = node.get<TypeAttribute>("shape")) {
+    if (has_scalar_placeholders || node.type() != "Placeholder" || shape->type.rank() != 0)
+      output.type.shape = shape->type.shape;
+  }
+}
 
 void apply_stored_descriptors(Node& node) {
   describe_side(node, false);

@@ -8,4 +8,8 @@ namespace lathe::core::tensorflow {
 /// descriptors of graphs made for Huawei's Graph Engine. Its producers must have had their turn.
 void apply_stored_descriptors(Node& node);
 
+/// Describes the outputs whose shapes the node's attributes give: those of constants, placeholders and decoders.
+/// Without `has_scalar_placeholders`, a placeholder's empty shape is an unknown one.
+void describe_source(Node& node, bool has_scalar_placeholders);
+
 }  // namespace lathe::core::tensorflow

@@ -9,6 +9,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/tensorflow/definitions.h"
+#include "formats/tensorflow/frames.h"
 #include "formats/tensorflow/nodes.h"
 #include "ir/walk.h"
 
@@ -134,6 +135,24 @@ void add_outputs_of(Graph& graph, const Node& node) {
   }
 }
 
+void make_input(Value& tensor, std::string_view name, const std::optional<Shape>& shape) {
+  Type type = tensor.type;
+  if (shape && type.is_tensor()) type.shape = shape;
+  Value* input = tensor.graph().add_input(name, type);
+  input->edit_details() = tensor.details();
+  tensor.replace_uses_with(input);
+}
+
+void erase_unused_from(Node* last) {
+  for (std::vector<Node*> pending{last}; !pending.empty();) {
+    Node* node = pending.back();
+    pending.pop_back();
+    if (node == nullptr || node->erased() || !node->is_unused()) continue;
+    for (Value* input : node->inputs()) pending.push_back(input != nullptr ? input->producer() : nullptr);
+    node->graph().erase(*node);
+  }
+}
+
 std::string describe(std::string_view name, const Type& type) {
   return fmt::format("{} {}", printable(name), to_string(type));
 }
@@ -151,6 +170,23 @@ Endpoints named_endpoints(const Endpoints& signature, const LoadOptions& options
     endpoints.inputs.back().only_if_used = !options.inputs.empty() || !options.outputs.empty();
   }
   return endpoints;
+}
+
+void feed_tensors(const std::vector<Feed>& feeds) {
+  for (const Feed& feed : feeds) {
+    if (feed.tensor->is_used() || !feed.endpoint->only_if_used)
+      make_input(*feed.tensor, feed.endpoint->name, feed.endpoint->shape);
+  }
+  for (const Feed& feed : feeds) erase_unused_from(feed.tensor->producer());
+}
+
+void add_placeholder_inputs(Graph& graph) {
+  const std::vector<bool> reached = reached_nodes(graph);
+  for (Node* node : graph.nodes()) {
+    if (!is_placeholder(*node) || node->outputs().empty() || !reached[node->id()] || node->is_unused()) continue;
+    make_input(*node->output(), node->output()->name(), std::nullopt);
+    graph.erase(*node);
+  }
 }
 
 void find_outputs(Graph& graph) {

@@ -28,6 +28,17 @@ struct Endpoints {
 /// `signature`, which may be empty, with what the user named in its place.
 Endpoints named_endpoints(const Endpoints& signature, const LoadOptions& options, const NodeList& nodes);
 
+struct Feed {
+  Value* tensor;
+  const Endpoint* endpoint;
+};
+
+/// Makes inputs of the tensors, and erases what only served to compute them.
+void feed_tensors(const std::vector<Feed>& feeds);
+
+/// A placeholder that no output needs, such as that of the labels or of the saver's file, stays a node.
+void add_placeholder_inputs(Graph& graph);
+
 /// Gives a graph that was read whole the outputs that its author most likely meant.
 void find_outputs(Graph& graph);
 

@@ -11,15 +11,17 @@
 #include "formats/tensorflow/data_types.h"
 #include "formats/tensorflow/definitions.h"
 #include "formats/tensorflow/descriptors.h"
-#include "formats/tensorflow/frames.h"
 #include "formats/tensorflow/nodes.h"
 #include "ir/walk.h"
 
 namespace lathe::core::tensorflow {
 namespace {
 
-/// Functions that call others twice can make a small file stand for a huge graph.
-constexpr std::size_t kMaxExpansion = 1 << 21;
+/// Functions that call others twice can make a small file stand for a huge graph. This bounds its nodes and
+/// values, beyond one for each byte of the file.
+constexpr std::size_t kMaxExpansion = 1 << 20;
+/// Each use of a function decodes its attributes anew, which may take so many bytes beyond the file's own.
+constexpr std::uint64_t kMaxDecodedAgain = 1 << 26;
 /// Of an operator that we do not know, whose outputs are told from their uses.
 constexpr std::size_t kMaxGuessedPorts = 1 << 10;
 
@@ -44,14 +46,9 @@ struct Import {
   GraphDef& source;
   const std::shared_ptr<const InputFile>& file;
   bool has_scalar_placeholders;
-  std::unordered_map<std::string_view, std::optional<Definition>> definitions;
+  Definitions definitions;
   std::vector<std::string> callers;
-
-  const Definition* definition(std::string_view op) {
-    const auto [place, is_new] = definitions.try_emplace(op);
-    if (is_new) place->second = find_definition(op);
-    return place->second ? &*place->second : nullptr;
-  }
+  std::uint64_t decoded_bytes = 0;
 };
 
 /// Reads the nodes of the main graph, or of one use of a function.
@@ -64,17 +61,14 @@ class Scope {
   void read_main(const Endpoints& endpoints) {
     const std::vector<bool> needed = needed_nodes(endpoints);
     add_nodes(needed);
-    std::vector<std::pair<Value*, const Endpoint*>> feeds;
-    for (const Endpoint& input : endpoints.inputs) feeds.emplace_back(endpoint_value(input), &input);
+    std::vector<Feed> feeds;
+    for (const Endpoint& input : endpoints.inputs) feeds.push_back({endpoint_value(input), &input});
     connect();
     for (const Endpoint& output : endpoints.outputs) add_output(output);
     describe_values();
-    for (const auto& [tensor, input] : feeds) {
-      if (tensor->is_used() || !input->only_if_used) make_input(*tensor, input->name, input->shape);
-    }
-    for (const auto& feed : feeds) erase_unused_from(feed.first->producer());
+    feed_tensors(feeds);
     if (endpoints.outputs.empty()) find_outputs(graph_);
-    add_placeholder_inputs();
+    add_placeholder_inputs(graph_);
   }
 
   void read_function(const FunctionDef& function) {
@@ -159,6 +153,7 @@ class Scope {
       Node& node = *graph_.add_node(kTensorFlowDomain, source.op, {}, 0);
       nodes_[i] = &node;
       node.set_name(source.name);
+      charge(source.name.size() + source.inputs.size() + source.attributes.size(), node);
       if (index_of(source.name) != i)
         report(error("duplicate-name", "an earlier node has the same name", node_place(node)));
       add_attributes(source, node);
@@ -169,7 +164,9 @@ class Scope {
   void add_attributes(const NodeDef& source, Node& node) {
     for (const Entry& entry : source.attributes) {
       try {
+        if (entry.key == kListedAttribute) continue;
         AttributeValue value = parse_attribute(entry.value, import_.file);
+        note_decoded(entry, value, node);
         substitute(value);
         node.set(entry.key, std::move(value));
       } catch (const BadValue& fault) {
@@ -178,7 +175,7 @@ class Scope {
         faulty_.insert(&node);
       }
     }
-    const Definition* definition = import_.definition(source.op);
+    const Definition* definition = import_.definitions.find(source.op);
     if (definition == nullptr) return;
     for (const AttributeDefinition& declared : definition->attributes) {
       const Attribute* given = node.attribute(declared.name);
@@ -186,6 +183,26 @@ class Scope {
       if (given != nullptr && given->get<std::monostate>() != nullptr) {
         if (AttributeValue list = std::monostate{}; !misfit(declared, list)) node.set(declared.name, std::move(list));
       }
+    }
+  }
+
+  /// Large tensors stay in the file, and one that repeats an element takes no room: lowering is told how it is listed.
+  void note_decoded(const Entry& entry, const AttributeValue& value, Node& node) {
+    const auto* tensor = std::get_if<Tensor>(&value);
+    if (tensor != nullptr && tensor->file_range() != nullptr) return;
+    if (tensor != nullptr && tensor->is_deferred() && entry.key == "value")
+      node.set(kListedAttribute, listed_elements(entry.value, tensor->type()));
+    const bool is_text = tensor != nullptr && tensor->type() == ElementType::String;
+    charge(entry.value.size() + (is_text ? tensor->byte_size() + tensor->strings().size() : 0), node);
+  }
+
+  /// Counts `bytes` as decoded, and refuses a graph that is too large, or will be with `coming` more nodes.
+  void charge(std::uint64_t bytes, const Node& node, std::uint64_t coming = 0) {
+    import_.decoded_bytes += bytes;
+    if (import_.decoded_bytes > kMaxDecodedAgain + 2 * import_.file->size() ||
+        import_.model.value_id_limit() + import_.model.node_id_limit() + 2 * coming >
+            kMaxExpansion + import_.file->size()) {
+      fail("too-large", "the graph is too large once its functions are written out", node_place(node));
     }
   }
 
@@ -201,9 +218,7 @@ class Scope {
   }
 
   Value* add_port(Node& node, Type type) {
-    if (import_.model.value_id_limit() + import_.model.node_id_limit() > kMaxExpansion + import_.file->size()) {
-      fail("too-large", "the graph is too large once its functions are written out", node_place(node));
-    }
+    charge(node.name().size(), node);
     Value* value = node.add_output();
     value->set_name(fmt::format("{}:{}", node.name(), value->port()));
     value->type = std::move(type);
@@ -211,7 +226,7 @@ class Scope {
   }
 
   void add_outputs(const NodeDef& source, Node& node) {
-    if (import_.definition(source.op) == nullptr && import_.source.function(source.op) != nullptr) {
+    if (import_.definitions.find(source.op) == nullptr && import_.source.function(source.op) != nullptr) {
       Graph* body = read_callee({std::string(source.op), node.attributes()}, node);
       if (body == nullptr) return;
       node.set("f", body);
@@ -221,33 +236,13 @@ class Scope {
       }
       return;
     }
-    const Definition* definition = import_.definition(source.op);
+    const Definition* definition = import_.definitions.find(source.op);
     auto ports = definition != nullptr ? expand_ports(definition->outputs, node) : std::nullopt;
     if (!ports) return;
     for (const Port& port : *ports) add_port(node, value_type(port.element));
     ports_[&node] = std::move(*ports);
     if (takes_functions(node)) attach_functions(node);
-    describe_source(node);
-  }
-
-  /// Constants and placeholders say what they give.
-  void describe_source(Node& node) const {
-    if (!is_one_of(node, {"Const", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "VariableV2"})) return;
-    Value& output = *node.output();
-    if (!output.type.is_tensor()) return;
-    if (const Tensor* value = node.get<Tensor>("value"); value != nullptr && node.type() == "Const") {
-      if (value->type() != output.element()) {
-        import_.model.diagnostics.push_back(error("attribute-type",
-                                                  fmt::format("attribute \"value\" is {}, where \"dtype\" is {}",
-                                                              to_string(value->type()), to_string(output.element())),
-                                                  node_place(node)));
-      }
-      output.type = Type::of(*value);
-      output.tensor = *value;
-    } else if (const auto* shape = node.get<TypeAttribute>("shape")) {
-      if (import_.has_scalar_placeholders || node.type() != "Placeholder" || shape->type.rank() != 0)
-        output.type.shape = shape->type.shape;
-    }
+    describe_source(node, import_.has_scalar_placeholders);
   }
 
   void attach_functions(Node& node) {
@@ -272,10 +267,10 @@ class Scope {
     } else if (std::find(callers.begin(), callers.end(), func.name) != callers.end()) {
       report(
           error("recursive-function", fmt::format("function {} calls itself", quote(func.name)), node_place(caller)));
-    } else if (std::ssize(callers) >= kMaxNesting ||
-               import_.model.node_id_limit() > kMaxExpansion + import_.file->size()) {
-      fail("too-large", "functions are nested too deeply, or called too often", node_place(caller));
+    } else if (std::ssize(callers) >= kMaxNesting) {
+      fail("too-large", "functions are nested too deeply", node_place(caller));
     } else {
+      charge(function->outputs.size(), caller, import_.source.expanded_nodes(func.name));
       Graph* body = import_.model.new_graph();
       body->name = func.name;
       callers.push_back(func.name);
@@ -332,7 +327,7 @@ class Scope {
       if (nodes_[i] == nullptr || cut_off_.contains(i)) continue;
       Node& node = *nodes_[i];
       for (const std::string_view input : list_.nodes[i].inputs) connect_input(node, input);
-      const Definition* definition = import_.definition(node.type());
+      const Definition* definition = import_.definitions.find(node.type());
       if (definition != nullptr && !faulty_.contains(&node)) check_node(node, *definition, import_.model.diagnostics);
     }
   }
@@ -357,35 +352,6 @@ class Scope {
     Value* value = endpoint_value(endpoint);
     if (value->type.is_tensor() && !value->shape()) value->type.shape = endpoint.shape;
     graph_.add_output(value, endpoint.name);
-  }
-
-  void make_input(Value& tensor, std::string_view name, const std::optional<Shape>& shape) {
-    Type type = tensor.type;
-    if (shape && type.is_tensor()) type.shape = shape;
-    Value* input = graph_.add_input(name, type);
-    input->edit_details() = tensor.details();
-    tensor.replace_uses_with(input);
-  }
-
-  /// Erases what only served to compute a fed tensor.
-  void erase_unused_from(Node* last) {
-    for (std::vector<Node*> pending{last}; !pending.empty();) {
-      Node* node = pending.back();
-      pending.pop_back();
-      if (node == nullptr || node->erased() || !node->is_unused()) continue;
-      for (Value* input : node->inputs()) pending.push_back(input != nullptr ? input->producer() : nullptr);
-      graph_.erase(*node);
-    }
-  }
-
-  /// A placeholder that no output needs, such as that of the labels or of the saver's file, stays a node.
-  void add_placeholder_inputs() {
-    const std::vector<bool> reached = reached_nodes(graph_);
-    for (Node* node : graph_.nodes()) {
-      if (!is_placeholder(*node) || node->outputs().empty() || !reached[node->id()] || node->is_unused()) continue;
-      make_input(*node->output(), node->output()->name(), std::nullopt);
-      graph_.erase(*node);
-    }
   }
 
   Import& import_;

@@ -1,7 +1,10 @@
 #include "formats/tensorflow/messages.h"
 
+#include <algorithm>
 #include <charconv>
+#include <limits>
 
+#include "base/limits.h"
 #include "formats/wire_reader.h"
 
 namespace lathe::core::tensorflow {
@@ -36,6 +39,20 @@ FunctionDef parse_function(std::string_view message) {
     if (reader.field() == kOutputArg) function.outputs.push_back(parse_argument(reader.bytes()));
   }
   return function;
+}
+
+/// The names that may be those of functions: the operator's, and those in its attributes.
+std::vector<std::string_view> callees(const NodeDef& node) {
+  enum : std::uint32_t { kList = 1, kFunc = 10, kFuncInList = 9, kName = 1 };
+  std::vector<std::string_view> names{node.op};
+  for (const Entry& attribute : node.attributes) {
+    if (attribute.key.starts_with('_')) continue;
+    names.push_back(field_bytes(field_bytes(attribute.value, kFunc), kName));
+    for (WireReader list(field_bytes(attribute.value, kList)); list.next();) {
+      if (list.field() == kFuncInList) names.push_back(field_bytes(list.bytes(), kName));
+    }
+  }
+  return names;
 }
 
 }  // namespace
@@ -121,6 +138,19 @@ const FunctionDef* GraphDef::function(std::string_view name) {
   if (encoded == encoded_functions_.end()) return nullptr;
   if (!functions_.contains(name)) functions_.emplace(encoded->first, parse_function(encoded->second));
   return &functions_.at(name);
+}
+
+std::uint32_t GraphDef::expanded_nodes(std::string_view name, int depth) {
+  const FunctionDef* found = function(name);
+  if (found == nullptr || depth > kMaxNesting) return 0;
+  // A function that calls itself finds this 0, and is refused when it is read.
+  if (const auto [known, is_new] = expanded_nodes_.try_emplace(found, 0); !is_new) return known->second;
+  std::uint64_t count = found->body.nodes.size();
+  for (const NodeDef& node : found->body.nodes) {
+    for (const std::string_view callee : callees(node)) count += expanded_nodes(callee, depth + 1);
+  }
+  return expanded_nodes_[found] =
+             static_cast<std::uint32_t>(std::min<std::uint64_t>(count, std::numeric_limits<std::uint32_t>::max()));
 }
 
 }  // namespace lathe::core::tensorflow

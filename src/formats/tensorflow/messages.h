@@ -76,6 +76,8 @@ class GraphDef {
 
   /// Null if the library has none of that name.
   const FunctionDef* function(std::string_view name);
+  /// How many nodes the function has once all that it calls is written out, as far as a 32-bit number goes.
+  std::uint32_t expanded_nodes(std::string_view name, int depth = 0);
 
   NodeList body;
   std::int64_t producer = 0;
@@ -83,6 +85,7 @@ class GraphDef {
  private:
   std::unordered_map<std::string_view, std::string_view> encoded_functions_;
   std::unordered_map<std::string_view, FunctionDef> functions_;
+  std::unordered_map<const FunctionDef*, std::uint32_t> expanded_nodes_;
 };
 
 /// A well-formed AttrValue that means nothing: an unknown type, a tensor with the wrong amount of data.
@@ -96,5 +99,8 @@ std::optional<Shape> parse_shape(std::string_view message);
 /// `message` lies in `file`, where large tensors stay. An unset value and an empty list are `monostate`.
 /// Throws `BadValue`.
 AttributeValue parse_attribute(std::string_view message, const std::shared_ptr<const InputFile>& file, int depth = 0);
+
+/// How many elements the AttrValue `message` lists of its tensor, which is deferred; 1 for none, which means a zero.
+std::int64_t listed_elements(std::string_view message, ElementType type);
 
 }  // namespace lathe::core::tensorflow

@@ -15,6 +15,8 @@ namespace lathe::core::tensorflow {
 
 /// On a variable's node: the tensor that the checkpoint holds for it.
 inline constexpr std::string_view kValueAttribute = "_value";
+/// On a Const whose file lists only the first elements, of which the last repeats: how many those are.
+inline constexpr std::string_view kListedAttribute = "_listed";
 /// On a loop's Merge: the name of the NextIteration node that feeds its omitted input. So graphs have no cycles.
 inline constexpr std::string_view kBackEdgeAttribute = "_back_edge";
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/limits.h"
 #include "formats/lowering/arithmetic.h"
 #include "formats/tensorflow/lower/site.h"
 #include "formats/tensorflow/nodes.h"
@@ -29,7 +30,19 @@ Value* like(const Site& s, double number) {
 }
 
 Value* concat(const Site& s, const Values& parts, const Value* axis) {
+  share_rank(parts);
   return s.b.concat(parts, int_of(axis, "the axis"));
+}
+
+Value* stack(const Site& s) {
+  share_rank(s.inputs());
+  return pack(s.b, s.inputs(), s.integer("axis"));
+}
+
+/// The first operand, of which the second has an entry for each axis.
+Value* data_of(const Site& s) {
+  const auto axes = s.in(1)->rank() > 0U ? static_size(s.in(1), 0) : std::nullopt;
+  return axes ? with_rank(s.in(0), static_cast<std::size_t>(*axes)) : s.in(0);
 }
 
 Value* transpose(const Site& s) {
@@ -149,78 +162,6 @@ Value* roll(const Site& s) {
   return x;
 }
 
-/// Column minus row, for each place in a matrix.
-Value* diagonal_numbers(const Site& s, Value* rows, Value* columns) {
-  return s.op(Op::Sub, {count_up_to(s, columns), s.b.unsqueeze(count_up_to(s, rows), {1})});
-}
-
-Value* diagonal_numbers(const Site& s, Value* x) {
-  return diagonal_numbers(s, sizes_of(s.b, x, {rank_of(x) - 2}), sizes_of(s.b, x, {rank_of(x) - 1}));
-}
-
-Value* band_part(const Site& s) {
-  Value* x = s.in(0);
-  if (rank_of(x) < 2) refuse("its operand is no matrix");
-  const auto lower = known_ints(s.in(1));
-  const auto upper = known_ints(s.in(2));
-  if (lower && upper && s.b.opset() >= 14) {
-    if (lower->at(0) >= 0) x = s.op(Op::Trilu, {x, s.b.scalar(ElementType::Int64, -static_cast<double>(lower->at(0)))});
-    return upper->at(0) < 0 ? x : s.op(Op::Trilu, {x, s.int64(s.in(2))}, {{"upper", std::int64_t{0}}});
-  }
-  Value* numbers = diagonal_numbers(s, x);
-  const auto is_within = [&](Value* distance, Value* limit) {
-    return s.op(Op::Or, {s.op(Op::Less, limit, 0), s.op(Op::LessOrEqual, {distance, s.int64(limit)})});
-  };
-  Value* is_kept = s.op(Op::And, {is_within(s.op(Op::Neg, {numbers}), s.in(1)), is_within(numbers, s.in(2))});
-  return select(s.b, is_kept, x, scalar_like(s.b, x, 0));
-}
-
-void require_main_diagonal(const Site& s, std::size_t port) {
-  if (s.node.input(port) == nullptr) return;
-  const Ints diagonals = ints_of(s.in(port), "the diagonal");
-  if (diagonals != Ints{0} && diagonals != Ints{0, 0}) refuse("it is not about the main diagonal");
-}
-
-Value* matrix_from_diagonal(const Site& s) {
-  require_main_diagonal(s, 1);
-  const bool has_options = s.node.input(1) != nullptr;
-  if (has_options && (int_of(s.in(2), "the number of rows") != -1 || int_of(s.in(3), "the number of columns") != -1))
-    refuse("the size of the matrix is given");
-  Value* size = sizes_of(s.b, s.in(0), {rank_of(s.in(0)) - 1});
-  return select(s.b, s.op(Op::Equal, diagonal_numbers(s, size, size), 0), s.b.unsqueeze(s.in(0), {-1}),
-                has_options ? s.in(4) : scalar_like(s.b, s.in(0), 0));
-}
-
-Value* diagonal_of_matrix(const Site& s) {
-  require_main_diagonal(s, 1);
-  Value* x = s.in(0);
-  const std::int64_t rank = rank_of(x);
-  if (rank < 2) refuse("its operand is no matrix");
-  Value* rows = sizes_of(s.b, x, {rank - 2});
-  Value* columns = sizes_of(s.b, x, {rank - 1});
-  Value* flat =
-      reshape(s.b, x, s.b.concat({sizes_of(s.b, x, axes_from(0, rank - 2)), s.op(Op::Mul, {rows, columns})}, 0));
-  return gather(s.b, flat, s.op(Op::Mul, {count_up_to(s, s.op(Op::Min, {rows, columns})), s.op(Op::Add, columns, 1)}),
-                -1);
-}
-
-Value* set_diagonal(const Site& s) {
-  require_main_diagonal(s, 2);
-  if (rank_of(s.in(0)) < 2) refuse("its operand is no matrix");
-  // One entry for each row; the zero after the last serves the rows below the diagonal's end.
-  Ints pads(2 * *s.in(0)->rank() - 2, 0);
-  pads.back() = 1;
-  Value* rows = count_up_to(s, sizes_of(s.b, s.in(0), {rank_of(s.in(0)) - 2}));
-  Value* length = sizes_of(s.b, s.in(1), {rank_of(s.in(1)) - 1});
-  Value* entries = gather(s.b, s.b.pad(s.in(1), pads), s.op(Op::Min, {rows, length}), -1);
-  return select(s.b, s.op(Op::Equal, diagonal_numbers(s, s.in(0)), 0), s.b.unsqueeze(entries, {-1}), s.in(0));
-}
-
-Value* of_rank(const Site& s, std::int64_t rank, Value* (*lower)(const Site&)) {
-  if (rank_of(s.in(0)) != rank) refuse("it is not about a matrix");
-  return lower(s);
-}
-
 Value* linear_space(const Site& s) {
   Value* steps = s.b.cast(count_up_to(s, s.in(2)), s.result_type());
   Value* intervals = s.b.cast(s.op(Op::Max, s.op(Op::Sub, s.in(2), 1), 1), s.result_type());
@@ -235,6 +176,31 @@ Values unique_with_counts(const Site& s) {
   return results;
 }
 
+/// The elements of the first vector that the second lacks, and where they are.
+Values list_difference(const Site& s) {
+  Value* matches = s.op(Op::Equal, {s.b.unsqueeze(with_rank(s.in(0), 1), {1}), with_rank(s.in(1), 1)});
+  Value* is_kept = s.op(Op::Equal, reduce(s.b, Reduction::Sum, s.int64(matches), s.b.ints({1}), false), 0);
+  // `tf.tensordot` picks its free axes so, and they must stay constants.
+  const std::optional<Ints> known = known_ints(is_kept);
+  Ints places = axes_from(0, known ? std::ssize(*known) : 0);
+  std::erase_if(places, [&](std::int64_t place) { return (*known)[place] == 0; });
+  Value* kept = known ? s.b.ints(places) : s.b.reshape(coordinates_of_nonzero(s.b, is_kept), {-1});
+  return {gather(s.b, s.in(0), kept, 0), kept};
+}
+
+Value* unravel_index(const Site& s) {
+  const auto rank = static_size(with_rank(s.in(1), 1), 0);
+  if (!rank || *rank < 1 || *rank > static_cast<std::int64_t>(kMaxRank)) refuse("the number of axes is not known");
+  Values coordinates(static_cast<std::size_t>(*rank));
+  Value* rest = s.in(0);
+  for (std::int64_t axis = *rank; axis-- > 0;) {
+    Value* size = gather(s.b, s.in(1), s.b.scalar(ElementType::Int64, static_cast<double>(axis)), 0);
+    coordinates[axis] = s.op(Op::Mod, {rest, size});
+    rest = s.op(Op::Div, {rest, size});
+  }
+  return pack(s.b, coordinates, 0);
+}
+
 Value* bitcast(const Site& s) {
   const ElementType from = s.in(0)->element();
   const bool are_alike =
@@ -242,8 +208,6 @@ Value* bitcast(const Site& s) {
   if (from != s.result_type() && !are_alike) refuse("it is not between integers of one width");
   return s.in(0);
 }
-
-constexpr std::string_view kMainDiagonal = "The main diagonal only";
 
 constexpr Lowering kArrayLowerings[] = {
     {"Shape ShapeN", shapes},
@@ -262,7 +226,7 @@ constexpr Lowering kArrayLowerings[] = {
     {"BroadcastArgs", [](const Site& s) { return broadcast_shapes(s.b, s.in(0), s.in(1)); }},
     {"Tile",
      [](const Site& s) {
-       return s.op(Op::Tile, {s.in(0), index_vector(s.b, s.in(1))});
+       return s.op(Op::Tile, {data_of(s), index_vector(s.b, s.in(1))});
      }},
 
     {"Fill", [](const Site& s) { return fill(s.b, s.in(0), s.in(1)); }},
@@ -275,13 +239,13 @@ constexpr Lowering kArrayLowerings[] = {
 
     {"Concat", [](const Site& s) { return concat(s, s.inputs(1), s.in(0)); }},
     {"ConcatV2", [](const Site& s) { return concat(s, s.inputs(0, 1), s.inputs().back()); }},
-    {"Pack", [](const Site& s) { return pack(s.b, s.inputs(), s.integer("axis")); }},
+    {"Pack", stack},
     {"Unpack", [](const Site& s) { return unpack(s.b, s.in(0), s.integer("axis"), s.integer("num")); }},
     {"Split",
      [](const Site& s) { return split_evenly(s.b, s.in(1), int_of(s.in(0), "the axis"), s.integer("num_split")); }},
     {"SplitV",
      [](const Site& s) { return split(s.b, s.in(0), int_of(s.in(2), "the axis"), s.in(1), s.integer("num_split")); }},
-    {"Slice", [](const Site& s) { return slice(s.b, s.in(0), s.in(1), s.in(2)); }},
+    {"Slice", [](const Site& s) { return slice(s.b, data_of(s), s.in(1), s.in(2)); }},
     {"StridedSlice", [](const Site& s) { return strided_slice(s.b, s.in(0), s.in(1), s.in(2), s.in(3), masks(s)); }},
     {"TensorStridedSliceUpdate", update_slice},
     {"Reverse", reverse_by_flags},
@@ -291,11 +255,11 @@ constexpr Lowering kArrayLowerings[] = {
        return reverse_sequence(s.b, s.in(0), s.in(1), s.integer("seq_dim"), s.integer("batch_dim"));
      }},
     {"Roll", roll},
-    {"Pad", [](const Site& s) { return pad(s.b, s.in(0), s.in(1)); }},
-    {"PadV2", [](const Site& s) { return pad(s.b, s.in(0), s.in(1), PadMode::Constant, s.in(2)); }},
+    {"Pad", [](const Site& s) { return pad(s.b, data_of(s), s.in(1)); }},
+    {"PadV2", [](const Site& s) { return pad(s.b, data_of(s), s.in(1), PadMode::Constant, s.in(2)); }},
     {"MirrorPad",
      [](const Site& s) {
-       return pad(s.b, s.in(0), s.in(1), s.text("mode") == "REFLECT" ? PadMode::Reflect : PadMode::Symmetric);
+       return pad(s.b, data_of(s), s.in(1), s.text("mode") == "REFLECT" ? PadMode::Reflect : PadMode::Symmetric);
      }},
 
     {"Gather", [](const Site& s) { return gather(s.b, s.in(0), s.in(1), 0); }},
@@ -321,13 +285,8 @@ constexpr Lowering kArrayLowerings[] = {
     {"Where", [](const Site& s) { return coordinates_of_nonzero(s.b, s.in(0)); }},
     {"Unique", [](const Site& s) { return unique(s.b, s.in(0), s.result_type(1)); }},
     {"UniqueWithCounts", unique_with_counts},
-
-    {"MatrixBandPart", band_part},
-    {"MatrixDiag MatrixDiagV2 MatrixDiagV3", matrix_from_diagonal, kMainDiagonal},
-    {"MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3", diagonal_of_matrix, kMainDiagonal},
-    {"MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3", set_diagonal, kMainDiagonal},
-    {"Diag", [](const Site& s) { return of_rank(s, 1, matrix_from_diagonal); }, "From a vector"},
-    {"DiagPart", [](const Site& s) { return of_rank(s, 2, diagonal_of_matrix); }, "Of a matrix"},
+    {"ListDiff", list_difference, "Memory grows with the product of the lengths"},
+    {"UnravelIndex", unravel_index},
 };
 
 }  // namespace

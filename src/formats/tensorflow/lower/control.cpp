@@ -20,6 +20,7 @@ using Role = LoopPlan::Role;
 Value* truth(Builder& b, Value* x) {
   if (x == nullptr) return nullptr;
   if (x->element() == ElementType::String) refuse("its condition is a string");
+  if (!x->rank() && x->element() == ElementType::Bool) prefer_scalar(*x);
   if (x->rank() == 0U) return b.cast(x, ElementType::Bool);
   if (x->rank()) return b.cast(b.op(Op::Size, {x}), ElementType::Bool);
   // With the rank added, each element counts if there are axes.

@@ -1,4 +1,4 @@
-// Resizing, cropping, colours and boxes.
+// Crops, patches, colours and boxes.
 
 #include "formats/lowering/images.h"
 
@@ -14,16 +14,7 @@ namespace {
 
 using enum ElementType;
 
-Value* images(const Site& s) {
-  assume_rank(*s.in(0), 4);
-  if (rank_of(s.in(0)) != 4) refuse("its operand is no batch of images");
-  return s.b.cast(s.in(0), s.result_type());
-}
-
-template <Interpolation kInterpolation>
-Value* resized(const Site& s) {
-  return resize(s.b, images(s), s.in(1), {kInterpolation, s.flag("align_corners"), s.flag("half_pixel_centers")});
-}
+Value* images(const Site& s) { return s.b.cast(with_rank(s.in(0), 4), s.result_type()); }
 
 Value* floats(const Site& s, const std::vector<float>& numbers) {
   return s.b.constant(Tensor::of({std::ssize(numbers)}, numbers));
@@ -77,7 +68,8 @@ Value* crop_and_resize(const Site& s) {
   const Ints size = ints_of(s.in(3), "the size of the crops");
   if (size.size() != 2 || std::min(size[0], size[1]) < 1 || std::max(size[0], size[1]) > kLargest)
     refuse("the size of the crops is out of range");
-  assume_rank(*s.in(1), 2);
+  with_rank(s.in(1), 2);
+  with_rank(s.in(2), 1);
   Value* x = images(s);
   Value* last = s.op(Op::Sub, s.b.cast(sizes_of(s.b, x, {1, 2}), Float32), 1);
   Value* axes = s.b.concat({s.b.ints(Ints(size[0], 0)), s.b.ints(Ints(size[1], 1))}, 0);
@@ -89,9 +81,9 @@ Value* crop_and_resize(const Site& s) {
   return select(s.b, is_inside, crops, s.b.scalar(Float32, s.real("extrapolation_value")));
 }
 
-/// A Gather along each spatial axis turns it into two: the patches, and the places within a patch.
-Value* extract_patches(const Site& s) {
-  const Ints sizes = s.node.get_ints("ksizes");
+/// A Gather along each spatial axis turns it into two: the patches, and the places within a patch. The result is
+/// [batch, rows, columns, patch's rows, patch's columns, channels].
+Value* patches(const Site& s, const Ints& sizes, Value* padding) {
   const Ints strides = s.node.get_ints("strides");
   const Ints rates = s.node.get_ints("rates");
   for (const Ints* list : {&sizes, &strides, &rates}) {
@@ -111,15 +103,29 @@ Value* extract_patches(const Site& s) {
           s.op(Op::Max, s.op(Op::Sub, {s.op(Op::Add, s.op(Op::Mul, count, stride), reach + 1 - stride), size}), 0);
       Value* before = s.op(Op::Div, total, 2);
       Value* pair = s.b.unsqueeze(s.b.concat({before, s.op(Op::Sub, {total, before})}, 0), {0});
-      x = pad(s.b, x, s.b.pad(pair, {axis, 0, rank_of(x) - axis - 1, 0}));
+      x = pad(s.b, x, s.b.pad(pair, {axis, 0, rank_of(x) - axis - 1, 0}), PadMode::Constant, padding);
     }
     Value* offsets = s.op(Op::Mul, s.b.ints(axes_from(0, sizes[axis])), static_cast<double>(rates[axis]));
     x = gather(s.b, x, s.op(Op::Add, {s.b.unsqueeze(s.op(Op::Mul, count_up_to(s, count), stride), {1}), offsets}),
                axis);
   }
+  return s.b.transpose(x, {0, 1, 3, 2, 4, 5});
+}
+
+Value* extract_patches(const Site& s) {
+  const Ints sizes = s.node.get_ints("ksizes");
+  Value* x = patches(s, sizes, nullptr);
   Value* depth = s.op(Op::Mul, sizes_of(s.b, s.in(0), {3}), static_cast<double>(sizes[1] * sizes[2]));
-  x = s.b.transpose(x, {0, 1, 3, 2, 4, 5});
   return reshape(s.b, x, s.b.concat({sizes_of(s.b, x, {0, 1, 2}), depth}, 0));
+}
+
+/// The largest sum of a pixel and the filter's entry for it.
+Value* dilate(const Site& s) {
+  Value* filter = with_rank(s.in(1), 3);
+  if (!is_float(s.result_type())) refuse("it works on integers");
+  const Ints sizes{1, static_size(filter, 0).value_or(0), static_size(filter, 1).value_or(0), 1};
+  Value* x = patches(s, sizes, scalar_like(s.b, filter, -std::numeric_limits<double>::infinity()));
+  return reduce(s.b, Reduction::Max, s.op(Op::Add, {x, filter}), s.b.ints({3, 4}), false);
 }
 
 Value* adjust_contrast(const Site& s) {
@@ -174,7 +180,7 @@ Value* adjust_saturation(const Site& s) {
 Value* kept_boxes(const Site& s) {
   const auto optional = [&](std::size_t port) { return s.node.input(port) != nullptr ? s.in(port) : nullptr; };
   Value* overlap = optional(3) != nullptr ? s.in(3) : s.b.scalar(Float32, s.real("iou_threshold"));
-  return non_max_suppression(s.b, s.in(0), s.in(1), s.in(2), overlap, optional(4));
+  return non_max_suppression(s.b, with_rank(s.in(0), 2), with_rank(s.in(1), 1), s.in(2), overlap, optional(4));
 }
 
 Values kept_boxes_and_count(const Site& s) {
@@ -204,8 +210,8 @@ Value* surviving_scores(const Site& s, Value* boxes, bool is_shared) {
 }
 
 Values best_boxes_of_all_classes(const Site& s) {
-  if (rank_of(s.in(0)) != 4 || rank_of(s.in(1)) != 3 || !static_size(s.in(0), 2))
-    refuse("it is not known whether the classes share their boxes");
+  with_rank(s.in(1), 3);
+  if (!static_size(with_rank(s.in(0), 4), 2)) refuse("it is not known whether the classes share their boxes");
   const bool is_shared = static_size(s.in(0), 2) == 1;
   Value* boxes = s.b.transpose(s.in(0), {0, 2, 1, 3});
   Value* total = index_vector(s.b, s.in(3));
@@ -226,11 +232,9 @@ Values best_boxes_of_all_classes(const Site& s) {
 }
 
 constexpr Lowering kImageLowerings[] = {
-    {"ResizeBilinear", resized<Interpolation::Bilinear>},
-    {"ResizeBicubic", resized<Interpolation::Bicubic>, "TensorFlow rounds its weights to 1/1024, and ONNX does not"},
-    {"ResizeNearestNeighbor", resized<Interpolation::Nearest>},
     {"CropAndResize", crop_and_resize, "A constant size"},
     {"ExtractImagePatches", extract_patches},
+    {"Dilation2D", dilate, "Floats, and a filter of a known size"},
     {"AdjustContrastv2", adjust_contrast},
     {"AdjustHue", adjust_hue},
     {"AdjustSaturation", adjust_saturation},

@@ -1,4 +1,4 @@
-// Elementwise operators and matrix products.
+// Elementwise operators.
 
 #include <limits>
 
@@ -23,7 +23,7 @@ Value* rounding(const Site& s) {
 }
 
 Value* add(const Site& s) {
-  if (s.result_type() != ElementType::String) return s.op(Op::Add, s.inputs());
+  if (s.result_type() != ElementType::String) return channelwise(s, Op::Add);
   require_opset(s.b, 20, "StringConcat");
   return s.b.op(Op::StringConcat, s.inputs());
 }
@@ -31,6 +31,7 @@ Value* add(const Site& s) {
 Value* add_all(const Site& s) {
   if (s.result_type() == ElementType::Undefined) refuse("it adds variants");
   const Values terms = s.inputs();
+  share_rank(terms);
   if (terms.size() > 2 && ops::runs_on_cpu(Op::Sum, s.b.opset(), s.result_type())) return s.b.op(Op::Sum, terms);
   Value* sum = terms[0];
   for (std::size_t i = 1; i < terms.size(); ++i) sum = s.op(Op::Add, {sum, terms[i]});
@@ -66,10 +67,9 @@ Value* is_finite(const Site& s) {
 }
 
 Value* equal(const Site& s) {
-  if (!s.flag("incompatible_shape_error") &&
-      (!s.in(0)->shape() || !s.in(1)->shape() || !broadcast(*s.in(0)->shape(), *s.in(1)->shape()))) {
-    refuse("its operands may not broadcast");
-  }
+  // Where shapes turn out not to broadcast, the run fails, and TensorFlow's may give one False.
+  if (s.in(0)->shape() && s.in(1)->shape() && !broadcast(*s.in(0)->shape(), *s.in(1)->shape()))
+    refuse("its operands do not broadcast");
   if (s.in(0)->element() == ElementType::String) require_opset(s.b, 19, "Equal on strings");
   return s.op(Op::Equal, s.inputs());
 }
@@ -95,22 +95,6 @@ Value* cast(const Site& s) {
   if (s.flag("Truncate") && is_float(from) && is_float(s.result_type()) && from != s.result_type())
     refuse("it truncates the mantissa");
   return s.in(0);
-}
-
-Value* matmul(const Site& s, std::string_view first, std::string_view second) {
-  Value* x = s.b.cast(s.in(0), s.result_type());
-  Value* y = s.b.cast(s.in(1), s.result_type());
-  if (s.node.type() == "MatMul") {
-    assume_rank(*x, 2);
-    assume_rank(*y, 2);
-  }
-  return batch_matmul(s.b, x, y, s.flag(first), s.flag(second));
-}
-
-Value* cross(const Site& s) {
-  const auto turned = [&](std::size_t port, const Ints& order) { return gather(s.b, s.in(port), s.b.ints(order), -1); };
-  return s.op(Op::Sub, {s.op(Op::Mul, {turned(0, {1, 2, 0}), turned(1, {2, 0, 1})}),
-                        s.op(Op::Mul, {turned(0, {2, 0, 1}), turned(1, {1, 2, 0})})});
 }
 
 /// How many of the `edges` lie at or below each element.
@@ -165,8 +149,8 @@ constexpr Lowering kMathLowerings[] = {
 
     {"Add AddV2", add},
     {"AddN", add_all},
-    {"Sub", Op::Sub},
-    {"Mul", Op::Mul},
+    {"Sub", [](const Site& s) { return channelwise(s, Op::Sub); }},
+    {"Mul", [](const Site& s) { return channelwise(s, Op::Mul); }},
     {"Div RealDiv", Op::Div},
     {"Pow", Op::Pow},
     {"Maximum", Op::Max},
@@ -191,8 +175,8 @@ constexpr Lowering kMathLowerings[] = {
     {"ClipByValue", clip},
     {"Bucketize", bucketize},
 
-    {"Equal", equal},
-    {"NotEqual", [](const Site& s) { return s.op(Op::Not, {equal(s)}); }},
+    {"Equal", equal, "The operands broadcast"},
+    {"NotEqual", [](const Site& s) { return s.op(Op::Not, {equal(s)}); }, "The operands broadcast"},
     {"Less", Op::Less},
     {"LessEqual", Op::LessOrEqual},
     {"Greater", Op::Greater},
@@ -210,15 +194,6 @@ constexpr Lowering kMathLowerings[] = {
     {"RightShift", binary<shift_right>},
     {"Select", [](const Site& s) { return select_rows(s.b, s.in(0), s.in(1), s.in(2)); }},
     {"SelectV2", [](const Site& s) { return select(s.b, s.in(0), s.in(1), s.in(2)); }},
-
-    {"MatMul", [](const Site& s) { return matmul(s, "transpose_a", "transpose_b"); }},
-    {"BatchMatMul BatchMatMulV2 BatchMatMulV3", [](const Site& s) { return matmul(s, "adj_x", "adj_y"); }},
-    {"Einsum",
-     [](const Site& s) {
-       return s.op(Op::Einsum, s.inputs(), {{"equation", std::string(s.text("equation"))}});
-     }},
-    {"MatrixDeterminant", Op::Det},
-    {"Cross", cross},
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "formats/lowering/images.h"
 #include "formats/tensorflow/lower/site.h"
 #include "formats/tensorflow/nodes.h"
+#include "ops/ops.h"
 
 namespace lathe::core::tensorflow {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 bool has_channels_first(const Node& node) {
   const std::string_view format = node.get_string("data_format");
   if (format.find("VECT") != std::string_view::npos) refuse("its channels are vectorised");
-  return format.starts_with("NC");
+  return format.starts_with("NC") || format == "CHANNELS_FIRST";
 }
 
 /// The entries for the spatial axes, of a list with one for each axis whose others must be `neutral`.
@@ -26,12 +27,18 @@ Ints spatial(const Node& node, Ints list, std::size_t rank, std::int64_t neutral
   return {list.begin() + 2, list.end()};
 }
 
-std::size_t rank_for(const Node& node) { return node.type().find("3D") != std::string_view::npos ? 5 : 4; }
+std::size_t rank_for(const Node& node) {
+  if (node.type() != "Conv") return node.type().find("3D") != std::string_view::npos ? 5 : 4;
+  const std::size_t rank = node.get_ints("strides").size();
+  if (node.get_int("batch_dims", 1) != 1 || rank < 3) refuse("it has not one batch axis and a spatial one");
+  return rank;
+}
 
 Window window_of(const Node& node, const Ints& strides) {
   const std::size_t rank = rank_for(node);
   Window window{.strides = spatial(node, strides, rank), .channels_first = has_channels_first(node)};
-  window.dilations = spatial(node, node.get_ints("dilations", Ints(rank, 1)), rank);
+  const Ints dilations = node.get_ints("dilations");
+  window.dilations = spatial(node, dilations.empty() ? Ints(rank, 1) : dilations, rank);
   if (node.get_string("padding") == "SAME") window.padding = Padding::Same;
   if (node.get_string("padding") != "EXPLICIT") return window;
   window.padding = Padding::Explicit;
@@ -46,12 +53,6 @@ Window window_of(const Node& node, const Ints& strides) {
 
 Window window_of(const Node& node) { return window_of(node, node.get_ints("strides")); }
 
-Value* with_rank(Value* x, std::size_t rank) {
-  assume_rank(*x, rank);
-  if (x->rank() != rank) refuse("an operand has the wrong rank");
-  return x;
-}
-
 /// From [spatial..., a, b] to [b, a, spatial...].
 Value* onnx_filter(const Site& s, Value* filter) {
   const std::int64_t rank = rank_of(filter);
@@ -64,13 +65,30 @@ Value* convolve(const Site& s, const Node& node, Value* x, const Window& window)
   x = with_rank(x, rank_for(node));
   Value* filter = with_rank(s.lowered(node.input(1)), rank_for(node));
   if (node.type() == "DepthwiseConv2dNative") return depthwise_convolution(s.b, x, filter, nullptr, window);
-  return convolution(s.b, x, onnx_filter(s, filter), nullptr, window);
+  const std::int64_t groups = node.get_int("groups", 1);
+  return convolution(s.b, x, onnx_filter(s, filter), nullptr, window, groups > 1 ? groups : 0);
+}
+
+/// What `optimize_for_inference` makes of a MirrorPad and a convolution, and of a bilinear resize before them.
+Value* convolve_fused(const Site& s) {
+  const std::size_t last = s.node.inputs().size() - 1;
+  Value* x = with_rank(s.in(0), 4);
+  if (s.node.type() == "FusedResizeAndPadConv2D")
+    x = resize(s.b, x, s.in(1), {.align_corners = s.flag("resize_align_corners")});
+  x = pad(s.b, x, s.in(last - 1), s.text("mode") == "REFLECT" ? PadMode::Reflect : PadMode::Symmetric);
+  return convolution(s.b, x, onnx_filter(s, with_rank(s.in(last), 4)), nullptr, window_of(s.node));
 }
 
 Value* convolve_backwards(const Site& s) {
-  Value* x = with_rank(s.in(2), rank_for(s.node));
-  return transposed_convolution(s.b, x, onnx_filter(s, with_rank(s.in(1), rank_for(s.node))), nullptr, s.in(0),
-                                window_of(s.node));
+  const std::size_t rank = rank_for(s.node);
+  Value* filter = onnx_filter(s, with_rank(s.in(1), rank));
+  const Window window = window_of(s.node);
+  // Only the channels of the result tell of groups.
+  const Shape sizes = ops::values_of(*s.in(0)).value_or(Shape());
+  const Dim channels = sizes.size() == rank ? sizes[window.channels_first ? 1 : rank - 1] : Dim();
+  const std::int64_t per_group = static_size(filter, 1).value_or(0);
+  const std::int64_t groups = per_group > 0 ? channels.number().value_or(per_group) / per_group : 1;
+  return transposed_convolution(s.b, with_rank(s.in(2), rank), filter, nullptr, s.in(0), window, groups);
 }
 
 Value* convolve_depthwise_backwards(const Site& s) {
@@ -135,9 +153,39 @@ Value* pooling(const Site& s) {
   return pooled(s, kOp, s.node.get_ints("ksize"), s.node.get_ints("strides"));
 }
 
+/// ONNX numbers the places with the channels first, and TensorFlow with the channels last.
+Values max_pool_with_places(const Site& s) {
+  Value* x = with_rank(s.in(0), 4);
+  const Values results = max_pool_with_indices(s.b, x, spatial(s.node, s.node.get_ints("ksize"), 4), window_of(s.node));
+  Value* area = s.b.reduce(Op::ReduceProd, sizes_of(s.b, x, {1, 2}), {0}, true);
+  Value* channels = sizes_of(s.b, x, {3});
+  Value* plane = s.op(Op::Div, {results[1], area});
+  Value* pixel = s.op(Op::Mod, {results[1], area});
+  if (s.flag("include_batch_in_index"))
+    pixel = s.op(Op::Add, {pixel, s.op(Op::Mul, {s.op(Op::Div, {plane, channels}), area})});
+  return {results[0], s.op(Op::Add, {s.op(Op::Mul, {pixel, channels}), s.op(Op::Mod, {plane, channels})})};
+}
+
 /// A vector of one entry a channel, in a shape that broadcasts against `x`.
 Value* along_channels(const Site& s, Value* vector, const Value* x) {
   return has_channels_first(s.node) ? s.b.unsqueeze(vector, axes_from(1, rank_of(x) - 1)) : vector;
+}
+
+Value* add_bias(const Site& s) {
+  Value* bias = with_rank(s.in(1), 1);
+  return has_channels_first(s.node) ? s.op(Op::Add, {s.in(0), along_channels(s, bias, s.in(0))})
+                                    : channelwise(s, Op::Add);
+}
+
+/// Whether `x` is the result of a convolution, scaled and shifted at most.
+bool is_convolved(const Value* x) {
+  constexpr int kMostSteps = 4;
+  for (int step = 0; step < kMostSteps && x->producer() != nullptr; ++step, x = x->producer()->input(0)) {
+    const Node& node = *x->producer();
+    if (node.is(Op::Conv) || node.is(Op::ConvTranspose)) return true;
+    if (!node.is(Op::Add) && !node.is(Op::Sub) && !node.is(Op::Mul)) return false;
+  }
+  return false;
 }
 
 Values normalise_by_batch(const Site& s, Value* x) {
@@ -214,16 +262,16 @@ constexpr Lowering kNetworkLowerings[] = {
      [](const Site& s) {
        return s.op(Op::LeakyRelu, {s.in(0)}, {{"alpha", s.real("alpha")}});
      }},
-    {"BiasAdd BiasAddV1",
-     [](const Site& s) {
-       return s.op(Op::Add, {s.in(0), along_channels(s, s.in(1), s.in(0))});
-     }},
-    {"Conv2D Conv3D DepthwiseConv2dNative",
+    {"BiasAdd BiasAddV1", add_bias},
+    {"Conv Conv2D Conv3D DepthwiseConv2dNative",
      [](const Site& s) { return convolve(s, s.node, s.in(0), window_of(s.node)); }},
+    {"FusedPadConv2D FusedResizeAndPadConv2D", convolve_fused,
+     "Right for each image of a batch, where TensorFlow's kernel may repeat the first"},
     {"Conv2DBackpropInput Conv3DBackpropInputV2", convolve_backwards},
     {"DepthwiseConv2dNativeBackpropInput", convolve_depthwise_backwards},
     {"MaxPool MaxPool3D", pooling<Op::MaxPool>, "Along spatial axes only"},
     {"AvgPool AvgPool3D", pooling<Op::AveragePool>},
+    {"MaxPoolWithArgmax", max_pool_with_places},
     {"MaxPoolV2",
      [](const Site& s) {
        return pooled(s, Op::MaxPool, ints_of(s.in(1), "the size"), ints_of(s.in(2), "the strides"));
@@ -249,6 +297,16 @@ constexpr Lowering kNetworkLowerings[] = {
 };
 
 }  // namespace
+
+Value* channelwise(const Site& s, Op op) {
+  const Node* back = s.in(0)->producer(Op::Transpose);
+  Value* constant = s.in(1);
+  const bool applies = back != nullptr && s.node.input(0)->uses().size() == 1 && constant->constant() != nullptr &&
+                       constant->rank() == 1U && back->get_ints("perm") == Ints{0, 2, 3, 1} &&
+                       is_convolved(back->input(0));
+  if (!applies) return s.op(op, s.inputs());
+  return to_channels_last(s.b, s.op(op, {back->input(0), s.b.unsqueeze(constant, {1, 2})}), 4);
+}
 
 Lowerings network_lowerings() { return kNetworkLowerings; }
 

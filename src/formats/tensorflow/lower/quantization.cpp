@@ -6,12 +6,47 @@
 
 #include "formats/lowering/arithmetic.h"
 #include "formats/tensorflow/lower/site.h"
+#include "formats/tensorflow/nodes.h"
 
 namespace lathe::core::tensorflow {
 namespace {
 
+/// Whether `value` comes from a sum of products, which no two runtimes round alike.
+bool is_inexact(const Value* value) {
+  constexpr int kMostSteps = 4;
+  for (int step = 0; step < kMostSteps; ++step) {
+    const Node* node = producer_of(value, {"Add", "AddV2", "BiasAdd", "Relu", "Relu6"});
+    if (node != nullptr) value = node->input(0);
+  }
+  return producer_of(value, {"Conv2D", "DepthwiseConv2dNative", "MatMul"}) != nullptr;
+}
+
+/// Whether `value` goes straight to the model's outputs, in some shape.
+bool is_final(const Value* value) {
+  while (const Node* view = value->sole_user()) {
+    if (!is_one_of(*view, {"Reshape", "Squeeze", "ExpandDims", "Transpose"})) return false;
+    value = view->output();
+  }
+  return value->uses().size() == 1 && &value->graph() == &value->graph().model().graph();
+}
+
+/// QuantizeLinear rounds a tie to even, and runtimes compute in integers between a DequantizeLinear and the next. So
+/// the pair serves only as the last layer, and on steps that no sum hits halfway but by chance. Null anywhere else.
+Value* quantize_last_layer(const Site& s, Value* low, Value* high) {
+  if (s.integer("num_bits") != 8 || s.flag("narrow_range") || low->rank() != 0U || high->rank() != 0U) return nullptr;
+  if (!is_inexact(s.node.input(0)) || !is_final(s.node.output())) return nullptr;
+  const Steps steps = steps_between(s.b, low, high, 8, false);
+  int exponent = 0;
+  const double digits = std::ldexp(std::frexp(steps.scale->constant_splat().value_or(0), &exponent), 12);
+  if (!(digits > std::floor(digits) && digits > 0)) return nullptr;
+  Value* zero_point = s.b.cast(steps.zero_point, ElementType::UInt8);
+  Value* stored = s.b.op(Op::QuantizeLinear, {s.in(0), steps.scale, zero_point});
+  return s.b.op(Op::DequantizeLinear, {stored, steps.scale, zero_point});
+}
+
 Value* fake_quantize_between(const Site& s, Value* low, Value* high) {
   if (s.integer("num_bits") < 2 || s.integer("num_bits") > 16) refuse("num_bits is not between 2 and 16");
+  if (Value* paired = quantize_last_layer(s, low, high)) return paired;
   return fake_quantize(s.b, s.in(0), low, high, static_cast<int>(s.integer("num_bits")), s.flag("narrow_range"));
 }
 

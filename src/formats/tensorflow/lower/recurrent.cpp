@@ -120,8 +120,11 @@ class CellReader {
   }
 
   Gate gate(const Value* value, bool is_reset = false) {
-    const Node& activation = require_producer(value, {"Sigmoid", "Tanh", "Relu"});
-    const Affine argument = affine(activation.input(0));
+    // TF1's GRU cell splits its gates after their activation.
+    const Node* split = producer_of(value, {"Split"});
+    const Node& activation = require_producer(split != nullptr ? split->input(1) : value, {"Sigmoid", "Tanh", "Relu"});
+    Affine argument = affine(activation.input(0));
+    if (split != nullptr) argument = split_part(*split, value->port(), argument);
     require(argument.on_input != nullptr && argument.on_state != nullptr && (argument.reset != nullptr) == is_reset);
     require(width(argument) == units_ && static_size(argument.on_state, 0) == units_);
     return {std::string(activation.type()), argument};
@@ -156,8 +159,8 @@ class CellReader {
     if (node.type() == "MatMul") return product(node);
     if (node.type() == "Mul") return reset_after(node);
     if (node.type() == "StridedSlice") return sliced(node);
-    return node.type().starts_with("Split") ? split_part(node, value->port())
-                                            : sum(affine(node.input(0)), affine(node.input(1)));
+    if (!node.type().starts_with("Split")) return sum(affine(node.input(0)), affine(node.input(1)));
+    return split_part(node, value->port(), affine(node.input(node.type() == "Split" ? 1 : 0)));
   }
 
   Affine sum(Affine first, Affine second) const {
@@ -209,10 +212,9 @@ class CellReader {
     return all;
   }
 
-  Affine split_part(const Node& node, std::size_t port) {
+  Affine split_part(const Node& node, std::size_t port, const Affine& all) const {
     const bool is_even = node.type() == "Split";
     require(is_last_axis(node.input(is_even ? 0 : 2)));
-    const Affine all = affine(node.input(is_even ? 1 : 0));
     const std::int64_t total = width(all);
     Ints sizes = is_even ? Ints(node.outputs().size(), total / std::ssize(node.outputs()))
                          : known_ints(outer(node.input(1))).value_or(Ints());

@@ -6,6 +6,7 @@
 #include "formats/lowering/arithmetic.h"
 #include "formats/lowering/arrays.h"
 #include "formats/tensorflow/lower/site.h"
+#include "formats/tensorflow/nodes.h"
 
 namespace lathe::core::tensorflow {
 namespace {
@@ -30,10 +31,20 @@ bool may_average_nothing(const Site& s) {
          });
 }
 
+/// Whether all that reads the result is `result > c` for a c of 0 or more, which holds for neither 0 nor NaN.
+bool is_only_tested(const Site& s) {
+  const std::span<const Use> uses = s.node.output()->uses();
+  return std::all_of(uses.begin(), uses.end(), [](const Use& use) {
+    const Node* limit = use.node->type() == "Greater" ? producer_of(use.node->input(1), {"Const"}) : nullptr;
+    const Tensor* number = limit != nullptr ? limit->get<Tensor>("value") : nullptr;
+    return number != nullptr && number->count() == 1 && number->splat() >= 0.0;
+  });
+}
+
 /// The mean of nothing is NaN in TensorFlow, and 0 in ONNX Runtime.
 Value* mean(const Site& s) {
   Value* result = reduction<Reduction::Mean>(s);
-  if (!is_float(s.result_type()) || !may_average_nothing(s)) return result;
+  if (!is_float(s.result_type()) || !may_average_nothing(s) || is_only_tested(s)) return result;
   Value* has_elements = s.b.cast(s.b.op(Op::Size, {s.in(0)}), ElementType::Bool);
   return select(s.b, has_elements, result, scalar_like(s.b, result, std::numeric_limits<double>::quiet_NaN()));
 }
@@ -71,6 +82,13 @@ Value* cumulative_product(const Site& s) {
 Value* in_top_k(const Site& s, Value* k) {
   Value* own = s.op(Op::GatherElements, {s.in(0), s.b.unsqueeze(s.int64(s.in(1)), {1})}, {{"axis", std::int64_t{1}}});
   return s.op(Op::Less, {sum_last(s, s.int64(s.op(Op::Greater, {s.in(0), own}))), s.int64(k)});
+}
+
+Value* nth_element(const Site& s) {
+  Value* count = s.op(Op::Add, index_vector(s.b, s.in(1)), 1);
+  Value* data = s.b.cast(s.in(0), computing_type(s.b, Op::TopK, s.result_type()));
+  const Node* sorted = s.b.node(Op::TopK, {data, count}, {{"largest", std::int64_t{s.flag("reverse")}}}, 2);
+  return gather(s.b, sorted->output(0), s.b.scalar(ElementType::Int64, -1), -1);
 }
 
 /// Where each value would go in its sorted row: how many entries of the row pass `kBefore` against it.
@@ -125,6 +143,8 @@ Value* bincount(const Site& s) {
   return s.flag("binary_output") ? s.op(Op::Min, bins, 1) : bins;
 }
 
+constexpr std::string_view kFinitePredictions = "Finite predictions, and targets in range";
+
 constexpr Lowering kReductionLowerings[] = {
     {"Sum", reduction<Reduction::Sum>},
     {"Mean", mean, "0, not NaN, for an image that turns out to have no pixels"},
@@ -141,7 +161,10 @@ constexpr Lowering kReductionLowerings[] = {
      [](const Site& s) { return cumulative_sum(s.b, s.in(0), s.in(1), s.flag("exclusive"), s.flag("reverse")); }},
     {"Cumprod", cumulative_product, "Memory grows with the square of the axis"},
     {"TopKV2", [](const Site& s) { return top_k(s.b, s.in(0), s.in(1), s.result_type(1)); }},
-    {"InTopKV2", [](const Site& s) { return in_top_k(s, s.in(2)); }, "Finite predictions, and targets in range"},
+    {"TopK", [](const Site& s) { return top_k(s.b, s.in(0), s.b.ints({s.integer("k")}), s.result_type(1)); }},
+    {"NthElement", nth_element},
+    {"InTopK", [](const Site& s) { return in_top_k(s, s.b.ints({s.integer("k")})); }, kFinitePredictions},
+    {"InTopKV2", [](const Site& s) { return in_top_k(s, s.in(2)); }, kFinitePredictions},
     {"LowerBound", search_sorted<Op::Less>},
     {"UpperBound", search_sorted<Op::LessOrEqual>},
     {"SegmentSum UnsortedSegmentSum", segments<Reduction::Sum>},

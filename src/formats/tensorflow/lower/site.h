@@ -4,9 +4,9 @@
 
 #include <span>
 #include <string_view>
-#include <unordered_map>
 
 #include "formats/lowering/operands.h"
+#include "formats/tensorflow/lower/ranks.h"
 
 namespace lathe::core::tensorflow {
 
@@ -62,6 +62,7 @@ struct Lowering {
 using Lowerings = std::span<const Lowering>;
 
 Lowerings math_lowerings();
+Lowerings matrix_lowerings();
 Lowerings complex_lowerings();
 Lowerings reduction_lowerings();
 Lowerings array_lowerings();
@@ -69,15 +70,23 @@ Lowerings network_lowerings();
 Lowerings cell_lowerings();
 Lowerings quantization_lowerings();
 Lowerings image_lowerings();
+Lowerings resampling_lowerings();
+Lowerings audio_lowerings();
 Lowerings source_lowerings();
 Lowerings list_lowerings();
 Lowerings control_lowerings();
+/// What operators of the other families do where an operand or a result is complex.
+Lowerings complex_forms();
 
-/// Gives a value of unknown rank `rank` dimensions.
-void assume_rank(Value& value, std::optional<std::size_t> rank);
+/// `x`, which TensorFlow takes at this rank only. Refuses another.
+Value* with_rank(Value* x, std::size_t rank);
 
 /// 0, 1, ... up to but without `count`, which has one element, as int64.
 Value* count_up_to(const Site& s, Value* count);
+
+/// `op` on the node's two operands. A constant for each channel of a convolution's result is applied before the
+/// channels are moved back, where the simplifier folds it into the weights whatever follows.
+Value* channelwise(const Site& s, Op op);
 
 /// The operand of a commutative node beside the one that `op` gives, and that node; nulls if there is none.
 std::pair<const Node*, const Value*> operand_from(const Node* node, std::initializer_list<std::string_view> ops);

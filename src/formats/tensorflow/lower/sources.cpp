@@ -1,5 +1,7 @@
 // Constants, variables and random numbers.
 
+#include <cmath>
+
 #include "formats/lowering/arrays.h"
 #include "formats/tensorflow/lower/site.h"
 #include "formats/tensorflow/nodes.h"
@@ -13,14 +15,23 @@ Value* named_constant(const Site& s, const Tensor& tensor) {
   return value;
 }
 
+/// The first `listed` elements, then the last of those again and again.
+Value* unrolled(const Site& s, const Tensor& tensor, std::int64_t listed) {
+  const Buffer bytes(static_cast<std::size_t>(listed * bit_width(tensor.type()) / 8));
+  tensor.read(0, bytes.bytes());
+  Value* head = s.b.constant(Tensor(tensor.type(), {listed}, bytes));
+  if (listed == 1) return fill(s.b, s.b.ints(tensor.dims()), head);
+  Value* tail = fill(s.b, s.b.ints({tensor.count() - listed}), s.b.slice(head, {listed - 1}, {listed}, {0}));
+  return s.b.reshape(s.b.concat({head, tail}, 0), tensor.dims());
+}
+
 Value* constant(const Site& s) {
   if (s.result_type() == ElementType::Undefined) refuse("it holds a resource or a variant");
   const Tensor& tensor = *s.node.get<Tensor>("value");
   // One element repeated takes no room in TensorFlow's file, and should take none in ours.
-  constexpr std::uint64_t kLarge = 1 << 20;
-  if (const auto element = tensor.is_deferred() && tensor.byte_size() > kLarge ? tensor.splat() : std::nullopt) {
-    return fill(s.b, s.b.ints(tensor.dims()), s.b.scalar(tensor.type(), *element));
-  }
+  constexpr std::int64_t kManyRepeats = 1 << 18;
+  const std::int64_t listed = s.integer(kListedAttribute);
+  if (tensor.is_deferred() && listed > 0 && tensor.count() - listed > kManyRepeats) return unrolled(s, tensor, listed);
   return named_constant(s, tensor);
 }
 
@@ -43,6 +54,11 @@ Attributes seed(const Site& s) {
 Value* random(const Site& s, Op like, ElementType type) {
   const ElementType drawn = type == ElementType::Float64 ? type : ElementType::Float32;
   Attributes attributes = seed(s);
+  // TensorFlow's numbers stay below 2 when 1 is added, on which dropout with `floor(keep_prob + u)` counts.
+  if (like == Op::RandomUniformLike && drawn == ElementType::Float32) {
+    const int digits = type == ElementType::Float32 ? 23 : type == ElementType::Float16 ? 10 : 7;
+    attributes.emplace_back("high", 1 - std::ldexp(1.0F, -digits));
+  }
   const auto dims = known_ints(s.in(0));
   if (!dims || dims->empty()) return s.b.op(like, {fill(s.b, s.in(0), s.b.scalar(drawn, 0))}, attributes);
   attributes.emplace_back("shape", *dims);

@@ -4,15 +4,11 @@
 
 #include <algorithm>
 
-#include "base/failure.h"
 #include "base/text.h"
-#include "check/check.h"
 #include "formats/tensorflow/definitions.h"
-#include "formats/tensorflow/frames.h"
 #include "formats/tensorflow/lower/lists.h"
 #include "formats/tensorflow/nodes.h"
 #include "formats/tensorflow/normalise.h"
-#include "formats/tensorflow/tensorflow.h"
 #include "ir/walk.h"
 
 namespace lathe::core::tensorflow {
@@ -26,6 +22,7 @@ struct Family {
 constexpr Family kFamilies[] = {
     {"Constants, variables, random numbers", source_lowerings},
     {"Math", math_lowerings},
+    {"Matrices", matrix_lowerings},
     {"Complex numbers", complex_lowerings},
     {"Reductions", reduction_lowerings},
     {"Arrays", array_lowerings},
@@ -33,6 +30,8 @@ constexpr Family kFamilies[] = {
     {"Recurrent cells", cell_lowerings},
     {"Quantisation", quantization_lowerings},
     {"Images", image_lowerings},
+    {"Resizing", resampling_lowerings},
+    {"Speech", audio_lowerings},
     {"Lists", list_lowerings},
     {"Control flow", control_lowerings},
 };
@@ -46,69 +45,46 @@ bool has_complex(const Values& values) {
   return std::any_of(values.begin(), values.end(), [](const Value* value) { return is_complex(value->element()); });
 }
 
+/// `a:0,a:1`, of the outputs that are read.
+std::string used_outputs(const Node& node) {
+  std::vector<std::string> names;
+  for (const Value* output : node.outputs()) {
+    if (output->is_used()) names.push_back(printable(output->name()));
+  }
+  return join(names, ",");
+}
+
 std::string advice_for(const Node& node) {
+  const std::string_view op = node.type();
   if (changes_state(node))
     return "an ONNX model keeps no state: export it for inference, with any state as inputs and outputs";
-  if (node.type() == "XlaCallModule")
+  if (op == "XlaCallModule")
     return "export it without native serialization, so that the graph has TensorFlow's own operators";
+  if (op.find("HashTable") != std::string_view::npos || op.starts_with("LookupTable"))
+    return "tables and their asset files stay behind: export the model without the lookup, and do that in your own "
+           "code";
+  if (op.starts_with("Parse") && op.find("Example") != std::string_view::npos)
+    return "ONNX cannot parse tf.Example: choose a signature that takes tensors, or cut the parser off with --inputs";
+  if (op.starts_with("Decode"))
+    return fmt::format("ONNX cannot decode files: feed what they hold, as in --inputs '{}'", used_outputs(node));
   return "if it only prepares inputs or reads results, cut it off with --inputs and --outputs";
 }
 
-/// Attributes may have been edited since the model was read.
-void check_again(Model& model) {
-  std::vector<Diagnostic> faults = check::blocking_faults(model);
-  std::unordered_map<std::string_view, std::optional<Definition>> definitions;
-  for_each_node(model.graph(), [&](Node& node) {
-    const auto [entry, is_new] = definitions.try_emplace(node.type());
-    if (is_new) entry->second = find_definition(node.type());
-    if (entry->second) check_node(node, *entry->second, faults);
-  });
-  std::erase_if(faults, [](const Diagnostic& fault) { return fault.severity != Severity::Error; });
-  fail_on_errors(faults);
+Values results_of(const Lowering& lowering, const Site& site) {
+  if (lowering.several != nullptr) return lowering.several(site);
+  return {lowering.one != nullptr ? lowering.one(site) : site.op(lowering.same, site.inputs())};
 }
 
-Value* add_input(Builder& b, const Value& source) {
-  if (!source.type.is_complete() || is_complex(source.element())) {
-    fail("unsupported-input",
-         fmt::format("input {} is {}, which cannot be converted", quote(source.name()), to_string(source.type)),
-         b.model().source_name, {"choose tensors of real numbers or strings with --inputs"});
+std::vector<std::string> names_in(Lowerings lowerings) {
+  std::vector<std::string> names;
+  for (const Lowering& lowering : lowerings) {
+    for (const std::string_view op : split(lowering.operators, ' ')) names.emplace_back(op);
   }
-  Value* input = b.graph().add_input(source.name(), map_dims(source.type, [&](const Dim& dim) {
-                                       return dim.is_known() ? dim : b.model().new_symbol();
-                                     }));
-  return input;
-}
-
-/// What a file says of a type: the symbols are our own.
-Declaration declaration_of(const Type& type) {
-  return {map_dims(type, [](const Dim& dim) { return dim.has_anonymous() ? Dim() : dim; })};
-}
-
-/// Done last, since an operator that takes one rank only may have told that of the input.
-void declare_input(Value& input) {
-  input.edit_details().declared = declaration_of(input.type);
-  if (input.shape() != nullptr) return;
-  input.graph().model().remarks.push_back(fmt::format(
-      "input {} has no rank, which onnx.checker and some runtimes ask for: give it a shape, as in --inputs '{}[1,-1]'",
-      quote(input.name()), printable(input.name())));
-}
-
-void add_output(Builder& b, Translation& translation, const Graph& source, std::size_t port) {
-  const Value* output = source.outputs()[port];
-  const std::string& name = source.output_label(port).name;
-  if (is_complex(output->element()) || list_origin(translation, output) != nullptr) {
-    fail("unsupported-output",
-         fmt::format("output {} is a complex tensor or a list, which cannot be converted", quote(name)),
-         b.model().source_name, {"choose tensors of real numbers or strings with --outputs"});
-  }
-  Value* result = translation.lowered(output);
-  b.graph().add_output(result, name);
-  // The simplifier infers anew, and may not find again what only TensorFlow's graph says.
-  b.graph().output_label(port).declared = declaration_of(result->type);
-}
-
-std::string table_row(std::string_view family, std::vector<std::string> names) {
   std::sort(names.begin(), names.end());
+  return names;
+}
+
+std::string table_row(std::string_view family, const std::vector<std::string>& names) {
   return fmt::format("| {} | {} | {} |\n", family, names.size(), join(names, ", "));
 }
 
@@ -127,10 +103,10 @@ Value* Site::op(Op op, const Values& operands, Attributes attributes) const {
   return lowering::apply(b, op, operands, std::move(attributes));
 }
 
-void assume_rank(Value& value, std::optional<std::size_t> rank) {
-  if (!rank || !value.type.is_tensor() || value.shape() != nullptr) return;
-  value.type.shape.emplace();
-  while (value.rank() < rank) value.type.shape->push_back(value.graph().model().new_symbol());
+Value* with_rank(Value* x, std::size_t rank) {
+  assume_rank(*x, rank);
+  if (x->rank() != rank) refuse("an operand has the wrong rank");
+  return x;
 }
 
 Value* count_up_to(const Site& s, Value* count) {
@@ -150,8 +126,12 @@ Translation::Translation(const Model& source, Refusals& refusals)
   for (const Family& family : kFamilies) {
     for (const Lowering& lowering : family.lowerings()) {
       const bool takes_complex = family.lowerings == complex_lowerings;
-      for (const std::string_view op : split(lowering.operators, ' ')) entries_[op] = {&lowering, takes_complex};
+      for (const std::string_view op : split(lowering.operators, ' '))
+        entries_[op] = {&lowering, takes_complex ? &lowering : nullptr};
     }
+  }
+  for (const Lowering& form : complex_forms()) {
+    for (const std::string_view op : split(form.operators, ' ')) entries_.at(op).on_complex = &form;
   }
 }
 
@@ -161,6 +141,22 @@ Values Translation::lower_graph(Builder& b, const Graph& graph, const Values& ar
   Values results;
   for (const Value* output : graph.outputs()) results.push_back(lowered(output));
   return results;
+}
+
+Values Translation::lower_as_real(const Site& site, const Values& operands) {
+  const auto bind = [&](const Values& values) {
+    for (std::size_t port = 0; port < values.size(); ++port) values_[site.node.input(port)->id()] = values[port];
+  };
+  const Values own = site.inputs();
+  bind(operands);
+  try {
+    Values results = results_of(*entries_.at(site.node.type()).lowering, site);
+    bind(own);
+    return results;
+  } catch (const Refusal&) {
+    bind(own);
+    throw;
+  }
 }
 
 const Translation::Entry* Translation::find_or_refuse(const Node& node) {
@@ -181,16 +177,20 @@ void Translation::lower_node(Builder& b, const Node& node) {
     return;
   }
   try {
-    if (!entry->takes_complex && (has_complex(node.inputs()) || has_complex(node.outputs())))
-      refuse("it works on complex numbers");
+    const Lowering* lowering =
+        has_complex(node.inputs()) || has_complex(node.outputs()) ? entry->on_complex : entry->lowering;
+    if (lowering == nullptr) refuse("it works on complex numbers");
     Builder named = b;
     named.name_after(node.name());
     const Site site{named, node, *this};
-    const Lowering& lowering = *entry->lowering;
-    if (lowering.several != nullptr) return bind_results(site, lowering.several(site));
-    bind_results(site, {lowering.one != nullptr ? lowering.one(site) : site.op(lowering.same, site.inputs())});
+    bind_results(site, results_of(*lowering, site));
   } catch (Refusal& refusal) {
-    refusals_.add(node, std::move(refusal.reason));
+    const auto lacks_rank = [](const Value* input) { return input->shape() == nullptr; };
+    const Values& inputs = b.model().graph().inputs();
+    refusals_.add(node, std::string(node.type()), std::move(refusal.reason),
+                  std::any_of(inputs.begin(), inputs.end(), lacks_rank)
+                      ? "an input has no rank: give it a shape, as in --inputs 'x:0[1,-1]'"
+                      : "");
   }
 }
 
@@ -212,39 +212,17 @@ std::string operator_table() {
   std::string table = "| Family | Count | Operators |\n|---|---|---|\n";
   std::string limits = "| Operators | Limits |\n|---|---|\n";
   for (const Family& family : kFamilies) {
-    std::vector<std::string> names;
+    table += table_row(family.name, names_in(family.lowerings()));
     for (const Lowering& lowering : family.lowerings()) {
-      const auto parts = split(lowering.operators, ' ');
-      const std::vector<std::string> own(parts.begin(), parts.end());
-      names.insert(names.end(), own.begin(), own.end());
-      if (!lowering.limits.empty()) limits += fmt::format("| {} | {} |\n", join(own, ", "), lowering.limits);
+      if (!lowering.limits.empty())
+        limits += fmt::format("| {} | {} |\n", join(names_in({&lowering, 1}), ", "), lowering.limits);
     }
-    table += table_row(family.name, std::move(names));
   }
   const auto dissolved = split(kDissolved, ' ');
   table += table_row("Identities", {identity_operators().begin(), identity_operators().end()});
-  return table + table_row("Structure", {dissolved.begin(), dissolved.end()}) + "\n" + limits;
-}
-
-std::unique_ptr<Model> lower(const Model& model, const ConvertOptions& options) {
-  fail_on_errors(model.diagnostics);
-  if (model.graph().outputs().empty())
-    fail("no-outputs", "the graph has no result that could be its output", model.source_name,
-         {"name one with --outputs"});
-  const std::unique_ptr<Model> source = model.clone();
-  check_again(*source);
-  normalise(*source);
-  return convert(*source, options, [&](Builder& b, Refusals& refusals) {
-    const Graph& graph = source->graph();
-    Translation translation(*source, refusals);
-    Values inputs;
-    for (const Value* input : graph.inputs()) inputs.push_back(add_input(b, *input));
-    const Values results = translation.lower_graph(b, graph, inputs);
-    refusals.fail_if_any();
-    LATHE_ASSERT(std::find(results.begin(), results.end(), nullptr) == results.end());
-    for (Value* input : inputs) declare_input(*input);
-    for (std::size_t port = 0; port < results.size(); ++port) add_output(b, translation, graph, port);
-  });
+  table += table_row("Structure", {dissolved.begin(), dissolved.end()});
+  return fmt::format("{}\nThese take complex numbers too: {}.\n\n{}", table, join(names_in(complex_forms()), ", "),
+                     limits);
 }
 
 }  // namespace lathe::core::tensorflow

@@ -18,6 +18,9 @@ class Translation {
   /// Lowers the nodes of `graph` with `b`, and gives its outputs. One is null if something before it was refused.
   Values lower_graph(Builder& b, const Graph& graph, const Values& arguments);
 
+  /// The results of the node's ordinary lowering, on `operands` in place of its own.
+  Values lower_as_real(const Site& site, const Values& operands);
+
   Value* lowered(const Value* source) const { return values_[source->id()]; }
 
   /// By list value, the node that made the list; by such a node, the rank of the items that were put in.
@@ -28,8 +31,8 @@ class Translation {
 
  private:
   struct Entry {
-    const Lowering* lowering;
-    bool takes_complex;
+    const Lowering* lowering = nullptr;
+    const Lowering* on_complex = nullptr;
   };
 
   void lower_node(Builder& b, const Node& node);
