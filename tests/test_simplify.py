@@ -42,4 +42,12 @@ def test_it_warns_of_a_node_that_cannot_run():
         oracle.run(model, oracle.random_feed(model))
     (warning,) = gl.simplify(model).summary.diagnostics
     assert warning.code == "shape-mismatch"
-    assert "(Expand)" in warning.place
+    assert warning.place.endswith('node that gives "y" (Expand)')
+
+
+def test_a_model_without_the_default_opset_is_not_rewritten():
+    model = oracle.parse("g (float[2] x) => (float[2] y) { a = Neg(x)  y = Neg(a) }")
+    model.opset_import[0].domain = "custom"
+    result = gl.simplify(model)
+    assert oracle.operators(result) == {"Neg": 2}
+    assert "not-simplified" in [each.code for each in result.summary.diagnostics]

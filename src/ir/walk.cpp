@@ -190,6 +190,13 @@ std::string place(const Graph& graph) {
 
 std::string place(const Node& node) {
   if (node.is_sink()) return within(place(node.graph()), "outputs");
+  // While a model is rewritten, a node's position is no longer the one in its file.
+  if (node.model().listener != nullptr) {
+    const std::string label = !node.name().empty()       ? " " + quote(node.name())
+                              : node.output() != nullptr ? " that gives " + quote(node.output()->name())
+                                                         : "";
+    return within(place(node.graph()), fmt::format("node{} ({})", label, printable(node.type())));
+  }
   std::size_t index = 0;
   for (const Node* other = node.graph().first_node(); other != nullptr && other != &node; other = other->next())
     ++index;

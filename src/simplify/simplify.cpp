@@ -106,17 +106,15 @@ std::vector<Trial> plan_trials(const Model& model, const SimplifyOptions& option
   return trials;
 }
 
-/// Why the model must be left as it is, if it must.
-std::optional<Diagnostic> reason_to_leave(const Model& model) {
-  if (model.has_training) {
-    return warning("not-simplified", "the model is left as it is, since its training graph refers to its values",
-                   model.source_name);
+/// Why the model must be left as it is; empty if it need not.
+std::string reason_to_leave(const Model& model) {
+  if (model.has_training) return "its training graph refers to its values";
+  if (model.opset() != 0) {
+    return ops::knows_opset(model.opset()) ? "" : fmt::format("the operators of opset {} are not known", model.opset());
   }
-  if (model.opset() == 0 || ops::knows_opset(model.opset())) return std::nullopt;
-  return warning(
-      "not-simplified",
-      fmt::format("the model is left as it is, since the operators of opset {} are not known", model.opset()),
-      model.source_name);
+  bool has_standard_nodes = false;
+  for_each_node(model.graph(), [&](const Node& node) { has_standard_nodes |= !node.is(Op::Other); });
+  return has_standard_nodes ? "it imports no opset for the default domain" : "";
 }
 
 }  // namespace
@@ -146,7 +144,9 @@ Outcome run(Model& model, const SimplifyOptions& options) {
   fix_input_shapes(model, options.input_shapes, options.distinct_dims);
   if (options.inline_functions) inline_functions(model);
   if (options.opset) raise_opset(model, *options.opset);
-  if (auto reason = reason_to_leave(model)) return {.warnings = {std::move(*reason)}};
+  if (const std::string reason = reason_to_leave(model); !reason.empty()) {
+    return {.warnings = {warning("not-simplified", "the model is left as it is, since " + reason, model.source_name)}};
+  }
 
   std::vector<Trial> trials = plan_trials(model, options);
   Outcome outcome;

@@ -55,25 +55,31 @@ std::vector<Tensor> evaluate_size(const Evaluation& e) { return {Tensor::of({}, 
 
 bool at_least(const Dim& dim, std::int64_t bound) { return at_most(bound, dim); }
 
-/// Whether the Reshape fails, or copies a 0, whenever entry `i` of its target is 0 because one symbol is.
+/// Whether `dim` is 0 in every case in which `symbol` is.
+bool vanishes_with(const Dim& dim, const Dim& symbol) {
+  return dim.substitute([&](const Dim& other) { return other == symbol ? Dim(0) : other; }) == Dim(0);
+}
+
+/// Whether the Reshape fails, or copies a 0, whenever entry `i` of its target is 0.
 ///
-/// The input is then empty. The result can be so only through a -1, or through another entry that copies a 0.
+/// The input is then empty. The result can be so only through a -1, or through another entry that copies a 0. One case
+/// is let pass, as every export that flattens batch and sequence has it: that the batch is 0 too, by a chance of its
+/// own.
 bool zero_entry_is_harmless(const Shape& input, const Shape& target, std::size_t i) {
   if (exact_div(input[i], target[i]).is_known() || exact_div(target[i], input[i]).is_number()) return true;
   if (!exact_div(element_count(input), target[i]).is_known()) return false;
   if (!std::all_of(target.begin(), target.end(), [](const Dim& entry) { return at_least(entry, 0); })) return false;
+  const auto may_vanish_alone = [&](const Dim& dim) {
+    return !at_least(dim, 1) && !exact_div(input[i], dim).is_known();
+  };
+  for (std::size_t j = 1; j < std::min(input.size(), target.size()); ++j) {
+    if (j != i && may_vanish_alone(input[j]) && may_vanish_alone(target[j])) return false;
+  }
   Shape symbols;
   target[i].substitute([&](const Dim& symbol) { return symbols.emplace_back(symbol); });
-  for (const Dim& symbol : symbols) {
-    const auto vanishes = [&](const Dim& dim) {
-      return dim.substitute([&](const Dim& other) { return other == symbol ? Dim(0) : other; }) == Dim(0);
-    };
-    if (vanishes(input[i])) continue;
-    for (std::size_t j = 0; j < std::min(input.size(), target.size()); ++j) {
-      if (vanishes(target[j]) && vanishes(input[j])) return false;
-    }
-  }
-  return true;
+  return std::none_of(symbols.begin(), symbols.end(), [&](const Dim& symbol) {
+    return !vanishes_with(input[i], symbol) && vanishes_with(target[0], symbol) && vanishes_with(input[0], symbol);
+  });
 }
 
 /// The size that entry `i` of a Reshape's target stands for; unknown if that is, or may be, the rest.
