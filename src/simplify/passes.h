@@ -21,6 +21,7 @@ Rewrite equal_weights();
 Rewrite common_subexpressions();
 Rewrite constant_folding();
 Rewrite shape_arithmetic();
+Rewrite wide_sizes();
 Rewrite view_chains();
 Rewrite identity_gathers();
 Rewrite splitting();

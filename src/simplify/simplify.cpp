@@ -120,7 +120,7 @@ std::string reason_to_leave(const Model& model) {
 }  // namespace
 
 std::vector<Rewrite> builtin_rewrites() {
-  Rewrites all{equal_weights(), common_subexpressions(), constant_folding(), shape_arithmetic()};
+  Rewrites all{equal_weights(), common_subexpressions(), constant_folding(), shape_arithmetic(), wide_sizes()};
   for (Rewrites group :
        {linear_layer_passes(), rewrite::builtin_rules(), control_rewrites(), fusion_rewrites(),
         Rewrites{view_chains(), identity_gathers(), splitting(), pad_folding(), transpose_pushing()}}) {
