@@ -1,297 +1,318 @@
+// Every call to the operating system's own interface is in this file.
+
 #include "base/platform.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
+#include <spawn.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
+#ifdef __APPLE__
+#include <crt_externs.h>
+#include <mach-o/dyld.h>
+#define environ (*_NSGetEnviron())
+#define st_mtim st_mtimespec
+#endif
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <csignal>
+#include <cstdlib>
 #include <cstring>
-#include <filesystem>
-#include <random>
-#include <system_error>
-#include <vector>
 
-#include "base/checked.h"
 #include "base/failure.h"
+#include "base/process.h"
+#include "base/system_calls.h"
 
 namespace lathe::core {
+namespace os {
 namespace {
 
-constexpr std::size_t kCopyBuffer = std::size_t{1} << 20;
+constexpr int kMomentMilliseconds = 50;
+constexpr std::size_t kLargestTransfer = std::size_t{1} << 30;  // macOS takes under 2 GiB at once.
+/// The last two follow a write that failed, and would end the process before it has cleaned up.
+constexpr std::array kInterrupts = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGXFSZ};
 
-std::string reason(int error_number) { return std::generic_category().message(error_number); }
+[[noreturn]] void throw_error(int number) { throw std::system_error(number, std::generic_category()); }
 
-[[noreturn]] void fail_read(const std::string& path, int error_number) {
-  if (error_number == ENOENT) fail("file-not-found", "there is no such file", path);
-  fail("file-unreadable", "cannot read the file: " + reason(error_number), path);
+/// The result of `call`, which is made again where a signal's handler cut it short.
+template <typename Call>
+auto checked(const Call& call) {
+  for (;;) {
+    if (const auto result = call(); result >= 0) return result;
+    if (errno != EINTR) throw_error(errno);
+  }
 }
 
-[[noreturn]] void fail_changed(const std::string& path) {
-  fail("source-changed", "the file has changed since it was loaded", path,
-       {"weights are read from it when they are needed: load it again"});
+/// Makes a call that reads or writes, if `event` comes within a moment.
+template <typename Call>
+std::optional<std::size_t> when_ready(int descriptor, short event, const Call& call) {
+  pollfd request{.fd = descriptor, .events = event, .revents = 0};
+  if (checked([&] { return ::poll(&request, 1, kMomentMilliseconds); }) == 0) return std::nullopt;
+  if (const ssize_t count = call(); count >= 0) return static_cast<std::size_t>(count);
+  if (errno != EAGAIN && errno != EINTR) throw_error(errno);
+  return std::nullopt;
 }
 
-FileId id_of(const struct stat& status) {
-  return {static_cast<std::uint64_t>(status.st_dev), static_cast<std::uint64_t>(status.st_ino)};
-}
-
-std::int64_t modified_ns(const struct stat& status) {
-#ifdef __APPLE__
-  const timespec& time = status.st_mtimespec;
-#else
-  const timespec& time = status.st_mtim;
-#endif
-  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+Status to_status(const struct stat& found) {
+  const Status::Kind kind = S_ISREG(found.st_mode)    ? Status::Kind::Regular
+                            : S_ISDIR(found.st_mode)  ? Status::Kind::Folder
+                            : S_ISFIFO(found.st_mode) ? Status::Kind::Pipe
+                            : S_ISSOCK(found.st_mode) ? Status::Kind::Socket
+                                                      : Status::Kind::Device;
+  return {kind,
+          {static_cast<std::uint64_t>(found.st_dev), static_cast<std::uint64_t>(found.st_ino)},
+          static_cast<std::uint64_t>(found.st_size),
+          static_cast<std::uint64_t>(found.st_mtim.tv_sec) * 1'000'000'000U +
+              static_cast<std::uint64_t>(found.st_mtim.tv_nsec),
+          found.st_mode & 0777U};
 }
 
 /// A model may keep each of thousands of weights in a file of its own, so the soft limit on open files gives way.
-int open_for_reading(const std::string& path) {
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  rlimit limit{};
-  if (descriptor >= 0 || errno != EMFILE || ::getrlimit(RLIMIT_NOFILE, &limit) != 0) return descriptor;
-  limit.rlim_cur = std::min(limit.rlim_max, limit.rlim_cur * 4);
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-  return ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-}
-
-std::string read_to_end(int descriptor, const std::string& path) {
-  std::string bytes;
-  std::vector<char> buffer(kCopyBuffer);
+int open_path(const std::string& path, int flags, unsigned permissions = 0) {
   for (;;) {
-    const ssize_t count = ::read(descriptor, buffer.data(), buffer.size());
-    if (count == 0) return bytes;
-    if (count < 0 && errno != EINTR) fail_read(path, errno);
-    if (count > 0) bytes.append(buffer.data(), static_cast<std::size_t>(count));
+    const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY, permissions);
+    if (descriptor >= 0 || errno != EMFILE) return descriptor;
+    rlimit limit{};
+    if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= limit.rlim_max) return -1;
+    limit.rlim_cur = std::min<rlim_t>(limit.rlim_max, limit.rlim_cur + 1024);
+    if (::setrlimit(RLIMIT_NOFILE, &limit) != 0) throw_error(EMFILE);
   }
 }
 
-/// Returns errno, or 0.
-int pour(int from, const std::string& path) {
-  const int to = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
-  if (to < 0) return errno;
-  std::vector<char> buffer(kCopyBuffer);
-  ssize_t count = 0;
-  for (off_t offset = 0; (count = ::pread(from, buffer.data(), buffer.size(), offset)) > 0; offset += count) {
-    count = ::write(to, buffer.data(), static_cast<std::size_t>(count));
-    if (count < 0) break;
-  }
-  const int result = count < 0 ? errno : 0;
-  ::close(to);
-  return result;
+int duplicate(int descriptor) { return ::fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1); }
+
+sigset_t set_of(const std::vector<int>& signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int signal : signals) sigaddset(&set, signal);
+  return set;
 }
 
-std::string folder_of(const std::string& path) {
-  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
-  return folder.empty() ? "." : folder.string();
-}
-
-std::string spare_path(const std::string& folder) {
-  std::random_device random;
-  return fmt::format("{}/.graphlathe-{:08x}{:08x}.tmp", folder, random(), random());
-}
-
-/// A file without a name, which no kill can leave behind; -1 where the system has none.
-int open_nameless([[maybe_unused]] const std::string& folder, [[maybe_unused]] mode_t mode) {
-#ifdef O_TMPFILE
-  if (::access("/proc/self/fd", X_OK) == 0) return ::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
-#endif
-  return -1;
+std::vector<char*> c_strings(const std::vector<std::string>& texts) {
+  std::vector<char*> pointers;
+  pointers.reserve(texts.size() + 1);
+  for (const std::string& text : texts) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
 }
 
 }  // namespace
 
-std::optional<FileId> file_id(const std::string& path) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 ? std::optional(id_of(status)) : std::nullopt;
+std::optional<Status> status(const std::string& path) {
+  struct stat found {};
+  return ::stat(path.c_str(), &found) == 0 ? std::optional(to_status(found)) : std::nullopt;
 }
 
-std::shared_ptr<const InputFile> InputFile::open(const std::string& path) {
-  auto file = std::make_shared<InputFile>();
-  file->name_ = path;
-  file->descriptor_ = open_for_reading(path);
-  struct stat status {};
-  if (file->descriptor_ < 0 || ::fstat(file->descriptor_, &status) != 0) fail_read(path, errno);
-  if (S_ISDIR(status.st_mode)) fail_read(path, EISDIR);
-  if (!S_ISREG(status.st_mode)) return from_bytes(read_to_end(file->descriptor_, path), path);
-  file->id_ = id_of(status);
-  file->modified_ns_ = modified_ns(status);
-  if (const auto size = static_cast<std::size_t>(status.st_size); size > 0) {
-    void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file->descriptor_, 0);
-    if (address == MAP_FAILED) fail_read(path, errno);
-    file->owner_ = std::shared_ptr<void>(address, [size](void* mapped) { ::munmap(mapped, size); });
-    file->bytes_ = {static_cast<const char*>(address), size};
+File::File(int descriptor) : descriptor_(descriptor) {
+  if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
+    descriptor_ = duplicate(descriptor);
+    ::close(descriptor);
   }
-  return file;
+  if (descriptor_ < 0) throw_error(errno);
 }
 
-std::shared_ptr<const InputFile> InputFile::from_bytes(std::string bytes, std::string label) {
-  const auto owner = std::make_shared<const std::string>(std::move(bytes));
-  return from_memory(*owner, owner, std::move(label));
-}
-
-std::shared_ptr<const InputFile> InputFile::from_memory(std::string_view bytes, std::shared_ptr<const void> owner,
-                                                        std::string label) {
-  auto file = std::make_shared<InputFile>();
-  file->name_ = std::move(label);
-  file->bytes_ = bytes;
-  file->owner_ = std::move(owner);
-  return file;
-}
-
-std::shared_ptr<const InputFile> InputFile::from_reader(std::uint64_t size, Reader reader, std::string label) {
-  auto file = std::make_shared<InputFile>();
-  file->name_ = std::move(label);
-  file->reader_ = std::move(reader);
-  file->reader_size_ = size;
-  return file;
-}
-
-InputFile::~InputFile() {
+File::~File() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 
-void InputFile::release_pages() const {
-  if (descriptor_ >= 0 && !bytes_.empty()) ::madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
+File File::open(const std::string& path) { return File(open_path(path, O_RDONLY)); }
+File File::inherit(int descriptor) { return File(duplicate(descriptor)); }
+
+std::optional<File> File::open_stream(const std::string& path) {
+  const std::optional<Status> found = os::status(path);
+  const int descriptor = open_path(path, O_WRONLY | O_NONBLOCK);
+  if (descriptor < 0 && errno == ENXIO && found && found->kind == Status::Kind::Pipe) return std::nullopt;
+  return File(descriptor);
 }
 
-void InputFile::read(std::uint64_t offset, std::span<std::byte> out) const {
-  LATHE_ASSERT(fits(offset, out.size(), size()));
-  if (reader_) return reader_(offset, out);
-  if (descriptor_ < 0) {
-    if (!out.empty()) std::memcpy(out.data(), bytes_.data() + offset, out.size());
-    return;
+File File::create(const std::string& path, unsigned permissions) {
+  return File(open_path(path, O_CREAT | O_EXCL | O_RDWR, permissions));
+}
+
+std::optional<File> File::create_nameless([[maybe_unused]] const std::string& folder,
+                                          [[maybe_unused]] unsigned permissions) {
+#ifdef O_TMPFILE
+  if (::access("/proc/self/fd", X_OK) != 0) return std::nullopt;
+  if (const int descriptor = open_path(folder, O_TMPFILE | O_RDWR, permissions); descriptor >= 0) {
+    return File(descriptor);
   }
-  while (!out.empty()) {
-    const ssize_t count = ::pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset));
-    if (count == 0) fail_changed(name_);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_read(name_, errno);
-    out = out.subspan(static_cast<std::size_t>(count));
-    offset += static_cast<std::uint64_t>(count);
-  }
+#endif
+  return std::nullopt;
 }
 
-void InputFile::require_unchanged() const {
-  if (descriptor_ < 0) return;
-  struct stat status {};
-  if (::fstat(descriptor_, &status) != 0) fail_read(name_, errno);
-  if (static_cast<std::uint64_t>(status.st_size) != size() || modified_ns(status) != modified_ns_) fail_changed(name_);
+Status File::status() const {
+  struct stat found {};
+  checked([&] { return ::fstat(descriptor_, &found); });
+  return to_status(found);
 }
 
-OutputFile::OutputFile(const std::string& path, bool is_private) : path_(path) {
-  struct stat status {};
-  const bool exists = ::stat(path.c_str(), &status) == 0;
-  if (path.empty()) fail_write(ENOENT);
-  if (exists && S_ISDIR(status.st_mode)) fail_write(EISDIR);
-  is_stream_ = exists && !S_ISREG(status.st_mode);
-  const std::string folder = is_stream_ ? std::filesystem::temp_directory_path().string() : folder_of(path);
-  const mode_t mode = is_private || is_stream_ ? 0600 : 0666;
-  descriptor_ = open_nameless(folder, mode);
-  if (descriptor_ < 0) {
-    temporary_path_ = spare_path(folder);
-    descriptor_ = ::open(temporary_path_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
-  }
-  if (descriptor_ < 0) fail_write(errno);
-  if (exists && !is_stream_ && !is_private) ::fchmod(descriptor_, status.st_mode & 0777);
+std::string File::process_path() const {
+  // Not getpid: /proc may belong to another namespace, as in some sandboxes.
+  return fmt::format("/proc/{}/fd/{}", std::filesystem::read_symlink("/proc/self").string(), descriptor_);
 }
 
-OutputFile::~OutputFile() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-  if (!temporary_path_.empty()) ::unlink(temporary_path_.c_str());
+std::size_t File::read_at(std::uint64_t offset, std::span<std::byte> out) const {
+  const std::size_t size = std::min(out.size(), kLargestTransfer);
+  return static_cast<std::size_t>(
+      checked([&] { return ::pread(descriptor_, out.data(), size, static_cast<off_t>(offset)); }));
 }
 
-void OutputFile::fail_write(int error_number) const {
-  const std::string cause = error_number == ENOENT ? "its folder does not exist" : reason(error_number);
-  fail("write-failed", "cannot write the file: " + cause, path_);
+std::size_t File::write_at(std::uint64_t offset, std::span<const std::byte> bytes) const {
+  const std::size_t size = std::min(bytes.size(), kLargestTransfer);
+  const ssize_t count = checked([&] { return ::pwrite(descriptor_, bytes.data(), size, static_cast<off_t>(offset)); });
+  if (count == 0) throw_error(ENOSPC);
+  return static_cast<std::size_t>(count);
 }
 
-void OutputFile::reserve(std::uint64_t size) {
+std::optional<std::size_t> File::read(std::span<char> out) const {
+  return when_ready(descriptor_, POLLIN, [&] { return ::read(descriptor_, out.data(), out.size()); });
+}
+
+std::optional<std::size_t> File::write(std::span<const std::byte> bytes) const {
+  return when_ready(descriptor_, POLLOUT, [&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+}
+
+std::shared_ptr<const void> File::map(std::size_t size) const {
+  void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
+  if (address == MAP_FAILED) throw_error(errno);
+  return std::shared_ptr<void>(address, [size](void* mapped) { ::munmap(mapped, size); });
+}
+
+void File::allocate(std::uint64_t size) const {
 #ifdef __linux__
   if (size == 0 || ::fallocate(descriptor_, 0, 0, static_cast<off_t>(size)) == 0) return;
-  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) fail_write(errno);
+  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) throw_error(errno);
 #endif
-  if (::ftruncate(descriptor_, static_cast<off_t>(size)) != 0) fail_write(errno);
+  checked([&] { return ::ftruncate(descriptor_, static_cast<off_t>(size)); });
 }
 
-void OutputFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const std::size_t wanted = std::min(bytes.size(), std::size_t{1} << 30);
-    const ssize_t count = ::pwrite(descriptor_, bytes.data(), wanted, static_cast<off_t>(offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) fail_write(count < 0 ? errno : ENOSPC);
-    bytes = bytes.subspan(static_cast<std::size_t>(count));
-    offset += static_cast<std::uint64_t>(count);
-  }
+void File::set_permissions(unsigned permissions) const { ::fchmod(descriptor_, static_cast<mode_t>(permissions)); }
+
+void File::flush() const {
+  if (::close(checked([&] { return duplicate(descriptor_); })) != 0 && errno != EINTR) throw_error(errno);
 }
 
-void OutputFile::copy(std::uint64_t offset, const InputFile& source, std::uint64_t source_offset, std::uint64_t size) {
-  if (source.descriptor_ < 0 && !source.reader_) return write(offset, source.view().substr(source_offset, size));
-  std::uint64_t done = 0;
-#ifdef __linux__
-  while (source.descriptor_ >= 0 && done < size) {
-    auto from = static_cast<off64_t>(source_offset + done);
-    auto to = static_cast<off64_t>(offset + done);
-    const ssize_t count = ::copy_file_range(source.descriptor_, &from, descriptor_, &to, size - done, 0);
-    if (count <= 0) break;  // The plain copy below either works or names the cause.
-    done += static_cast<std::uint64_t>(count);
-  }
+void File::sync() const {
+#ifdef F_FULLFSYNC
+  if (::fcntl(descriptor_, F_FULLFSYNC) == 0) return;
 #endif
-  std::vector<std::byte> buffer(std::min<std::uint64_t>(size - done, kCopyBuffer));
-  for (; done < size; done += buffer.size()) {
-    const std::span part(buffer.data(), std::min<std::uint64_t>(size - done, buffer.size()));
-    source.read(source_offset + done, part);
-    write(offset + done, part);
+  if (::fsync(descriptor_) != 0 && errno != EINVAL && errno != ENOTSUP) throw_error(errno);
+}
+
+std::error_code File::link(const std::string& path) const {
+  const std::string own = fmt::format("/proc/self/fd/{}", descriptor_);
+  if (::linkat(AT_FDCWD, own.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) return {};
+  return {errno, std::generic_category()};
+}
+
+bool File::try_lock() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
+void release_pages(std::string_view mapping) {
+  ::madvise(const_cast<char*>(mapping.data()), mapping.size(), MADV_DONTNEED);
+}
+
+std::string make_private_folder(const std::string& prefix) {
+  std::string path = prefix + "XXXXXX";
+  if (::mkdtemp(path.data()) == nullptr) throw_error(errno);
+  return path;
+}
+
+void pause() { ::poll(nullptr, 0, kMomentMilliseconds); }
+
+std::vector<int> hold_interrupts() {
+  sigset_t blocked;
+  pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+  std::vector<int> held;
+  for (const int signal : kInterrupts) {
+    // An ignored signal, as under nohup, would look like an interrupt if it were held.
+    struct sigaction action {};
+    sigaction(signal, nullptr, &action);
+    if (action.sa_handler != SIG_IGN && sigismember(&blocked, signal) == 0) held.push_back(signal);
   }
+  const sigset_t set = set_of(held);
+  pthread_sigmask(SIG_BLOCK, &set, nullptr);
+  return held;
 }
 
-void OutputFile::sync() {
-  if (::fsync(descriptor_) != 0) fail_write(errno);
+void release_interrupts(const std::vector<int>& held) {
+  const sigset_t set = set_of(held);
+  pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
 }
 
-std::string OutputFile::preview_path() const {
-  return temporary_path_.empty() ? fmt::format("/proc/{}/fd/{}", ::getpid(), descriptor_) : temporary_path_;
+bool is_interrupt_pending() {
+  sigset_t pending;
+  sigpending(&pending);
+  return std::any_of(kInterrupts.begin(), kInterrupts.end(), [&](int each) { return sigismember(&pending, each); });
 }
 
-bool OutputFile::link(const std::string& path) {
-  const std::string from = temporary_path_.empty() ? fmt::format("/proc/self/fd/{}", descriptor_) : temporary_path_;
-  if (::linkat(AT_FDCWD, from.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) return true;
-  if (errno == EEXIST) return false;
-  if (errno != EPERM && errno != ENOTSUP) fail_write(errno);
-  // A file system without hard links gets a copy.
-  std::error_code failure;
-  std::filesystem::copy_file(from, path, failure);
-  if (failure && failure != std::errc::file_exists) fail_write(failure.value());
-  return !failure;
+Child::Child(const std::vector<std::string>& arguments, const std::string& variable) {
+  std::vector<std::string> environment = {variable};
+  for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
+  std::array<int, 2> ends{};
+  checked([&] { return ::pipe(ends.data()); });
+  for (const int end : ends) ::fcntl(end, F_SETFD, FD_CLOEXEC);
+  const File input(ends[1]);
+  output_.emplace(ends[0]);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, input.descriptor(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, input.descriptor(), STDERR_FILENO);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  const sigset_t none = set_of({});
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  const int error = ::posix_spawnp(&id_, arguments[0].c_str(), &actions, &attributes, c_strings(arguments).data(),
+                                   c_strings(environment).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw_error(error);
 }
 
-bool OutputFile::commit_new() { return !is_stream_ && link(path_); }
+Child::~Child() {
+  if (id_ == 0) return;
+  ::kill(id_, SIGKILL);
+  ::waitpid(id_, nullptr, 0);
+}
 
-void OutputFile::commit() {
-  if (is_stream_) {
-    if (const int error_number = pour(descriptor_, path_)) fail_write(error_number);
-    return;
+Child::End Child::wait() {
+  int state = 0;
+  while (::waitpid(id_, &state, 0) < 0 && errno == EINTR) {
   }
-  if (temporary_path_.empty() && link(path_)) return;
-  while (temporary_path_.empty()) {
-    if (std::string spare = spare_path(folder_of(path_)); link(spare)) temporary_path_ = std::move(spare);
-  }
-  if (::rename(temporary_path_.c_str(), path_.c_str()) != 0) fail_write(errno);
-  temporary_path_.clear();
+  id_ = 0;
+  return WIFSIGNALED(state) ? End{0, ::strsignal(WTERMSIG(state))} : End{WEXITSTATUS(state), ""};
 }
 
-FolderLock::FolderLock(const std::string& folder)
-    : descriptor_(::open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
-  if (descriptor_ >= 0) ::flock(descriptor_, LOCK_EX);
+}  // namespace os
+
+std::filesystem::path executable_path() {
+  std::error_code ignored;
+#ifdef __APPLE__
+  std::array<char, 4096> path{};
+  auto size = static_cast<std::uint32_t>(path.size());
+  if (_NSGetExecutablePath(path.data(), &size) != 0) return {};
+  return std::filesystem::canonical(path.data(), ignored);
+#else
+  return std::filesystem::read_symlink("/proc/self/exe", ignored);
+#endif
 }
 
-FolderLock::~FolderLock() {
-  if (descriptor_ >= 0) ::close(descriptor_);
+void exit_if_an_input_is_cut_short() {
+  struct sigaction action {};
+  action.sa_handler = [](int) {
+    constexpr std::string_view kText = "error[source-changed]: an input file was cut short while it was being read\n";
+    [[maybe_unused]] const ssize_t count = ::write(STDERR_FILENO, kText.data(), kText.size());
+    ::_exit(1);
+  };
+  sigaction(SIGBUS, &action, nullptr);
 }
 
 void prefer_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] std::size_t size) {

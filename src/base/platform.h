@@ -1,6 +1,7 @@
 #pragma once
 
-// Every call to the operating system's own interface is behind this header, or for child processes `process.h`.
+// Files and the terminal, alike on every system. `process.h` has other programs and signals. Both stand on the thin
+// calls of `system_calls.h`.
 
 #include <cstddef>
 #include <cstdint>
@@ -10,8 +11,13 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 namespace lathe::core {
+namespace os {
+class File;
+}
+class InterruptGuard;
 
 /// Tells files apart whatever their paths.
 struct FileId {
@@ -22,6 +28,15 @@ struct FileId {
 
 /// Of the file that `path` leads to; nothing if there is none.
 std::optional<FileId> file_id(const std::string& path);
+
+/// The descriptor of this process that a path such as /dev/stdin stands for; nothing for any other path.
+std::optional<int> descriptor_at(const std::string& path);
+
+/// Whether `path` is a pipe, a device or a descriptor: something to pass bytes through, and never to replace.
+bool is_stream(const std::string& path);
+
+/// For an input that is no longer what was loaded.
+[[noreturn]] void fail_changed(const std::string& path);
 
 /// Bytes to read: an open file, or memory. Safe to read from several threads.
 class InputFile {
@@ -37,7 +52,7 @@ class InputFile {
   /// Bytes that `reader` gives, on any thread. They have no `view()`, so they serve as external data only.
   static std::shared_ptr<const InputFile> from_reader(std::uint64_t size, Reader reader, std::string label);
 
-  InputFile() = default;
+  InputFile();
   InputFile(const InputFile&) = delete;
   InputFile& operator=(const InputFile&) = delete;
   ~InputFile();
@@ -58,19 +73,18 @@ class InputFile {
   void require_unchanged() const;
 
  private:
-  friend class OutputFile;
-
   std::string name_;
   std::string_view bytes_;
   std::shared_ptr<const void> owner_;
   Reader reader_;
   std::uint64_t reader_size_ = 0;
-  int descriptor_ = -1;
+  std::unique_ptr<os::File> file_;
   std::optional<FileId> id_;
-  std::int64_t modified_ns_ = 0;
+  std::uint64_t modified_ns_ = 0;
 };
 
 /// A file that is written out of sight and appears whole, or not at all. Several threads may write to it at once.
+/// It replaces a link, not what the link leads to. A stream gets the bytes once they are all there.
 class OutputFile {
  public:
   /// `path` is where it is meant to appear. A private file is readable by its owner alone.
@@ -83,7 +97,6 @@ class OutputFile {
   void reserve(std::uint64_t size);
   void write(std::uint64_t offset, std::span<const std::byte> bytes);
   void write(std::uint64_t offset, std::string_view bytes) { write(offset, std::as_bytes(std::span(bytes))); }
-  /// Copies inside the kernel where it can.
   void copy(std::uint64_t offset, const InputFile& source, std::uint64_t source_offset, std::uint64_t size);
   /// Waits until the bytes are on the disk.
   void sync();
@@ -99,12 +112,13 @@ class OutputFile {
   bool link(const std::string& path);
 
  private:
-  [[noreturn]] void fail_write(int error_number) const;
+  std::error_code hard_link(const std::string& path) const;
 
   std::string path_;
+  bool is_stream_;
+  std::unique_ptr<InterruptGuard> guard_;  // Where the file needs a name from the start, which must not be left behind.
   std::string temporary_path_;  // Empty while the file has no name at all.
-  int descriptor_ = -1;
-  bool is_stream_ = false;  // The path is a device or a pipe, which gets a copy and is not replaced.
+  std::unique_ptr<os::File> file_;
 };
 
 /// Holds off other processes that take the same lock on `folder`, until it goes out of scope.
@@ -116,7 +130,7 @@ class FolderLock {
   ~FolderLock();
 
  private:
-  int descriptor_;
+  std::unique_ptr<os::File> folder_;
 };
 
 /// Asks for large pages behind a large block of memory that is yet to be touched. It is only a hint.

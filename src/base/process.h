@@ -1,15 +1,21 @@
 #pragma once
 
-// Other programs, and signals.
+// Other programs, the files that they are handed, and signals.
 
 #include <filesystem>
 #include <string>
 #include <vector>
 
+#include "base/platform.h"
+
 namespace lathe::core {
 
 /// The running program's file, with links resolved; empty where the system does not tell.
 std::filesystem::path executable_path();
+
+/// For a program, not a library: where a mapped file is cut short under its reader, the process then ends with a
+/// diagnostic and status 1, not with a crash.
+void exit_if_an_input_is_cut_short();
 
 /// Holds back Ctrl-C and requests to terminate from this thread, and from those that it starts, until it goes out of
 /// scope. So what is declared after it is cleaned up before the process ends.
@@ -24,6 +30,9 @@ class InterruptGuard {
   std::vector<int> held_;
 };
 
+/// Throws if a guard is holding back an interrupt. Whatever takes long under a guard calls it now and then.
+void stop_if_interrupted();
+
 /// How a child process ended.
 struct ProcessResult {
   enum class End { NotStarted, Exited, Crashed, TimedOut };
@@ -36,10 +45,13 @@ struct ProcessResult {
 /// On an interrupt that a guard is holding back, it kills the child and throws.
 ProcessResult run_process(const std::vector<std::string>& arguments, const std::string& variable, double seconds);
 
+/// Where temporary files go that belong to no output.
+std::filesystem::path temporary_folder();
+
 /// A new folder that only its owner can enter. It goes out of scope with all that is in it, also on Ctrl-C.
 class ScratchFolder {
  public:
-  explicit ScratchFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path());
+  explicit ScratchFolder(const std::filesystem::path& parent = temporary_folder());
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder();
@@ -49,6 +61,22 @@ class ScratchFolder {
  private:
   InterruptGuard guard_;
   std::filesystem::path path_;
+};
+
+/// An input that is read more than once, or by another process too. A pipe cannot be, so a copy of it is kept.
+class SharedInput {
+ public:
+  explicit SharedInput(const std::string& path);
+
+  /// A path that any process can read, any number of times.
+  const std::string& path() const { return path_; }
+  /// What came through a pipe, under the pipe's name; null for any other input.
+  const std::shared_ptr<const InputFile>& content() const { return content_; }
+
+ private:
+  std::string path_;
+  std::shared_ptr<const InputFile> content_;
+  std::optional<OutputFile> copy_;
 };
 
 }  // namespace lathe::core
