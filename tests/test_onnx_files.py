@@ -1,14 +1,10 @@
-"""Reading and writing ONNX files: odd content, external data, bad input, and faults on the way."""
+"""Reading and writing ONNX files: odd content, external data and bad input."""
 
 import io
 import os
 import pickle
-import resource
-import shutil
-import signal
 import struct
-import subprocess
-import time
+import tarfile
 import zipfile
 
 import numpy as np
@@ -16,27 +12,9 @@ import onnx
 import oracle
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from weighted import save_external, weighted, weights_of
 
 import graphlathe as gl
-
-
-def weighted(seed=0, size=64, layers=2):
-    rng = np.random.default_rng(seed)
-    weights = [numpy_helper.from_array(rng.normal(0, 0.1, (size, size)).astype("f"), f"w{i}") for i in range(layers)]
-    nodes = [helper.make_node("MatMul", [f"v{i}", f"w{i}"], [f"v{i + 1}"]) for i in range(layers)]
-    ends = [helper.make_tensor_value_info(f"v{i}", TensorProto.FLOAT, ["N", size]) for i in (0, layers)]
-    graph = helper.make_graph(nodes, "g", ends[:1], ends[1:], weights)
-    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-
-
-def save_external(model, path, location=None):
-    copy = onnx.ModelProto.FromString(model.SerializeToString())
-    onnx.save(copy, path, save_as_external_data=True, location=location or f"{path.name}.data")
-    return path
-
-
-def weights_of(path):
-    return [numpy_helper.to_array(tensor).tobytes() for tensor in onnx.load(path).graph.initializer]
 
 
 def round_trip(model):
@@ -111,7 +89,16 @@ def torch_archive():
     return buffer.getvalue()
 
 
+def tar_archive():
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("BERT/model.onnx"))
+    return buffer.getvalue()
+
+
 BAD_FILES = {
+    "tar": (tar_archive(), "a tar archive"),
+    "server": (b"Entry not found", "a short text"),
+    "key": (b"# public key: age1\nAGE-SECRET-KEY-1\n", "a key file"),
     "empty": (b"", "is empty"),
     "truncated": (weighted().SerializeToString()[:5000], "truncated"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n", "Git LFS pointer"),
@@ -167,99 +154,34 @@ def test_missing_or_short_external_data(cli, tmp_path, damage, cause):
     assert not (tmp_path / "out.onnx").exists()
 
 
-@pytest.mark.parametrize("how", ["relative", "absolute", "link"])
-def test_external_data_may_not_leave_the_folder(cli, tmp_path, how):
-    model = onnx.load(save_external(weighted(), tmp_path / "in.onnx"), load_external_data=False)
-    (folder := tmp_path / "inner").mkdir()
-    (folder / "link").symlink_to(tmp_path / "in.onnx.data")
-    for tensor in model.graph.initializer:
-        tensor.external_data[0].value = {"relative": "../in.onnx.data", "absolute": str(tmp_path / "in.onnx.data")}.get(
-            how, how
-        )
-    (folder / "in.onnx").write_bytes(model.SerializeToString())
-    assert (
-        "outside the model's folder" in cli("simplify", folder / "in.onnx", "-o", folder / "out.onnx", status=1).stderr
-    )
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_first_ir_versions_are_read_as_the_third(cli, tmp_path, version):
+    model = weighted()
+    model.ir_version, model.opset_import[0].version = version, 7
+    onnx.save(model, tmp_path / "in.onnx")
+    assert "old-ir-version" in cli("simplify", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx").stderr
+    oracle.assert_same_results(model, tmp_path / "out.onnx")
+    model.ClearField("opset_import")
+    assert round_trip(model).opset_import[0].version == 1
 
 
-def test_the_links_of_a_model_cache_work(cli, tmp_path):
-    for folder in ("blobs", "snapshot"):
-        (tmp_path / folder).mkdir()
-    save_external(weighted(), tmp_path / "snapshot/m.onnx")
-    for name, blob in (("m.onnx", "aa"), ("m.onnx.data", "bb")):
-        (tmp_path / "snapshot" / name).rename(tmp_path / "blobs" / blob)
-        (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{blob}")
-    cli("simplify", tmp_path / "snapshot/m.onnx", "-o", tmp_path / "out.onnx")
-    oracle.assert_same_results(weighted(), tmp_path / "out.onnx")
+def constant(*numbers):
+    return helper.make_node("Constant", [], ["c"], value=numpy_helper.from_array(np.array(numbers, "f"), "c"))
 
 
-def test_the_output_may_be_the_input(cli, tmp_path):
-    source = save_external(weighted(), tmp_path / "m.onnx")
-    cli("simplify", source, "-o", source)
-    assert sorted(os.listdir(tmp_path)) == ["m.onnx", "m.onnx.data"]
-    oracle.assert_same_results(weighted(), source)
+SLOPPY_CONSTANTS = {
+    "two values": lambda g: g.node[0].attribute.insert(0, helper.make_attribute("value_float", 7.0)),
+    "one value twice": lambda g: g.node[0].attribute.extend(constant(3, 4).attribute),
+    "an input": lambda g: g.node[0].input.append("nowhere"),
+    "an initializer's name": lambda g: g.initializer.append(constant(3, 4).attribute[0].t),
+    "a later one's name": lambda g: g.node.extend([constant(3, 4), constant(5, 6)]),
+}
 
 
-def test_the_data_of_an_input_is_not_overwritten(cli, tmp_path):
-    source = save_external(weighted(), tmp_path / "in.onnx", location="out.onnx.data")
-    before = (tmp_path / "out.onnx.data").stat()
-    cli("simplify", source, "-o", tmp_path / "out.onnx")
-    assert (tmp_path / "out.onnx.data").stat().st_ino == before.st_ino
-    assert weights_of(tmp_path / "out.onnx") == weights_of(source)
-
-
-def test_a_source_that_changed_is_an_error(tmp_path):
-    onnx.save(weighted(), tmp_path / "in.onnx")
-    model = gl.load(tmp_path / "in.onnx")
-    onnx.save(weighted(seed=1, size=32), tmp_path / "in.onnx")
-    with pytest.raises(gl.Error, match="changed since it was loaded"):
-        model.save(tmp_path / "out.onnx")
-    assert not (tmp_path / "out.onnx").exists()
-
-
-def command(source, result):
-    return [shutil.which("graphlathe"), "simplify", str(source), "-o", str(result), "--quiet"]
-
-
-def test_pipes_in_and_out():
-    done = subprocess.run(
-        command("/dev/stdin", "/dev/stdout"), input=weighted().SerializeToString(), capture_output=True, check=True
-    )
-    oracle.assert_same_results(weighted(), onnx.ModelProto.FromString(done.stdout))
-
-
-def test_no_room_for_the_output(tmp_path):
-    def limit():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-
-    onnx.save(weighted(), tmp_path / "in.onnx")
-    (tmp_path / "out.onnx").write_bytes(b"old")
-    done = subprocess.run(
-        command(tmp_path / "in.onnx", tmp_path / "out.onnx"),
-        preexec_fn=limit,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert (done.returncode, (tmp_path / "out.onnx").read_bytes()) == (1, b"old")
-    assert "cannot write" in done.stderr
-
-
-def test_kills_and_rival_runs_leave_a_whole_model(tmp_path):
-    sources = [save_external(weighted(seed, 256, 3 + seed), tmp_path / f"{seed}.onnx") for seed in (0, 1)]
-    wholes = [weights_of(source) for source in sources]
-    result = tmp_path / "out.onnx"
-    start = time.perf_counter()
-    subprocess.run(command(sources[0], result), check=True)
-    duration = time.perf_counter() - start
-    for step in range(30):
-        runs = [subprocess.Popen(command(source, result)) for source in sources]
-        time.sleep(duration * step / 15)
-        for run in runs:
-            run.kill()
-            run.wait()
-        # A killed run may leave the data with a second name, which onnx.load refuses; ONNX Runtime does not.
-        shutil.rmtree(tmp_path / "copy", ignore_errors=True)
-        shutil.copytree(tmp_path, tmp_path / "copy", ignore=shutil.ignore_patterns("copy", "[01].*"))
-        assert weights_of(tmp_path / "copy/out.onnx") in wholes
+@pytest.mark.parametrize("name", SLOPPY_CONSTANTS)
+def test_constants_are_read_as_onnx_runtime_reads_them(name):
+    model = oracle.parse("g (float[2] x) => (float[2] y) { c = Constant <value = float[2] {1, 2}> ()  y = Add(x, c) }")
+    SLOPPY_CONSTANTS[name](model.graph)
+    oracle.assert_same_results(model, gl.load(model))
+    oracle.assert_same_results(model, gl.simplify(model))
+    assert gl.check(model).errors

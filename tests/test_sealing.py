@@ -3,6 +3,7 @@
 import io
 import os
 import pty
+import re
 import shutil
 import subprocess
 import tarfile
@@ -113,6 +114,46 @@ def test_bad_keys_are_refused_and_never_shown(cli, key, model, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", " \r"])
+def test_a_key_file_as_editors_and_shells_save_it(key, model, tmp_path, encoding, line_end):
+    text = "\ufeff" * encoding.endswith("be") + "# Schlüssel\n" + key.read_text()
+    (saved := tmp_path / "saved").write_bytes(text.replace("\n", line_end).encode(encoding))
+    gl.seal(model, tmp_path / "sealed", key=saved)
+    assert gl.unlock(tmp_path / "sealed", key=key).to_bytes() == model.read_bytes()
+    with pytest.raises(gl.UsageError, match="output-is-key"):
+        gl.seal(model, saved, key=key)
+
+
+def test_a_password_as_it_comes_out_of_a_file():
+    assert gl.unlock(STORED / "sealed_password.age", password="\ufefftest\r\n").to_bytes()
+    for password in ("\n", "two\nlines", "test".encode("utf-16")):
+        with pytest.raises(gl.UsageError, match="bad-key"):
+            gl.unlock(STORED / "sealed_password.age", password=password)
+
+
+HEADER_FAULTS = {
+    "padding": ("sealed.age", rb"(X25519 \S+)", rb"\1=", "damaged-file"),
+    "spare bits": ("sealed.age", rb"(X25519 \S{42})\S", rb"\1B", "damaged-file"),
+    "spare argument": ("sealed.age", rb"(X25519 \S+)", rb"\1 x", "damaged-file"),
+    "low order": ("sealed.age", rb"X25519 \S+", b"X25519 " + b"A" * 43, "low order"),
+    "line ends": ("sealed.age", rb"\n", b"\r\n", "copied as text"),
+    "later version": ("sealed.age", rb"/v1", b"/v2", "unsupported-version"),
+    "many recipients": ("sealed.age", rb"\n--- ", b"\n" + b"-> x\n\n" * 1024 + b"--- ", r"\[limit\]"),
+    "password among others": ("sealed_password.age", rb"\n--- ", b"\n-> x\n\n--- ", "damaged-file"),
+    "leading zero": ("sealed_password.age", rb" 18\n", b" 018\n", "damaged-file"),
+    "costly password": ("sealed_password.age", rb" 18\n", b" 23\n", r"\[limit\]"),
+}
+
+
+@pytest.mark.parametrize("name", HEADER_FAULTS)
+def test_what_the_age_format_forbids_is_refused(name):
+    file, pattern, replacement, cause = HEADER_FAULTS[name]
+    secret = {"password": "test"} if "password" in file else {"key": STORED / "test.key"}
+    with pytest.raises(gl.Error, match=cause):
+        gl.unlock(re.sub(pattern, replacement, (STORED / file).read_bytes(), count=1), **secret)
+
+
 @needs_age
 @pytest.mark.parametrize("size", [1000, CHUNK - 1, CHUNK, CHUNK + 1, 4 * CHUNK, 64 * CHUNK, 257 * CHUNK + 5])
 def test_age_and_we_open_each_other(key, tmp_path, size):
@@ -181,6 +222,7 @@ def test_external_data_is_sealed_as_an_archive(key, external, tmp_path):
     contents.append(sealed.read_bytes())
     for form in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
         with tarfile.open(tmp_path / "archive", "w", format=form) as archive:
+            archive.addfile(tarfile.TarInfo("./folder/._net.onnx"))
             archive.add(external.parent, "./folder")
         contents.append(age("-e", "-i", key, tmp_path / "archive"))
     for content in contents:
@@ -240,15 +282,31 @@ def test_sealing_and_unlocking_in_place(key, model):
     [
         ("sealed.age", {"key": STORED / "test.key"}),
         ("sealed_archive.age", {"key": STORED / "test.key"}),
+        ("sealed_armor.age", {"key": STORED / "test.key"}),
         ("sealed_password.age", {"password": "test"}),
         ("obfuscated_key.onnx", {"key": STORED / "test.key"}),
         ("obfuscated_predicate.onnx", {"predicate": "(x*x+x)%2==0"}),
         ("obfuscated_password_predicate.onnx", {"password": "test", "predicate": "not -abs(x)//1 > y**2 or x<y"}),
+        ("varied_obfuscated.onnx", {"key": STORED / "test.key"}),
+        ("varied_obfuscated.onnx", {"key": STORED / "varied.token"}),
+        ("varied_both.age", {"key": STORED / "test.key", "predicate": "x*x>=0"}),
     ],
 )
 def test_files_of_the_first_release_open(name, secrets):
     """These files are never made anew: every release must open them."""
-    assert to_proto(gl.unlock(STORED / name, **secrets)) == onnx.load(STORED / "original.onnx")
+    original = "varied.onnx" if name.startswith("varied") else "original.onnx"
+    assert to_proto(gl.unlock(STORED / name, **secrets)) == onnx.load(STORED / original)
+
+
+def test_a_token_and_a_predicate_of_the_first_release_turn_the_gates():
+    token = bytes.fromhex((STORED / "varied.token").read_text())
+    assert gl.token(STORED / "varied_obfuscated.onnx", key=STORED / "test.key") == token
+    feed = random_feed(STORED / "varied.onnx")
+    gated = run(STORED / "varied_obfuscated.onnx", feed | {gates.TOKEN: np.frombuffer(token, np.uint8)})
+    assert_close(gated, run(STORED / "varied.onnx", feed), atol=1e-4)
+    feed = random_feed(STORED / "original.onnx")
+    bound = gl.unlock(STORED / "obfuscated_predicate.onnx", predicate="(x*x+x)%2==0", keep_gates=True)
+    assert_close(run(bound, feed), run(STORED / "original.onnx", feed), atol=1e-4)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")

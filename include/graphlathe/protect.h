@@ -36,7 +36,7 @@ class LATHE_API Key {
   /// From the text of a key file: age identities, one to a line, or a token as 64 hexadecimal digits. Of several
   /// identities the first locks, and any unlocks. A token only undoes the obfuscation that it belongs to.
   static Key parse(std::string_view text);
-  /// A password, which is not empty.
+  /// A password: one line, which is not empty. A byte order mark before it and a line end after it do not count.
   static Key from_password(std::string_view password);
 
   /// `age1...`, for which anyone can seal a model that this key opens. Only an identity has one.
@@ -53,11 +53,11 @@ class LATHE_API Key {
 
 /// What protects a model, as far as can be told without a key: a seal hides what lies under it.
 struct Protection {
-  bool sealed = false;
-  bool obfuscated = false;
-  bool needs_key = false;  ///< A key file.
-  bool needs_password = false;
-  bool needs_predicate = false;
+  bool sealed = false;  ///< It is encrypted.
+  bool obfuscated = false;  ///< It has gates and decoys.
+  bool needs_key = false;  ///< It opens with a key file.
+  bool needs_password = false;  ///< It opens with a password.
+  bool needs_predicate = false;  ///< It needs its predicate, with or without one of the two.
 };
 
 /// Of a file. Nothing is set for one that is neither sealed nor obfuscated, or is no model at all.
@@ -67,8 +67,8 @@ LATHE_API Protection protection(const Model& model);
 
 /// How a model is obfuscated: with a key, a predicate or both.
 struct ObfuscateOptions {
-  std::optional<Key> key;
-  std::string predicate;  ///< An expression in `x` and `y` whose truth never changes, such as `(x*x+x)%2==0`.
+  std::optional<Key> key{};  ///< An identity or a password. With it, the model gains the input `kTokenInput`.
+  std::string predicate{};  ///< An expression in `x` and `y` whose truth never changes, such as `(x*x+x)%2==0`.
   double ratio = 0.1;     ///< The share of eligible nodes to gate, in (0, 1]. Small models get more.
   int threads = 0;        ///< 0 for one per core.
 };
@@ -78,14 +78,14 @@ LATHE_API double obfuscation_ratio(std::string_view text);
 
 /// An obfuscated model, and what was done to it.
 struct Obfuscation {
-  Model model;
-  std::size_t gates = 0;
+  Model model;  ///< Standard ONNX.
+  std::size_t gates = 0;  ///< Branches that have a real side and a decoy.
   std::size_t operator_gates = 0;  ///< Those whose sides differ in an operator, which may give the real one away.
-  std::size_t covered_nodes = 0;
-  std::size_t eligible_nodes = 0;
+  std::size_t covered_nodes = 0;  ///< The nodes behind the gates.
+  std::size_t eligible_nodes = 0;  ///< The nodes that could have been.
   std::uint64_t added_bytes = 0;  ///< By how much the file grows.
   int guess_bits = 0;             ///< A blind guess sets all gates right once in 2 to this power.
-  std::vector<Diagnostic> warnings;
+  std::vector<Diagnostic> diagnostics;  ///< Warnings, as of too few gates.
 };
 
 /// The figures, as two lines for people.
@@ -99,9 +99,9 @@ LATHE_API Token token(const Model& model, const Key& key);
 
 /// Who can open a sealed file: the holder of `key`, and those of the recipients' keys. A password stands alone.
 struct SealOptions {
-  std::optional<Key> key;
-  std::vector<std::string> recipients;  ///< Public keys, `age1...`.
-  SaveOptions save;                     ///< `external_data` counts only where a Model is sealed.
+  std::optional<Key> key{};  ///< An identity or a password.
+  std::vector<std::string> recipients{};  ///< Public keys, `age1...`.
+  SaveOptions save{};                     ///< `external_data` counts only where a Model is sealed.
 };
 
 /// Encrypts an ONNX file as it is, with its external data if it has any. Returns the size of `output`.
@@ -113,8 +113,8 @@ LATHE_API std::uint64_t seal(const Model& model, const std::filesystem::path& ou
 /// What opens a protected model. Failures have the codes `key-needed`, `wrong-key`, `predicate-needed`,
 /// `wrong-predicate` and `damaged-file`.
 struct UnlockOptions {
-  std::optional<Key> key;
-  std::string predicate;
+  std::optional<Key> key{};  ///< For the seal and the obfuscation alike.
+  std::string predicate{};  ///< The one that the model was obfuscated with.
   /// Undo only the seal: an obfuscated model keeps its gates and its token input, and a predicate, if given, is bound.
   bool keep_gates = false;
   int threads = 0;  ///< 0 for one per core.

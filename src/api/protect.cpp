@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 
 #include "api/access.h"
 #include "base/failure.h"
 #include "base/parallel.h"
+#include "base/real_number.h"
 #include "base/text.h"
 #include "formats/formats.h"
 #include "ir/walk.h"
@@ -139,10 +139,7 @@ Key Key::generate() {
 Key Key::load(const std::filesystem::path& path) { return KeyAccess::wrap(protect::read_key_file(path.string())); }
 Key Key::parse(std::string_view text) { return KeyAccess::wrap(protect::parse_credentials(text, {})); }
 
-Key Key::from_password(std::string_view password) {
-  if (password.empty()) core::fail_usage("bad-key", "the password is empty");
-  return KeyAccess::wrap(protect::Credentials{.password = protect::Secret::joined(password)});
-}
+Key Key::from_password(std::string_view password) { return KeyAccess::wrap(protect::parse_password(password)); }
 
 std::string Key::public_key() const { return protect::format_recipient(identities_of(*this).front()); }
 void Key::save(const std::filesystem::path& path) const {
@@ -169,7 +166,7 @@ Protection protection(const Model& model) {
 
 double obfuscation_ratio(std::string_view text) {
   double ratio = text == "small" ? 0.1 : text == "medium" ? 0.3 : text == "large" ? 0.6 : 0;
-  if (ratio == 0 && std::from_chars(text.data(), text.data() + text.size(), ratio).ptr != text.data() + text.size()) {
+  if (ratio == 0 && core::from_chars(text.data(), text.data() + text.size(), ratio).ptr != text.data() + text.size()) {
     ratio = 0;
   }
   require_ratio(ratio, core::quote(text));
@@ -189,7 +186,7 @@ Obfuscation obfuscate(const Model& model, const ObfuscateOptions& options) {
           result.eligible_nodes,
           result.added_bytes,
           result.guess_bits,
-          std::move(result.warnings)};
+          std::move(result.diagnostics)};
 }
 
 Token token(const Model& model, const Key& key) {

@@ -12,16 +12,14 @@
 namespace lathe::cli {
 namespace {
 
-Json written(const Arguments& arguments) {
-  return Json::object({{"ok", true}, {"output", arguments.text("--output")}});
-}
+Json success() { return Json::object({{"ok", true}}); }
 
 std::string output_name(const Arguments& arguments) { return core::printable(arguments.text("--output")); }
 
 Status run_keygen(const Arguments& arguments) {
   const Key key = Key::generate();
   key.save(arguments.text("--output"));
-  Json json = written(arguments);
+  Json json = success();
   json.set("public_key", key.public_key());
   arguments.print(fmt::format("wrote {}\npublic key: {}", output_name(arguments), key.public_key()), json);
   return Status::Done;
@@ -32,22 +30,25 @@ Status run_obfuscate(const Arguments& arguments) {
   core::protect::require_no_key_file(arguments.text("--output"));
   const double ratio = obfuscation_ratio(arguments.text("--ratio", "small"));
   const std::optional<Key> key = read_key(arguments, KeyUse::Lock);
-  const Model model = unlock(arguments.text("MODEL"), {.key = key, .keep_gates = true, .threads = save.threads});
-  const Obfuscation result = obfuscate(model, {key, arguments.text("--predicate"), ratio, save.threads});
-  result.model.save(arguments.text("--output"), save);
-  arguments.report(result.warnings);
-  Json json = written(arguments);
+  const Obfuscation result = arguments.during("obfuscating", [&] {
+    const Model model = unlock(arguments.text("MODEL"), {.key = key, .keep_gates = true, .threads = save.threads});
+    Obfuscation gated = obfuscate(model, {key, arguments.text("--predicate"), ratio, save.threads});
+    gated.model.save(arguments.text("--output"), save);
+    return gated;
+  });
+  arguments.report(result.diagnostics);
+  Json json = success();
   json.set("obfuscation", core::protect::to_json(result));
-  json.set("diagnostics", result.warnings);
+  json.set("diagnostics", result.diagnostics);
   arguments.print(fmt::format("{}\nwrote {}", to_string(result), output_name(arguments)), json);
   return Status::Done;
 }
 
 Status run_seal(const Arguments& arguments) {
   const SealOptions options{read_key(arguments, KeyUse::Lock), arguments.list("--recipient"), save_options(arguments)};
-  const std::uint64_t size = seal(arguments.text("MODEL"), arguments.text("--output"), options);
-  Json json = written(arguments);
-  json.set("bytes", size);
+  const std::uint64_t size = arguments.during("sealing", [&] { return seal(arguments.text("MODEL"), arguments.text("--output"), options); });
+  Json json = success();
+  json.set("file_bytes", size);
   arguments.print(fmt::format("sealed {}: {}", output_name(arguments), core::counted(size, "byte")), json);
   return Status::Done;
 }
@@ -71,8 +72,8 @@ Status run_unlock(const Arguments& arguments) {
   if (!arguments.has("--output")) core::fail_usage("bad-argument", "unlock needs -o PATH, or --print-token");
   const UnlockOptions options{read_key(arguments, KeyUse::Open), arguments.text("--predicate"),
                               arguments.has("--keep-gates"), save_options(arguments).threads};
-  const Protection undone = unlock(arguments.text("MODEL"), arguments.text("--output"), options);
-  Json json = written(arguments);
+  const Protection undone = arguments.during("unlocking", [&] { return unlock(arguments.text("MODEL"), arguments.text("--output"), options); });
+  Json json = success();
   json.set("unsealed", undone.sealed);
   json.set("deobfuscated", undone.obfuscated);
   arguments.print(fmt::format("{}{}wrote {}", undone.sealed ? "undid the seal\n" : "",
@@ -103,7 +104,7 @@ std::vector<Command> protect_commands() {
       {"seal", "Encrypt a model, as an age file", "graphlathe seal model.onnx -o model.age --key-file model.key",
        Flags{model, output_flag()} + key_flags() + Flags{recipient_flag(), threads}, run_seal},
       {"unlock", "Undo a seal, an obfuscation or both",
-       "graphlathe unlock model.age -o model.onnx --key-file model.key",
+       "graphlathe unlock model.age -o unlocked.onnx --key-file model.key",
        Flags{{"MODEL", "", "A sealed or obfuscated model", Count::Required},
              {"-o,--output", "PATH", "Where to write the model"}} +
            key_flags() +

@@ -21,7 +21,7 @@ std::unique_ptr<Model> read(const std::string& path, const LoadOptions& options)
        {"give a model's file, or the folder of a SavedModel"});
 }
 
-std::unique_ptr<Model> read(const std::shared_ptr<const InputFile>& file, const LoadOptions& options) {
+std::unique_ptr<Model> read(const std::shared_ptr<const InputFile>& file, const LoadOptions& options) try {
   const std::string_view bytes = file->view();
   if (tflite::recognises(bytes)) return tflite::read(file, options);
   refuse_other_files(*file);
@@ -35,6 +35,9 @@ std::unique_ptr<Model> read(const std::shared_ptr<const InputFile>& file, const 
   }
   if (tensorflow::recognises(bytes)) return tensorflow::read(file, options);
   refuse_unknown_file(*file);
+} catch (const Error&) {
+  file->require_unchanged();  // A file that is being written looks damaged, and is not.
+  throw;
 }
 
 std::unique_ptr<Model> lower(const Model& model, const ConvertOptions& options) {

@@ -12,6 +12,8 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::size_t kHeadSize = 4096;
+constexpr std::size_t kTarNameEnd = 99;
+constexpr std::size_t kTarMagicAt = 257;
 constexpr std::string_view kExportTorch = "export the model with torch.onnx.export, and give that file";
 constexpr std::string_view kExportKeras = "load it in Keras, call model.export(\"folder\"), and give that folder";
 constexpr std::string_view kUnpack = "unpack it, and give the model that is in it";
@@ -25,7 +27,7 @@ struct OtherFile {
   std::string_view advice;
 };
 
-constexpr std::array<OtherFile, 17> kOtherFiles{{
+constexpr std::array<OtherFile, 20> kOtherFiles{{
     {"version https://git-lfs", "", "lfs-pointer", "a Git LFS pointer, not the model itself",
      "run `git lfs pull` to fetch the model"},
     {"age-encryption.org/", "", "sealed", "a sealed model", kGiveKey},
@@ -43,6 +45,9 @@ constexpr std::array<OtherFile, 17> kOtherFiles{{
     {"GGUF", "", "not-a-model", "a GGUF file, which has weights but no graph", "export the original model to ONNX"},
     {"\x93NUMPY", "", "not-a-model", "a numpy array", "give the model's file"},
     {"\x1f\x8b", "", "not-a-model", "a gzip archive", kUnpack},
+    {"\xfd\x37zXZ", "", "not-a-model", "an xz archive", kUnpack},
+    {"BZh", "1AY&SY", "not-a-model", "a bzip2 archive", kUnpack},
+    {"7z\xbc\xaf", "", "not-a-model", "a 7-Zip archive", kUnpack},
     {"\x28\xb5\x2f\xfd", "", "not-a-model", "a Zstandard archive", kUnpack},
 }};
 
@@ -76,6 +81,10 @@ void refuse_other_files(const InputFile& file) {
   if (head.size() > 8 && head.substr(4, 4) == "ORTM") {
     refuse(file, "not-a-model", "a model in ONNX Runtime's own format", "give the .onnx file that it was made from");
   }
+  if (head.size() > kTarMagicAt && head.substr(kTarMagicAt).starts_with("ustar") && head[kTarNameEnd] == '\0' &&
+      head[0] >= ' ') {
+    refuse(file, "not-a-model", "a tar archive", kUnpack);
+  }
   const std::string text = text_start(head);
   for (const std::string_view start : {"<!doctype html", "<html", "<head", "<body", "<?xml", "<!--"}) {
     if (text.starts_with(start)) {
@@ -86,11 +95,20 @@ void refuse_other_files(const InputFile& file) {
 }
 
 void refuse_unknown_file(const InputFile& file) {
-  const std::string text = text_start(file.view().substr(0, kHeadSize));
+  const std::string_view head = file.view().substr(0, kHeadSize);
+  const std::string text = text_start(head);
   if (text.starts_with('{')) refuse(file, "not-a-model", "JSON, not a model", "give the model's file");
   if (text.starts_with('<') || text.starts_with("ir_version")) {
     refuse(file, "not-a-model", "text, perhaps ONNX's",
            "save the model as binary ONNX with onnx.save, and give that file");
+  }
+  if (head.find("AGE-SECRET-KEY-") != std::string_view::npos) {
+    refuse(file, "not-a-model", "a key file, not a model", "a key goes after --key-file");
+  }
+  const auto is_text = [](unsigned char c) { return std::isprint(c) != 0 || std::isspace(c) != 0; };
+  if (head.size() < kHeadSize && std::all_of(head.begin(), head.end(), is_text)) {
+    refuse(file, "not-a-model", "a short text, not an ONNX, TensorFlow or TFLite model",
+           "read it: a download that fails may leave the server's message in the model's place");
   }
   refuse(file, "not-a-model", "not an ONNX, TensorFlow or TFLite model",
          "the format is told from the content, whatever the file's name");

@@ -7,7 +7,7 @@
 namespace lathe::core::formats {
 namespace {
 
-enum WireType { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
+enum WireType { kVarint = 0, kFixed64 = 1, kBytes = 2, kGroupStart = 3, kGroupEnd = 4, kFixed32 = 5 };
 
 std::uint64_t take_varint(std::string_view& bytes) {
   const char* position = bytes.data();
@@ -33,6 +33,27 @@ T load(std::string_view bytes) {
 
 bool WireReader::next() {
   if (rest_.empty()) return false;
+  take_field();
+  if (wire_type_ == kGroupEnd) throw WireError{encoded_.data(), false, "a group ends that never began"};
+  if (wire_type_ == kGroupStart) skip_group();
+  return true;
+}
+
+void WireReader::skip_group() {
+  const char* start = encoded_.data();
+  for (std::vector<std::uint32_t> open{field_}; !open.empty();) {
+    if (rest_.empty()) throw WireError{start, false, "a group does not end"};
+    take_field();
+    if (wire_type_ == kGroupStart) open.push_back(field_);
+    if (wire_type_ != kGroupEnd) continue;
+    if (open.back() != field_) throw WireError{encoded_.data(), false, "a group ends with another's number"};
+    open.pop_back();
+  }
+  wire_type_ = kGroupStart;
+  encoded_ = {start, static_cast<std::size_t>(rest_.data() - start)};
+}
+
+void WireReader::take_field() {
   const char* start = rest_.data();
   const std::uint64_t tag = take_varint(rest_);
   if (tag >> 3 == 0 || tag >> 32 != 0) throw WireError{start, false, "a field has no valid number"};
@@ -44,6 +65,8 @@ bool WireReader::next() {
     case kFixed64: length = 8; break;
     case kFixed32: length = 4; break;
     case kBytes: length = take_varint(rest_); break;
+    case kGroupStart:
+    case kGroupEnd: break;
     default: throw WireError{start, false, "field " + std::to_string(field_) + " has no valid wire type"};
   }
   if (length > rest_.size()) {
@@ -54,7 +77,6 @@ bool WireReader::next() {
   payload_ = rest_.substr(0, length);
   rest_.remove_prefix(length);
   encoded_ = {start, static_cast<std::size_t>(rest_.data() - start)};
-  return true;
 }
 
 void WireReader::expect(int wire_type) const {
@@ -102,6 +124,16 @@ std::string_view WireReader::fixed_elements(std::size_t width) const {
   if (!is_bytes()) expect(width == 4 ? kFixed32 : kFixed64);
   if (payload_.size() % width != 0) throw WireError{encoded_.data(), false, "a packed list ends within an element"};
   return payload_;
+}
+
+void Submessage::add(std::string_view occurrence) {
+  is_present_ = true;
+  if (first_.empty()) {
+    first_ = occurrence;
+    return;
+  }
+  if (merged_.empty()) merged_ = first_;
+  merged_ += occurrence;
 }
 
 }  // namespace lathe::core::formats

@@ -20,7 +20,7 @@ class WireReader {
  public:
   explicit WireReader(std::string_view message) : rest_(message) {}
 
-  /// Moves to the next field; false at the end.
+  /// Moves to the next field; false at the end. A group is one field, which has no value but `encoded()`.
   bool next();
   std::uint32_t field() const { return field_; }
   /// Whether the field has a length: a string, a message or a packed list.
@@ -42,6 +42,8 @@ class WireReader {
   std::string_view fixed_elements(std::size_t width) const;
 
  private:
+  void take_field();
+  void skip_group();
   void expect(int wire_type) const;
 
   std::string_view rest_;
@@ -50,6 +52,20 @@ class WireReader {
   std::uint64_t varint_ = 0;
   std::uint32_t field_ = 0;
   int wire_type_ = 0;
+};
+
+/// A field that holds one message. Where it occurs several times they merge, which is to read them as one.
+class Submessage {
+ public:
+  void add(std::string_view occurrence);
+  explicit operator bool() const { return is_present_; }
+  /// In place as a rule; a merged message lies in this object.
+  std::string_view bytes() const { return merged_.empty() ? first_ : merged_; }
+
+ private:
+  bool is_present_ = false;
+  std::string_view first_;
+  std::string merged_;
 };
 
 }  // namespace lathe::core::formats

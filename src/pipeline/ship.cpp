@@ -31,7 +31,7 @@ class Delivery {
     if (options.obfuscate) {
       announce(options, "obfuscating");
       model_ = summary.obfuscation.emplace(obfuscate(model_, *options.obfuscate)).model;
-      for (const Diagnostic& warning : summary.obfuscation->warnings) summary.diagnostics.push_back(warning);
+      for (const Diagnostic& warning : summary.obfuscation->diagnostics) summary.diagnostics.push_back(warning);
     }
     summary.sealed = options.seal.has_value();
     announce(options, summary.sealed ? "sealing" : "writing");

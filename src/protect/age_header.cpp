@@ -19,6 +19,7 @@ constexpr std::size_t kColumns = 64;
 constexpr std::size_t kFileKeySize = 16;
 constexpr std::size_t kSaltSize = 16;  // Of scrypt's salt, and of the payload's nonce.
 constexpr std::size_t kMaxHeader = 16 << 20;
+constexpr std::size_t kMaxRecipients = 1024;  // Each costs a key exchange to try.
 constexpr int kMaxScryptWork = 22;  // 4 GiB, and the most that age itself accepts.
 
 struct Stanza {
@@ -43,11 +44,17 @@ class HeaderParser {
 
   Header parse() {
     if (const std::string_view version = line(); version != kVersionLine) {
+      if (version.ends_with('\r')) fail_damaged("it was copied as text, which changed its line ends", file_.name());
       fail("unsupported-version", fmt::format("the file is in the format {}", quote(version)), file_.name(),
            {fmt::format("this release reads {}", kVersionLine)});
     }
     Header header;
-    while (rest_.starts_with("-> ")) header.stanzas.push_back(stanza());
+    while (rest_.starts_with("-> ")) {
+      if (header.stanzas.size() == kMaxRecipients) {
+        fail("limit", fmt::format("the file has more than {} recipients", kMaxRecipients), file_.name());
+      }
+      header.stanzas.push_back(stanza());
+    }
     require(!header.stanzas.empty() && rest_.starts_with("--- "));
     require(header.stanzas.size() == 1 || !header.has_password());
     header.authenticated = text_.substr(0, position() + 3);
@@ -160,8 +167,10 @@ std::optional<Secret> unwrap_with_password(const Stanza& stanza, const Secret& p
   const std::string_view text = stanza.arguments[2];
   int work = 0;
   std::from_chars(text.data(), text.data() + text.size(), work);
-  if (work < 1 || work > kMaxScryptWork || std::to_string(work) != text) {
-    fail_damaged(fmt::format("its scrypt work factor is {}, not one of 1 to {}", quote(text), kMaxScryptWork), place);
+  if (work < 1 || std::to_string(work) != text) fail_damaged("its scrypt work factor is " + quote(text), place);
+  if (work > kMaxScryptWork) {
+    fail("limit", fmt::format("the password's scrypt work factor is {}, and the limit is {}", work, kMaxScryptWork),
+         place, {"each step doubles time and memory, and the limit takes 4 GiB: seal the model again with less"});
   }
   return decrypt_once(scrypt_wrapping_key(password, salt, work), stanza.body);
 }
@@ -173,12 +182,12 @@ std::string_view without_leading_space(std::string_view text) {
 }  // namespace
 
 bool is_sealed(std::string_view bytes) {
-  return bytes.starts_with(kMagic) || without_leading_space(bytes.substr(0, 1024)).starts_with(kArmorBegin);
+  return bytes.starts_with(kMagic) || without_leading_space(without_mark(bytes.substr(0, 1024))).starts_with(kArmorBegin);
 }
 
 std::shared_ptr<const InputFile> without_armor(std::shared_ptr<const InputFile> file) {
   if (file->view().starts_with(kMagic)) return file;
-  std::string_view rest = without_leading_space(file->view());
+  std::string_view rest = without_leading_space(without_mark(file->view()));
   const auto next_line = [&] {
     const std::string_view line = take_until(rest, '\n');
     return line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0));
@@ -206,6 +215,9 @@ Envelope make_envelope(const Credentials* owner, const std::vector<std::string>&
   if (owner != nullptr && owner->token) fail_usage("bad-key", "a token cannot seal a model");
   if (owner != nullptr && owner->password && !recipients.empty()) {
     fail_usage("bad-recipient", "a file that is sealed with a password can have no recipients");
+  }
+  if (recipients.size() + (owner != nullptr ? 1 : 0) > kMaxRecipients) {
+    fail_usage("limit", fmt::format("a sealed file has at most {} recipients", kMaxRecipients));
   }
   const Secret file_key = Secret::random(kFileKeySize);
   std::string header = fmt::format("{}\n", kVersionLine);

@@ -88,12 +88,40 @@ std::string_view trimmed(std::string_view text) {
 
 bool holds_identity(std::string_view text) { return text.find(kIdentityPrefix) != std::string_view::npos; }
 
+/// A key is ASCII. PowerShell's `>` writes it as UTF-16, which is a mark, and then a zero beside each character.
+Secret as_ascii(std::string_view text) {
+  const bool is_little = text.starts_with("\xff\xfe");
+  if (!is_little && !text.starts_with("\xfe\xff")) return Secret::joined(without_mark(text));
+  Secret narrow(text.size() / 2 - 1);
+  for (std::size_t i = 0; i < narrow.size(); ++i) {
+    const std::string_view unit = text.substr(2 * i + 2, 2);
+    narrow.data()[i] = unit[is_little ? 1 : 0] == '\0' ? unit[is_little ? 0 : 1] : '?';
+  }
+  return narrow;
+}
+
+std::optional<Secret> to_token(std::string_view text) {
+  return trimmed(text).size() == 2 * kKeySize ? from_hex(trimmed(text)) : std::nullopt;
+}
+
+/// What a line is that is no identity, in words that give nothing of it away.
+std::string_view describe_line(std::string_view line) {
+  if (line.starts_with("age1")) return "a public key, not a secret one";
+  if (line.starts_with("age-encryption.org/") || line.starts_with("-----BEGIN AGE")) {
+    return "the start of an encrypted file: a key must be decrypted first, with `age -d`";
+  }
+  if (line.starts_with("AGE-SECRET-KEY-1")) return "mistyped, cut short or added to";
+  return "no X25519 identity of age";
+}
+
 [[noreturn]] void fail_key(std::string message, const std::string& place) {
   fail("bad-key", std::move(message), place,
        {"a key file has a line that starts with AGE-SECRET-KEY-1; `graphlathe keygen -o KEY` makes one"});
 }
 
 }  // namespace
+
+std::string_view without_mark(std::string_view text) { return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0); }
 
 std::string_view take_until(std::string_view& text, char separator) {
   const std::string_view part = text.substr(0, text.find(separator));
@@ -102,17 +130,16 @@ std::string_view take_until(std::string_view& text, char separator) {
 }
 
 Credentials parse_credentials(std::string_view text, const std::string& place) {
-  Credentials credentials;
-  if (trimmed(text).size() == 2 * kKeySize) credentials.token = from_hex(trimmed(text));
+  const Secret ascii = as_ascii(text);
+  text = ascii.view();
+  const char line_end = text.find('\n') == std::string_view::npos ? '\r' : '\n';
+  Credentials credentials{.token = to_token(text)};
   if (credentials.token) return credentials;
   for (int number = 1; !text.empty(); ++number) {
-    const std::string_view line = trimmed(take_until(text, '\n'));
+    const std::string_view line = trimmed(take_until(text, line_end));
     if (line.empty() || line.starts_with('#')) continue;
     std::optional<Secret> identity = from_bech32(kIdentityPrefix, line);
-    if (!identity) {
-      const char* fault = line.starts_with("age1") ? "a public key, not a secret one" : "no X25519 identity of age";
-      fail_key(fmt::format("line {} of the key is {}", number, fault), place);
-    }
+    if (!identity) fail_key(fmt::format("line {} of the key is {}", number, describe_line(line)), place);
     credentials.identities.push_back(std::move(*identity));
   }
   if (credentials.identities.empty()) fail_key("the key is empty", place);
@@ -120,10 +147,23 @@ Credentials parse_credentials(std::string_view text, const std::string& place) {
 }
 
 Credentials read_key_file(const std::string& path) {
-  if (holds_identity(path)) fail_usage("bad-key", "a secret key was given where the path of a key file belongs");
+  if (holds_identity(path) || (to_token(path) && !file_id(path))) {
+    fail_usage("bad-key", "a secret key was given where the path of a key file belongs");
+  }
   const auto file = InputFile::open(path);
   if (file->size() > kMaxKeyFile) fail_key("the file is too large to be a key", path);
   return parse_credentials(file->view(), path);
+}
+
+Credentials parse_password(std::string_view text) {
+  text = without_mark(text);
+  text = text.substr(0, text.find_last_not_of("\r\n") + 1);
+  if (text.empty()) fail_usage("bad-key", "the password is empty");
+  // Nobody could type such a password again.
+  if (text.find_first_of("\r\n") != std::string_view::npos || text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    fail_usage("bad-key", "the password is not one line of text", {"if it is kept in a file, save that as UTF-8"});
+  }
+  return {.password = Secret::joined(text)};
 }
 
 void write_key_file(const std::vector<Secret>& identities, const std::string& path) {
@@ -149,7 +189,7 @@ void require_no_key_file(const std::string& path) {
   } catch (const Error&) {
     return;  // What cannot be read is nobody's key here, and may yet be replaceable.
   }
-  if (holds_identity(file->view())) {
+  if (holds_identity(as_ascii(file->view()).view())) {
     fail_usage("output-is-key", fmt::format("{} is a key file, and is never overwritten", quote(path)));
   }
 }
@@ -159,7 +199,7 @@ std::string format_recipient(const Secret& identity) {
 }
 
 std::string parse_recipient(std::string_view text) {
-  if (const auto point = from_bech32(kRecipientPrefix, trimmed(text))) return std::string(point->view());
+  if (const auto point = from_bech32(kRecipientPrefix, trimmed(without_mark(text)))) return std::string(point->view());
   const std::string what = holds_identity(text) ? "a secret key" : quote(text);
   fail_usage("bad-recipient", what + " is no X25519 public key of age",
              {"a recipient is `age1` and 58 more characters, as in the first line of a key file"});

@@ -21,6 +21,8 @@ struct Credentials {
 /// From the text of a key file. `place` is for diagnostics, which never quote the text.
 Credentials parse_credentials(std::string_view text, const std::string& place);
 Credentials read_key_file(const std::string& path);
+/// A byte order mark and a line end come from the file that a password was kept in, and are no part of it.
+Credentials parse_password(std::string_view text);
 /// Never overwrites.
 void write_key_file(const std::vector<Secret>& identities, const std::string& path);
 /// Fails if `path` is a key file, which nothing that we write may replace.
@@ -31,6 +33,8 @@ std::string format_recipient(const Secret& identity);
 /// The point that `age1...` stands for.
 std::string parse_recipient(std::string_view text);
 
+/// Without the byte order mark that some editors put before UTF-8.
+std::string_view without_mark(std::string_view text);
 /// Takes the text up to the next `separator` off the front of `text`, and the separator too.
 std::string_view take_until(std::string_view& text, char separator);
 

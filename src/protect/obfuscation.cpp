@@ -64,7 +64,7 @@ void describe(const Placement& placement, bool with_key, Obfuscated& result) {
   result.eligible_nodes = placement.eligible_nodes;
   result.guess_bits = with_key ? static_cast<int>(std::min(result.gates, kMostGuessBits)) : 1;
   if (with_key && result.gates < kFewestGates) {
-    result.warnings.push_back(warning(
+    result.diagnostics.push_back(warning(
         "few-gates", fmt::format("the model has room for only {}", counted(result.gates, "gate")),
         result.model->source_name, {fmt::format("1 wrong token in {} will work: seal it too", 1 << result.gates)}));
   }

@@ -26,7 +26,7 @@ struct Obfuscated {
   std::size_t eligible_nodes = 0;
   std::uint64_t added_bytes = 0;
   int guess_bits = 0;
-  std::vector<Diagnostic> warnings;
+  std::vector<Diagnostic> diagnostics;
 };
 
 Obfuscated obfuscate(const Model& model, const Secrets& secrets, double ratio);

@@ -29,7 +29,8 @@ class FieldScanner {
     while (offset_ < size_) {
       const std::uint64_t tag = varint();
       const std::uint64_t wire_type = tag & 7;
-      if (tag >> 3 == 0 || wire_type == 3 || wire_type == 4 || wire_type > 5) return false;
+      if (tag >> 3 == 0 || wire_type > 5) return false;
+      if (wire_type == 3 || wire_type == 4) continue;  // A group's fields are looked at as if they were the model's.
       const std::uint64_t number = wire_type == 0 || wire_type == 2 ? varint() : wire_type == 1 ? 8 : 4;
       const std::uint64_t size = wire_type == 0 ? 0 : number;
       if (!fits(offset_, size, size_)) return false;

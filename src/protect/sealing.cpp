@@ -8,6 +8,7 @@
 
 #include "base/failure.h"
 #include "base/text.h"
+#include "formats/onnx/external_data.h"
 #include "graphlathe/protect.h"
 #include "protect/record.h"
 
@@ -27,18 +28,13 @@ onnx::Image image_of(const std::shared_ptr<const InputFile>& file) {
 std::uint64_t write(Files files, bool any_order, const Model& model, const Envelope& envelope,
                     const std::string& path) {
   require_no_key_file(path);
-  const std::optional<FileId> replaced = file_id(path);
-  const auto is_replaced = [&](const auto& source) { return replaced && source->id() == replaced; };
-  const auto source = std::find_if(model.sources.begin(), model.sources.end(), is_replaced);
-  if (source != model.sources.end() && source != model.sources.begin()) {
-    fail_usage("output-is-input", fmt::format("{} holds weights of the model, and is never overwritten", quote(path)));
-  }
+  onnx::require_not_data(model, path);
   const std::vector<onnx::Image> parts =
       files.size() == 1 ? std::vector{std::move(files[0].second)} : make_archive(std::move(files));
   OutputFile output(path);
   const std::uint64_t size = write_sealed(envelope, parts, any_order, output);
   for (const auto& each : model.sources) each->require_unchanged();
-  if (source != model.sources.end()) output.sync();
+  if (onnx::is_source(model, path)) output.sync();
   output.commit();
   return size;
 }
@@ -48,18 +44,15 @@ std::map<std::string, std::shared_ptr<const InputFile>> data_files(const Model& 
   std::map<std::string, std::shared_ptr<const InputFile>> files;
   if (!model.had_external_data) return files;
   const std::shared_ptr<const InputFile>& own = model.sources.front();
-  std::error_code ignored;
-  const fs::path given = fs::path(own->name()).parent_path();
-  const fs::path resolved = fs::canonical(own->name(), ignored).parent_path();
-  onnx::read(own, [&](const std::string& location) {
-    for (const fs::path& folder : {given, resolved}) {
-      const std::optional<FileId> id = file_id((folder / location).string());
-      for (const auto& source : model.sources) {
-        if (id && source->id() == id) return files[fs::path(location).lexically_normal().generic_string()] = source;
-      }
+  const onnx::DataResolver beside = onnx::data_beside(*own);
+  const auto note = [&](const std::string& location) {
+    const std::optional<FileId> id = beside(location)->id();
+    for (const auto& source : model.sources) {
+      if (source->id() == id) return files[fs::path(location).lexically_normal().generic_string()] = source;
     }
-    fail("source-changed", fmt::format("{} has changed since it was loaded", quote(location)), own->name());
-  });
+    fail_changed(location);
+  };
+  fail_on_errors(onnx::read(own, note)->diagnostics);
   return files;
 }
 
@@ -72,7 +65,7 @@ std::uint64_t seal_files(const Model& model, const Envelope& envelope, const std
   Files files{{name.ends_with(".onnx") ? name : name + ".onnx", image_of(own)}};
   for (const auto& [location, file] : data_files(model)) {
     // An archive cannot hold such a name, so the data gets another.
-    if (location.starts_with("../")) return seal_model(model, true, envelope, output);
+    if (location.starts_with("../") || location == files.front().first) return seal_model(model, true, envelope, output);
     files.emplace_back(location, image_of(file));
   }
   return write(std::move(files), true, model, envelope, output);
@@ -101,7 +94,10 @@ std::unique_ptr<Model> SealedFile::read() const {
   std::map<std::string, const Member*> by_name;
   for (const Member& member : members_) by_name[member.name] = &member;
   // We put the model first, but someone else may have made the archive.
-  const auto is_model = [](const Member& member) { return member.name.ends_with(".onnx"); };
+  const auto is_model = [](const Member& member) {
+    // The tar of macOS keeps a file's attributes in `._NAME`, ahead of it.
+    return member.name.ends_with(".onnx") && !fs::path(member.name).filename().string().starts_with("._");
+  };
   if (const auto found = std::find_if(members_.begin(), members_.end(), is_model); found != members_.end())
     own = *found;
 

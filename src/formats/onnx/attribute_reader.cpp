@@ -37,6 +37,12 @@ void take_doc(const WireReader& doc, Attribute& attribute) {
   }
 }
 
+formats::Submessage merged(std::span<const WireReader> occurrences) {
+  formats::Submessage message;
+  for (const WireReader& in : occurrences) message.add(in.bytes());
+  return message;
+}
+
 template <typename Decode>
 auto each(const std::vector<WireReader>& fields, const Decode& decode) {
   std::vector<decltype(decode(std::string_view()))> list;
@@ -50,16 +56,17 @@ auto each(const std::vector<WireReader>& fields, const Decode& decode) {
 Attribute GraphReader::read_attribute(std::string_view message, const TensorReader::Place& place, Pending& pending) {
   Attribute attribute("", std::monostate());
   std::int64_t type = 0;
-  std::optional<std::string_view> reference;
+  std::string_view reference;
   std::optional<WireReader> doc;
   std::vector<WireReader> fields;
   for (WireReader in(message); in.next();) {
     if (in.field() == field::attribute::kName) {
       attribute.name = in.bytes();
     } else if (in.field() == field::attribute::kKind) {
-      type = in.integer();
-    } else if (in.field() == field::attribute::kReference && !in.bytes().empty()) {
+      type = static_cast<std::int32_t>(in.integer());
+    } else if (in.field() == field::attribute::kReference) {
       reference = in.bytes();
+      if (reference.empty()) attribute.extra += in.encoded();
     } else if (in.field() == field::attribute::kDoc) {
       doc = in;
     } else if (type_stored_in(in.field()) != 0) {
@@ -78,34 +85,38 @@ Attribute GraphReader::read_attribute(std::string_view message, const TensorRead
   if (had_value && fields.empty())
     report("attribute-type", "the attribute's value is not of the type that it states", here);
 
-  const std::string_view last = !fields.empty() && fields.back().is_bytes() ? fields.back().bytes() : "";
   const auto text = [](std::string_view bytes) { return std::string(bytes); };
   const auto tensor = [&](std::string_view bytes) {
     const Tensor read = tensors_.read(bytes, true, here).tensor;
     return read ? read : Tensor::vector({});
   };
   const auto sparse = [&](std::string_view bytes) { return tensors_.read_sparse(bytes, here); };
-  const auto graph = [&](std::string_view bytes) { return pending.emplace_back(bytes, model_.new_graph()).second; };
+  const auto graph = [&](std::span<const WireReader> parts) {
+    return pending.emplace_back(merged(parts), model_.new_graph()).second;
+  };
   const auto held_type = [](std::string_view bytes) { return TypeAttribute{decode_type(bytes), std::string(bytes)}; };
   AttributeValue& value = attribute.value;
-  if (reference) {
-    value = AttributeReference{std::string(*reference), static_cast<int>(type)};
+  if (!reference.empty()) {
+    value = AttributeReference{std::string(reference), static_cast<int>(type)};
   } else if (type <= 0 || type >= std::ssize(field::kAttributeFieldOfType)) {
     report("attribute-type", fmt::format("the attribute has no value of a known type (its type is {})", type), here);
   } else {
     switch (static_cast<AttributeType>(type)) {
       case AttributeType::Float: value = fields.empty() ? 0.0F : fields.back().real32(); break;
       case AttributeType::Int: value = fields.empty() ? std::int64_t{0} : fields.back().integer(); break;
-      case AttributeType::String: value = text(last); break;
-      case AttributeType::Tensor: value = tensor(last); break;
-      case AttributeType::Graph: value = graph(last); break;
-      case AttributeType::SparseTensor: value = sparse(last); break;
-      case AttributeType::Type: value = held_type(last); break;
+      case AttributeType::String: value = text(fields.empty() ? "" : fields.back().bytes()); break;
+      case AttributeType::Tensor: value = tensor(merged(fields).bytes()); break;
+      case AttributeType::Graph: value = graph(fields); break;
+      case AttributeType::SparseTensor: value = sparse(merged(fields).bytes()); break;
+      case AttributeType::Type: value = held_type(merged(fields).bytes()); break;
       case AttributeType::Strings: value = each(fields, text); break;
       case AttributeType::Tensors: value = each(fields, tensor); break;
-      case AttributeType::Graphs: value = each(fields, graph); break;
       case AttributeType::SparseTensors: value = each(fields, sparse); break;
       case AttributeType::Types: value = each(fields, held_type); break;
+      case AttributeType::Graphs:
+        value = std::vector<Graph*>();
+        for (const WireReader& in : fields) std::get<std::vector<Graph*>>(value).push_back(graph({&in, 1}));
+        break;
       case AttributeType::Floats:
         value = std::vector<float>();
         for (const WireReader& in : fields) in.append_reals(std::get<std::vector<float>>(value));

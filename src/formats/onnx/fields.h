@@ -10,7 +10,7 @@
 namespace lathe::core::onnx::field {
 
 // clang-format off
-namespace model { enum : std::uint32_t { kIrVersion = 1, kGraph = 7, kOpset = 8, kMetadata = 14, kTraining = 20, kFunction = 25 }; }
+namespace model { enum : std::uint32_t { kIrVersion = 1, kProducer = 2, kGraph = 7, kOpset = 8, kMetadata = 14, kTraining = 20, kFunction = 25 }; }
 namespace opset { enum : std::uint32_t { kDomain = 1, kVersion = 2 }; }
 namespace entry { enum : std::uint32_t { kKey = 1, kValue = 2 }; }
 namespace graph {

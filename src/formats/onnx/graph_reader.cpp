@@ -19,6 +19,8 @@ using formats::WireReader;
 
 /// Past so many faults, reading on would only take time.
 constexpr std::size_t kMaxFaults = 1000;
+/// A node finds its attributes by looking at each.
+constexpr std::size_t kMaxAttributes = 1000;
 constexpr std::size_t kShownCycle = 8;
 
 /// Takes a text field. One that is there but empty is carried through instead, so that it is written back.
@@ -31,18 +33,28 @@ void take_text(const WireReader& in, Text& text, std::string& extra) {
 std::pair<std::string_view, Declaration> decode_value_info(std::string_view message) {
   std::string_view name;
   Declaration declaration;
+  formats::Submessage type;
   for (WireReader in(message); in.next();) {
     if (in.field() == field::value_info::kName) {
       name = in.bytes();
     } else if (in.field() == field::value_info::kType) {
-      take_text(in, declaration.encoded_type, declaration.extra);
-      declaration.type = decode_type(in.bytes());
+      type.add(in.bytes());
+      if (in.bytes().empty()) declaration.extra += in.encoded();
     } else {
       declaration.extra += in.encoded();
     }
   }
+  declaration.encoded_type = type.bytes();
+  declaration.type = decode_type(type.bytes());
   return {name, std::move(declaration)};
 }
+
+/// Whether a Constant that has `first` would be given a second value by `later`.
+bool is_second_value(const Attribute& first, const Attribute& later) {
+  return first.plain && (later.name.starts_with("value") || later.name == "sparse_value");
+}
+
+bool is_constant_node(const Value& value) { return value.producer() != nullptr && value.producer()->is(Op::Constant); }
 
 std::string describe_cycle(const std::vector<Node*>& cycle) {
   std::vector<std::string> steps;
@@ -85,15 +97,31 @@ void GraphReader::open_scope(Graph& graph, std::size_t expected_names) {
 
 void GraphReader::define(Value& value, const TensorReader::Place& place) {
   if (value.name().empty()) return report("unnamed-value", "an input or an initializer has no name", place);
-  if (scopes_.back().names.insert(value.name(), &value)) return;
+  if (scopes_.back().names.insert(value.name(), &value) || override_constant(value)) return;
   report("duplicate-value", fmt::format("the value {} is defined twice", quote(value.name())), place,
          {"each value needs a name of its own"});
+}
+
+/// To ONNX Runtime a Constant is one more initializer, and of initializers with one name the last counts.
+bool GraphReader::override_constant(Value& value) {
+  const Value& known = **scopes_.back().names.find(value.name());
+  if (!is_constant_node(value) || known.is_input() || !(known.is_initializer() || is_constant_node(known))) return false;
+  scopes_.back().overridden[&known] = &value;
+  model_.diagnostics.push_back(warning("duplicate-initializer", fmt::format("two constants are named {}", quote(value.name())),
+                                       place(*value.producer()), {"the last one counts, as in ONNX Runtime"}));
+  return true;
+}
+
+void GraphReader::mend_constant(const Node& node, std::string fault) {
+  model_.diagnostics.push_back(warning("malformed-constant", std::move(fault), place(node),
+                                       {"only its first attribute counts, as in ONNX Runtime"}));
 }
 
 Value* GraphReader::resolve(std::string_view name, const Node& user, std::size_t port) {
   for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
     Value* const* found = scope->names.find(name);
     if (found == nullptr) continue;
+    if (const auto later = scope->overridden.find(*found); later != scope->overridden.end()) found = &later->second;
     const Node* producer = (*found)->producer();
     if (producer != nullptr && producer->id() >= scope->reading) scope->unsorted = true;
     return *found;
@@ -126,7 +154,7 @@ void GraphReader::read_inputs_and_initializers(const std::vector<std::string_vie
     if (known != nullptr && !(*known)->is_initializer()) {
       graph.set_default(**known, dense.tensor);
       (*known)->edit_details().sparse = sparse;
-    } else if (known != nullptr && !sparse) {
+    } else if (known != nullptr && !sparse && !(*known)->details().sparse) {
       model_.diagnostics.push_back(warning("duplicate-initializer",
                                            fmt::format("two initializers are named {}", quote(dense.name)), here(),
                                            {"the last one counts, as in ONNX Runtime"}));
@@ -181,17 +209,26 @@ void GraphReader::connect_node(std::string_view message, Node& node) {
   scopes_.back().reading = node.id();
   Values inputs;
   for (WireReader in(message); in.next();) {
-    if (in.field() == field::node::kInput) {
+    if (in.field() == field::node::kInput && node.is(Op::Constant)) {
+      mend_constant(node, "a Constant takes no input");
+    } else if (in.field() == field::node::kInput) {
       inputs.push_back(in.bytes().empty() ? nullptr : resolve(in.bytes(), node, inputs.size()));
     } else if (in.field() == field::node::kAttribute) {
+      if (node.attributes().size() == kMaxAttributes) {
+        fail("limit", fmt::format("a node has more than {} attributes", kMaxAttributes), here());
+      }
       Pending pending;
       Attribute attribute = read_attribute(in.bytes(), here, pending);
+      if (node.is(Op::Constant) && !node.attributes().empty() && is_second_value(node.attributes()[0], attribute)) {
+        mend_constant(node, fmt::format("a Constant has a second value, {}", quote(attribute.name)));
+        continue;
+      }
       if (node.attribute(attribute.name) != nullptr) {
         report("duplicate-attribute", fmt::format("the attribute {} is given twice", quote(attribute.name)), here);
         continue;
       }
       node.set(std::move(attribute));
-      for (const auto& [body, graph] : pending) read_graph(body, *graph);
+      for (const auto& [body, graph] : pending) read_graph(body.bytes(), *graph);
     }
   }
   node.set_inputs(inputs);
@@ -288,7 +325,7 @@ void GraphReader::read_function(std::string_view message, Function& function) {
   for (const std::string_view name : outputs) body.add_output(resolve(name, body.sink(), body.outputs().size()), name);
   read_value_info(value_info, body);
   scopes_.pop_back();
-  for (const auto& [encoded, graph] : pending) read_graph(encoded, *graph);
+  for (const auto& [encoded, graph] : pending) read_graph(encoded.bytes(), *graph);
 }
 
 }  // namespace lathe::core::onnx

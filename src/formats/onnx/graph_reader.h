@@ -1,14 +1,12 @@
 #pragma once
 
+#include <map>
 #include <string_view>
 #include <vector>
 
 #include "base/name_table.h"
 #include "formats/onnx/tensor_reader.h"
-
-namespace lathe::core::formats {
-class WireReader;
-}
+#include "formats/wire_reader.h"
 
 namespace lathe::core::onnx {
 
@@ -26,18 +24,21 @@ class GraphReader {
     NameTable<Value*> names;
     std::uint32_t reading = 0;  // The id of the node whose inputs and subgraphs are being read.
     bool unsorted = false;
+    std::map<const Value*, Value*> overridden;  // Constants whose name a later one took.
   };
   /// A subgraph waits until its node holds it, so that its faults have a place.
-  using Pending = std::vector<std::pair<std::string_view, Graph*>>;
+  using Pending = std::vector<std::pair<formats::Submessage, Graph*>>;
 
   void open_scope(Graph& graph, std::size_t expected_names);
   void define(Value& value, const TensorReader::Place& place);
+  bool override_constant(Value& value);
   Value* resolve(std::string_view name, const Node& user, std::size_t port);
   void read_inputs_and_initializers(const std::vector<std::string_view>& inputs,
                                     const std::vector<formats::WireReader>& initializers, Graph& graph);
   void read_nodes(const std::vector<std::string_view>& messages, Graph& graph);
   Node* declare_node(std::string_view message, Graph& graph);
   void connect_node(std::string_view message, Node& node);
+  void mend_constant(const Node& node, std::string fault);
   void read_value_info(const std::vector<std::string_view>& messages, Graph& graph);
   Attribute read_attribute(std::string_view message, const TensorReader::Place& place, Pending& pending);
   void report(std::string code, std::string message, const TensorReader::Place& place,

@@ -18,8 +18,19 @@ using formats::WireReader;
        file.name(), {std::move(detail), "copy or download it again"});
 }
 
+constexpr std::int64_t kFirstWithOpsets = 3;
+constexpr int kBeyondVersions = 100;
+
+/// Opsets are all that version 3 added. Runtimes take them in an older model too, and none means the first.
+void raise_to_opsets(Model& model) {
+  model.diagnostics.push_back(warning("old-ir-version", fmt::format("the model has IR version {}", model.ir_version),
+                                      model.source_name, {"it is read, and written, as version 3"}));
+  model.ir_version = kFirstWithOpsets;
+  if (model.opsets.empty()) model.opsets.push_back({"", 1});
+}
+
 struct Parts {
-  std::optional<std::string_view> graph;
+  formats::Submessage graph;
   std::vector<std::string_view> functions;
 };
 
@@ -38,10 +49,7 @@ Parts read_header(const InputFile& file, Model& model) {
   while (next()) {
     switch (in.field()) {
       case field::model::kIrVersion: model.ir_version = in.integer(); break;
-      case field::model::kGraph:
-        if (parts.graph) throw WireError{in.encoded().data(), false, "it has two graphs, as if two files were joined"};
-        parts.graph = in.bytes();
-        break;
+      case field::model::kGraph: parts.graph.add(in.bytes()); break;
       case field::model::kOpset: model.opsets.push_back(decode_opset(in.bytes())); break;
       case field::model::kMetadata: model.metadata.push_back(decode_entry(in.bytes())); break;
       case field::model::kFunction: parts.functions.push_back(in.bytes()); break;
@@ -50,11 +58,10 @@ Parts read_header(const InputFile& file, Model& model) {
     }
   }
   if (!parts.graph) fail_truncated(file, "it has no graph");
-  if (model.ir_version < 3) {
-    fail("unsupported-version",
-         fmt::format("the model has IR version {}, and the oldest that can be read is 3", model.ir_version),
-         file.name(), {"export it again with a newer tool"});
+  if (model.ir_version <= 0) {
+    fail("unsupported-version", "the model states no IR version", file.name(), {"export it again"});
   }
+  if (model.ir_version < kFirstWithOpsets) raise_to_opsets(model);
   if (model.opsets.empty()) {
     fail("missing-opset", "the model imports no opset", file.name(),
          {"opsets come after the graph, so the file may be truncated"});
@@ -67,21 +74,23 @@ Parts read_header(const InputFile& file, Model& model) {
 bool recognises(std::string_view bytes) {
   // Writers put fields in order of number, so a model starts with its IR version: a tag and a small number.
   if (bytes.size() <= 2) return bytes.starts_with('\x08');
+  // A SavedModel starts with a version too, which is 1.
+  const auto version = static_cast<unsigned char>(bytes[1]);
+  const bool starts_as_onnx = bytes[0] == '\x08' && version > 1 && version < kBeyondVersions;
   try {
     for (WireReader in(bytes); in.next();) {
       if (in.field() == field::model::kIrVersion) {
-        if (in.is_bytes() || in.integer() <= 0 || in.integer() >= 100) return false;
+        if (in.is_bytes() || in.integer() <= 0 || in.integer() >= kBeyondVersions) return false;
       } else if (in.field() == field::model::kGraph || in.field() == field::model::kOpset) {
         return in.is_bytes();
-      } else if (in.field() == 2 && in.bytes().find_first_of("\x01\x02\x0a\x12") != std::string_view::npos) {
-        return false;  // No producer's name: a SavedModel also starts with a number, and has its graphs here.
+      } else if (in.field() == field::model::kProducer && !in.is_bytes()) {
+        return false;  // A lone tensor, as in ONNX's test data, also starts with a small number.
       }
     }
   } catch (const WireError& wire) {
-    // What follows a SavedModel's version 1 is its one large field.
-    return wire.truncated && bytes[0] == '\x08' && bytes[1] >= 3;
+    return wire.truncated && starts_as_onnx;
   }
-  return bytes[0] == '\x08' && bytes[1] >= 3;
+  return starts_as_onnx;
 }
 
 std::unique_ptr<Model> read(const std::shared_ptr<const InputFile>& file, const DataResolver& resolve) {
@@ -92,14 +101,13 @@ std::unique_ptr<Model> read(const std::shared_ptr<const InputFile>& file, const 
     const Parts parts = read_header(*file, *model);
     TensorReader tensors(*model, file, resolve ? resolve : data_beside(*file));
     GraphReader graphs(*model, tensors);
-    graphs.read_graph(*parts.graph, model->graph());
+    graphs.read_graph(parts.graph.bytes(), model->graph());
     for (const std::string_view function : parts.functions)
       graphs.read_function(function, model->functions.emplace_back());
   } catch (const WireError& wire) {
-    const std::string_view all = file->view();
-    const bool located = wire.at >= all.data() && wire.at <= all.data() + all.size();
+    const std::optional<std::uint64_t> offset = offset_in(*file, wire.at);
     fail("damaged-file", "the file is not a well-formed ONNX model: " + wire.message,
-         located ? fmt::format("{} > byte {}", file->name(), wire.at - all.data()) : file->name(),
+         offset ? fmt::format("{} > byte {}", file->name(), *offset) : file->name(),
          {"if it was copied as text or only in part, copy or download it again"});
   }
   file->release_pages();

@@ -1,8 +1,11 @@
-#include <algorithm>
+// Puts a model's file in place, with its external data, so that nothing is lost whenever the run ends.
+
 #include <filesystem>
 
 #include "base/failure.h"
 #include "base/parallel.h"
+#include "base/process.h"
+#include "formats/onnx/external_data.h"
 #include "formats/onnx/onnx.h"
 
 namespace lathe::core::onnx {
@@ -11,67 +14,80 @@ namespace {
 namespace fs = std::filesystem;
 using Approve = std::function<bool(const std::string&)>;
 
-bool is_source(const Model& model, const std::string& path) {
-  const auto id = file_id(path);
-  return id &&
-         std::any_of(model.sources.begin(), model.sources.end(), [&](const auto& file) { return file->id() == id; });
+std::string name_of(const std::string& path) { return fs::path(path).filename().string(); }
+
+fs::path folder_around(const std::string& path) {
+  const fs::path folder = fs::path(path).parent_path();
+  return folder.empty() ? "." : folder;
 }
 
-/// `path.data`, unless that is the data of an input that is not being replaced.
-std::string data_path_for(const Model& model, const std::string& path) {
-  const bool replaces_input =
-      !model.sources.empty() && is_source(model, path) && model.sources.front()->id() == file_id(path);
+/// Whether the input can do without what is at `data_path`, once `path` is replaced.
+bool gives_up(const Model& model, const std::string& path, const std::string& data_path) {
+  if (!is_source(model, data_path)) return true;
+  if (model.sources.front()->id() != file_id(path)) return false;
   std::error_code ignored;
   // Replacing a link, or one of several names of a file, leaves the input itself where it is.
-  const bool input_goes = replaces_input && !fs::is_symlink(path, ignored) && fs::hard_link_count(path, ignored) == 1;
+  if (!fs::is_symlink(path, ignored)) return fs::hard_link_count(path, ignored) == 1;
+  // In a model cache both are links, to files that lie elsewhere.
+  return fs::is_symlink(data_path, ignored) &&
+         !fs::equivalent(fs::canonical(path, ignored).parent_path(), folder_around(path), ignored);
+}
+
+std::string data_path_for(const Model& model, const std::string& path) {
   std::string data_path = path + ".data";
-  for (int n = 1; !input_goes && is_source(model, data_path) && !fs::is_symlink(data_path, ignored); ++n) {
+  for (int n = 1; !gives_up(model, path, data_path) || is_stream(data_path); ++n) {
     data_path = path + "." + std::to_string(n) + ".data";
   }
   return data_path;
 }
 
-std::string name_of(const std::string& path) { return fs::path(path).filename().string(); }
-
-/// A folder that goes with all that is in it.
-class Staging {
+/// A name that goes with this object, unless it is kept.
+class PassingName {
  public:
-  explicit Staging(const std::string& beside) {
-    std::error_code failure;
-    for (int n = 0; !fs::create_directory(
-             path_ = fs::path(beside).replace_filename(".graphlathe-staged-" + std::to_string(n)), failure);
-         ++n) {
-      if (failure && failure != std::errc::file_exists)
-        fail("write-failed", "cannot make a folder: " + failure.message(), path_.string());
-    }
+  PassingName() = default;
+  PassingName(const PassingName&) = delete;
+  PassingName& operator=(const PassingName&) = delete;
+  ~PassingName() {
+    if (std::error_code ignored; !path_.empty()) fs::remove(path_, ignored);
   }
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
-  ~Staging() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  std::string operator/(const std::string& name) const { return (path_ / name).string(); }
+  void drop_later(std::string path) { path_ = std::move(path); }
+  void keep() { path_.clear(); }
 
  private:
-  fs::path path_;
+  std::string path_;
+};
+
+struct Files {
+  const std::string& path;
+  const std::string& data_path;
+  OutputFile& model;
+  OutputFile& data;
 };
 
 /// Two files cannot be replaced in one step. So the model on disk passes through a version that refers to its new
 /// data under a spare name, and has its own data at every moment.
-void bridge(const Model& model, const std::string& path, OutputFile& data, bool durable, std::string& spare) {
-  OutputFile interim(path);
-  for (int n = 0; !data.link(spare = path + ".spare" + std::to_string(n) + ".data"); ++n) {
+void commit_both(const Model& model, const Files& files, bool durable) {
+  const InterruptGuard guard;
+  const FolderLock lock(folder_around(files.path).string());
+  PassingName unused;
+  if (!file_id(files.path) || !file_id(files.data_path)) {
+    files.data.commit();
+    unused.drop_later(files.data_path);
+    files.model.commit();
+    return unused.keep();
   }
-  try {
-    encode(model, name_of(spare), true).model.write_to(interim);
-    if (durable) interim.sync();
-    interim.commit();
-  } catch (const Error&) {
-    std::error_code ignored;
-    fs::remove(spare, ignored);
-    throw;
+  std::string spare;
+  for (int n = 0; !files.data.link(spare = files.path + ".spare" + std::to_string(n) + ".data"); ++n) {
   }
+  unused.drop_later(spare);
+  OutputFile interim(files.path);
+  encode(model, name_of(spare), true).model.write_to(interim);
+  if (durable) interim.sync();
+  interim.commit();
+  unused.keep();
+  files.data.commit();
+  files.model.commit();
+  unused.drop_later(spare);
 }
 
 }  // namespace
@@ -79,23 +95,21 @@ void bridge(const Model& model, const std::string& path, OutputFile& data, bool 
 std::optional<std::uint64_t> save_if(const Model& model, const std::string& path, const SaveOptions& options,
                                      const Approve& approve) {
   const ThreadLimit limit(options.threads);
-  const std::string data_path = data_path_for(model, path);
-  const Encoding encoding = encode(model, name_of(data_path), options.external_data);
-  OutputFile file(path);
-  std::optional<OutputFile> data;
-  std::error_code ignored;
-  if (encoding.data) {
-    if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
-      fail("write-failed", "a model with external data is two files, and cannot go to a device or a pipe", path);
-    }
-    encoding.data->write_to(data.emplace(data_path));
+  require_not_data(model, path);
+  if (is_stream(path) && options.external_data == true) {
+    fail("write-failed", "a model with external data is two files, and cannot go to a device or a pipe", path);
   }
+  OutputFile file(path);
+  const std::string data_path = data_path_for(model, path);
+  const Encoding encoding = encode(model, name_of(data_path), is_stream(path) ? false : options.external_data);
+  std::optional<OutputFile> data;
+  if (encoding.data) encoding.data->write_to(data.emplace(data_path));
   encoding.model.write_to(file);
 
   // The staged names stay until the files are in place: a file that has lost its last name cannot get another.
-  std::optional<Staging> staging;
+  std::optional<ScratchFolder> staging;
   if (approve && data) {
-    data->link(staging.emplace(path) / name_of(data_path));
+    data->link(staging.emplace(folder_around(path)) / name_of(data_path));
     file.link(*staging / name_of(path));
   }
   if (approve && !approve(staging ? *staging / name_of(path) : file.preview_path())) return std::nullopt;
@@ -109,12 +123,7 @@ std::optional<std::uint64_t> save_if(const Model& model, const std::string& path
     return encoding.model.size();
   }
   if (durable) data->sync();
-  const FolderLock lock(fs::path(path).parent_path().string());
-  std::string spare;
-  if (file_id(path) && file_id(data_path)) bridge(model, path, *data, durable, spare);
-  data->commit();
-  file.commit();
-  if (!spare.empty()) fs::remove(spare, ignored);
+  commit_both(model, {path, data_path, file, *data}, durable);
   return encoding.model.size() + encoding.data->size();
 }
 

@@ -58,9 +58,10 @@ struct TensorReader::Fields {
       if (number == kDims) {
         in.append_integers(dims);
       } else if (number == kElement) {
-        element = in.integer();
-      } else if (number == kName && !in.bytes().empty()) {
+        element = static_cast<std::int32_t>(in.integer());
+      } else if (number == kName) {
         name = in.bytes();
+        if (name.empty()) extra += in.encoded();
       } else if (number == kRaw) {
         raw = in.bytes();
       } else if ((number >= kFloats && number <= kInt64s) || number == kDoubles || number == kUInt64s) {
@@ -70,6 +71,7 @@ struct TensorReader::Fields {
       } else if (number == kLocation && in.integer() == 1) {
         is_external = true;
       } else {
+        if (number == kLocation && in.integer() == 0) is_external = false;
         extra += in.encoded();
       }
     }
@@ -77,6 +79,11 @@ struct TensorReader::Fields {
 
   std::string describe() const { return std::string(to_string(static_cast<ElementType>(element))) + to_string(dims); }
 };
+
+std::optional<std::uint64_t> offset_in(const InputFile& file, const char* at) {
+  const std::uint64_t offset = reinterpret_cast<std::uintptr_t>(at) - reinterpret_cast<std::uintptr_t>(file.view().data());
+  return offset <= file.view().size() ? std::optional(offset) : std::nullopt;
+}
 
 MetadataEntry decode_entry(std::string_view message) {
   MetadataEntry entry;
@@ -95,21 +102,22 @@ void TensorReader::stepped_over(std::string_view bytes) {
 }
 
 Tensor TensorReader::from_bytes(const Fields& fields, ElementType element, std::string_view bytes) const {
-  if (bytes.size() <= kCopiedBytes) return {element, fields.dims, Buffer::copy_of(std::as_bytes(std::span(bytes)))};
-  return Tensor::in_file(element, fields.dims,
-                         {file_, static_cast<std::uint64_t>(bytes.data() - file_->view().data())});
+  const std::optional<std::uint64_t> offset = offset_in(*file_, bytes.data());
+  if (offset && bytes.size() > kCopiedBytes) return Tensor::in_file(element, fields.dims, {file_, *offset});
+  return {element, fields.dims, Buffer::copy_of(std::as_bytes(std::span(bytes)))};
 }
 
 Tensor TensorReader::from_external(const Fields& fields, ElementType element, std::uint64_t size) {
   std::string location;
   std::uint64_t offset = 0;
+  std::uint64_t length = 0;
   for (const MetadataEntry& entry : fields.external) {
+    if (entry.value.empty()) continue;  // As in ONNX Runtime.
     if (entry.key == "location") location = entry.value;
     if (entry.key == "offset") offset = parse_size(entry);
-    if (entry.key == "length" && parse_size(entry) != size && parse_size(entry) != 0) {
-      fail_size(fields.describe(), static_cast<std::int64_t>(size), parse_size(entry), "byte");
-    }
+    if (entry.key == "length") length = parse_size(entry);
   }
+  if (length != 0 && length != size) fail_size(fields.describe(), static_cast<std::int64_t>(size), length, "byte");
   if (location.empty()) fail("external-data-invalid", "a tensor's data is external, but has no location");
   model_.had_external_data = true;
   const auto [entry, is_new] = data_files_.try_emplace(location);
@@ -169,8 +177,10 @@ Tensor TensorReader::load(const Fields& fields, ElementType element, std::int64_
   if (integers.size() != static_cast<std::size_t>(needed))
     fail_size(fields.describe(), needed, integers.size(), "number");
   const Buffer data = Buffer::zeros(static_cast<std::size_t>(size));
-  for (std::size_t i = 0; i < integers.size(); ++i)
-    store_bits(data.data(), i, width, static_cast<std::uint64_t>(integers[i]));
+  for (std::size_t i = 0; i < integers.size(); ++i) {
+    const std::int64_t number = element == ElementType::Bool ? std::int64_t{integers[i] != 0} : integers[i];
+    store_bits(data.data(), i, width, static_cast<std::uint64_t>(number));
+  }
   return {element, fields.dims, data};
 }
 
@@ -201,18 +211,20 @@ TensorReader::Result TensorReader::read(std::string_view message, bool keep_name
 
 SparseTensor TensorReader::read_sparse(std::string_view message, const Place& place) {
   SparseTensor sparse;
-  int parts = 0;
+  formats::Submessage values;
+  formats::Submessage indices;
   for (WireReader in(message); in.next();) {
     if (in.field() == field::sparse::kValues || in.field() == field::sparse::kIndices) {
-      (in.field() == field::sparse::kValues ? sparse.values : sparse.indices) = read(in.bytes(), true, place).tensor;
-      parts |= static_cast<int>(in.field());
+      (in.field() == field::sparse::kValues ? values : indices).add(in.bytes());
     } else if (in.field() == field::sparse::kDims) {
       in.append_integers(sparse.dims);
     } else {
       sparse.extra += in.encoded();
     }
   }
-  if (sparse.dims.size() > kMaxRank || !checked_count(sparse.dims) || (parts & field::sparse::kValues) == 0) {
+  if (values) sparse.values = read(values.bytes(), true, place).tensor;
+  if (indices) sparse.indices = read(indices.bytes(), true, place).tensor;
+  if (sparse.dims.size() > kMaxRank || !checked_count(sparse.dims) || !values) {
     model_.diagnostics.push_back(
         error("tensor-size", "a sparse tensor has no values, or an impossible shape", place()));
     sparse.dims.clear();

@@ -46,6 +46,9 @@ class TensorReader {
   std::uint64_t mapped_ = 0;
 };
 
+/// Nothing if `at` points elsewhere than into the view of `file`: into a message that was merged.
+std::optional<std::uint64_t> offset_in(const InputFile& file, const char* at);
+
 /// The key and value of a StringStringEntryProto.
 MetadataEntry decode_entry(std::string_view message);
 

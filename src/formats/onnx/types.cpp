@@ -1,5 +1,6 @@
 #include "formats/onnx/types.h"
 
+#include "base/failure.h"
 #include "base/limits.h"
 #include "formats/onnx/fields.h"
 #include "formats/wire_reader.h"
@@ -7,7 +8,7 @@
 namespace lathe::core::onnx {
 namespace {
 
-using formats::WireError;
+using formats::Submessage;
 using formats::WireReader;
 
 bool is_stand_in(std::string_view name) {
@@ -20,7 +21,7 @@ Shape decode_shape(std::string_view message) {
   for (WireReader dims(message); dims.next();) {
     if (dims.field() != field::shape::kDim) continue;
     if (shape.size() == kMaxRank)
-      throw WireError{message.data(), false, "a shape has more than " + std::to_string(kMaxRank) + " dimensions"};
+      fail("limit", "a shape has more than " + std::to_string(kMaxRank) + " dimensions");
     Dim& dim = shape.emplace_back();
     for (WireReader in(dims.bytes()); in.next();) {
       if (in.field() == field::dim::kNumber) dim = in.integer() >= 0 ? Dim(in.integer()) : Dim();
@@ -31,15 +32,17 @@ Shape decode_shape(std::string_view message) {
 }
 
 ElementType decode_element(const WireReader& in) {
-  return element_type_from_number(in.integer()).value_or(ElementType::Undefined);
+  return element_type_from_number(static_cast<std::int32_t>(in.integer())).value_or(ElementType::Undefined);
 }
 
 Type decode_tensor(Type::Kind kind, std::string_view message) {
   Type type{.kind = kind};
+  Submessage shape;
   for (WireReader in(message); in.next();) {
     if (in.field() == field::tensor_type::kElement) type.element = decode_element(in);
-    if (in.field() == field::tensor_type::kShape) type.shape = decode_shape(in.bytes());
+    if (in.field() == field::tensor_type::kShape) shape.add(in.bytes());
   }
+  if (shape) type.shape = decode_shape(shape.bytes());
   return type;
 }
 
@@ -49,31 +52,42 @@ Type decode_holder(Type::Kind kind, std::string_view message, int depth) {
   const bool is_map = kind == Type::Kind::Map;
   const std::uint32_t item_field = is_map ? std::uint32_t{field::map_type::kValue} : field::holder_type::kItem;
   Type type{.kind = kind};
-  Type item;
+  Submessage item;
   for (WireReader in(message); in.next();) {
-    if (in.field() == item_field) item = decode(in.bytes(), depth + 1);
+    if (in.field() == item_field) item.add(in.bytes());
     if (is_map && in.field() == field::map_type::kKey) type.element = decode_element(in);
   }
-  type.inner = std::make_shared<Type>(std::move(item));
+  type.inner = std::make_shared<Type>(decode(item.bytes(), depth + 1));
   return type;
+}
+
+Type::Kind kind_in(std::uint32_t number) {
+  switch (number) {
+    case field::type::kTensor: return Type::Kind::Tensor;
+    case field::type::kSparse: return Type::Kind::SparseTensor;
+    case field::type::kSequence: return Type::Kind::Sequence;
+    case field::type::kOptional: return Type::Kind::Optional;
+    case field::type::kMap: return Type::Kind::Map;
+    case field::type::kOpaque: return Type::Kind::Opaque;
+    default: return Type::Kind::Unknown;
+  }
 }
 
 Type decode(std::string_view message, int depth) {
   if (depth > kMaxNesting)
-    throw WireError{message.data(), false, "types are nested more than " + std::to_string(kMaxNesting) + " deep"};
-  Type type;
+    fail("limit", "types are nested more than " + std::to_string(kMaxNesting) + " deep");
+  // One of the kinds: an occurrence of another starts afresh.
+  Type::Kind kind = Type::Kind::Unknown;
+  Submessage chosen;
   for (WireReader in(message); in.next();) {
-    switch (in.field()) {
-      case field::type::kTensor: type = decode_tensor(Type::Kind::Tensor, in.bytes()); break;
-      case field::type::kSparse: type = decode_tensor(Type::Kind::SparseTensor, in.bytes()); break;
-      case field::type::kSequence: type = decode_holder(Type::Kind::Sequence, in.bytes(), depth); break;
-      case field::type::kOptional: type = decode_holder(Type::Kind::Optional, in.bytes(), depth); break;
-      case field::type::kMap: type = decode_holder(Type::Kind::Map, in.bytes(), depth); break;
-      case field::type::kOpaque: type = {.kind = Type::Kind::Opaque}; break;
-      default: break;
-    }
+    if (kind_in(in.field()) == Type::Kind::Unknown) continue;
+    if (kind_in(in.field()) != kind) chosen = {};
+    kind = kind_in(in.field());
+    chosen.add(in.bytes());
   }
-  return type;
+  if (kind == Type::Kind::Unknown || kind == Type::Kind::Opaque) return {.kind = kind};
+  if (kind == Type::Kind::Tensor || kind == Type::Kind::SparseTensor) return decode_tensor(kind, chosen.bytes());
+  return decode_holder(kind, chosen.bytes(), depth);
 }
 
 }  // namespace
