@@ -12,7 +12,7 @@ pytest.importorskip("ai_edge_litert")
 
 from tflite_models import Spec, assert_converts, constant, new_model, schema
 from tflite_operands import x
-from tflite_regions import DATA, FLAG, INTEGERS, STEPS, branch, call_once, codes, loop, quantised_convolution
+from tflite_regions import DATA, FLAG, INTEGERS, STEPS, branch, call_once, codes, composite, loop, quantised_convolution
 
 
 def per_channel(scales, axis=0):
@@ -47,6 +47,10 @@ CONTROL_FLOW = [
     ("while-same-subgraph", loop(values=(FLAG,), bodySubgraphIndex=1)),
     ("call-once-operands", call_once(operands=(DATA,))),
     ("call-once-operands", call_once(takes=(DATA,))),
+    ("call-argument-count", composite(takes=(DATA, DATA))),
+    ("call-argument-type", composite(takes=(INTEGERS,))),
+    ("call-result-count", composite(gives=(DATA, DATA))),
+    ("call-result-type", composite(gives=(INTEGERS,))),
 ]
 
 

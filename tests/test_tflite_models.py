@@ -284,6 +284,11 @@ def test_operands_that_do_not_suit_their_operator_are_refused(second):
         gl.convert(graph.output(graph.op("ADD", operands)).to_bytes())
 
 
+def test_slopes_cannot_have_more_axes_than_their_input():
+    with pytest.raises(gl.Error, match="more axes"):
+        gl.convert(single("PRELU", (x(3), w(1, 3)), FLOAT, {})[0])
+
+
 def test_a_size_that_is_stored_as_zero_may_be_dynamic():
     graph = new_model()
     graph.output(graph.op("NEG", [graph.input(Spec(shape=(-1, 3)))]))

@@ -61,6 +61,12 @@ def call_once(operands=(), takes=()):
     return graph.output(graph.op("NEG", [value], DATA))
 
 
+def composite(takes=(DATA,), gives=(DATA,)):
+    graph = new_model()
+    index = region(graph, takes, gives)
+    return graph.output(graph.op("STABLEHLO_COMPOSITE", [graph.input(DATA)], DATA, decompositionSubgraphIndex=index))
+
+
 def operator(name, *operands, out=None, **options):
     return single(name, operands, out or replace(operands[0], data=None), options)[0]
 

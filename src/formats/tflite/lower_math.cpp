@@ -58,6 +58,11 @@ Results hard_swish(Call& c) {
 
 Results leaky_relu(Call& c) { return apply(c.b, Op::LeakyRelu, {c.in(0)}, {{"alpha", c.node.get_float("alpha", 0)}}); }
 
+Results prelu(Call& c) {
+  if (c.raw(0)->rank() && c.raw(1)->rank() > c.raw(0)->rank()) refuse("its slopes have more axes than its input");
+  return apply(c.b, Op::PRelu, {c.in(0), c.in(1)});
+}
+
 Results softmax(Call& c) {
   Value* x = c.in(0);
   const float beta = c.node.get_float("beta", 0);
@@ -203,7 +208,7 @@ constexpr Lowering kMathLowerings[] = {
     {"NEG", Computes, unary, Op::Neg},
     {"NOT_EQUAL", Computes, shared<not_equal>},
     {"POW", Computes, binary, Op::Pow},
-    {"PRELU", Computes, binary, Op::PRelu},
+    {"PRELU", Computes, prelu},
     {"QUANTIZE", Computes, quantizes},
     {"RANDOM_STANDARD_NORMAL", Computes, random_numbers, Op::RandomNormalLike},
     {"RANDOM_UNIFORM", Computes, random_numbers, Op::RandomUniformLike},
