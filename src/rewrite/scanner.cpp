@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/failure.h"
+#include "base/real_number.h"
 #include "base/text.h"
 
 namespace lathe::core::rewrite {
@@ -135,7 +136,7 @@ std::optional<Datum> Scanner::number() {
   const char* last = text_.data() + text_.size();
   double real = 0;
   std::int64_t integer = 0;
-  const auto as_real = std::from_chars(first, last, real);
+  const auto as_real = core::from_chars(first, last, real);
   const auto as_integer = std::from_chars(first, last, integer);
   if (as_real.ec != std::errc()) fail(start, "this number is too large or too small");
   read_until_ = position_ = static_cast<std::size_t>(as_real.ptr - text_.data());
