@@ -73,6 +73,7 @@ def test_constants_in_text_and_binary(dtype):
         (with_node("Relu", inputs='"x:1"'), "undefined-value", ['"x:1"']),
         (with_node("Relu", "inptu: 'x'"), "malformed-text", [":3:", '"input"']),
         (with_node("Relu")[:-3], "malformed-text", ["ends"]),
+        (with_node("Relu", inputs='"x:1"').replace('"dtype"', '"_dtype"'), "missing-attribute", ['"dtype"']),
         (PLACEHOLDER + PLACEHOLDER, "duplicate-name", ['"x"']),
     ],
 )

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 
+#include "base/real_number.h"
 #include "base/text.h"
 #include "formats/tensorflow/data_types.h"
 
@@ -53,7 +53,7 @@ AttributeDefinition parse_attribute_definition(std::string_view text) {
 template <typename T>
 T number(std::string_view text) {
   T value{};
-  std::from_chars(text.begin(), text.end(), value);
+  core::from_chars(text.data(), text.data() + text.size(), value);
   return value;
 }
 

@@ -185,7 +185,8 @@ void add_placeholder_inputs(Graph& graph) {
   for (Node* node : graph.nodes()) {
     if (!is_placeholder(*node) || node->outputs().empty() || !reached[node->id()] || node->is_unused()) continue;
     make_input(*node->output(), node->output()->name(), std::nullopt);
-    graph.erase(*node);
+    // A faulty placeholder has the outputs that others read.
+    if (node->is_unused()) graph.erase(*node);
   }
 }
 

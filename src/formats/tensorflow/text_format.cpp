@@ -11,6 +11,7 @@
 
 #include "base/failure.h"
 #include "base/limits.h"
+#include "base/real_number.h"
 #include "base/text.h"
 #include "formats/tensorflow/data_types.h"
 
@@ -144,8 +145,8 @@ std::optional<std::uint64_t> parse_integer(std::string_view word) {
 
 std::optional<double> parse_real(std::string_view word) {
   double value = 0;
-  const auto result = std::from_chars(word.begin(), word.end(), value);
-  const std::string_view suffix(result.ptr, word.end());
+  const auto result = core::from_chars(word.data(), word.data() + word.size(), value);
+  const std::string_view suffix(result.ptr, word.data() + word.size());
   return result.ec == std::errc{} && (suffix.empty() || suffix == "f" || suffix == "F") ? std::optional(value)
                                                                                         : std::nullopt;
 }
