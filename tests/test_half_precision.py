@@ -94,7 +94,7 @@ def test_too_great_a_loss_is_laid_to_float16(tmp_path):
 
 
 def test_a_mistake_too_small_for_float16_is_caught_in_float32(tmp_path):
-    """The rule's operator cannot be computed by the rule checker, and is 0.1% off."""
+    """The rule's operator cannot be computed by the rule checker, and is slightly off."""
     (tmp_path / "mine.rules").write_text("near: Mul(A, Sigmoid(A)) = com.microsoft.QuickGelu[alpha=1.005](A)")
     model = with_weight("g (float[n, 32] x) => (float[n, 32] y) { p = MatMul(x, w) s = Sigmoid(p) y = Mul(p, s) }")
     options = {"dtype": "fp16", "rules": tmp_path / "mine.rules", "enable_rules": "near"}
@@ -106,3 +106,12 @@ def test_a_mistake_too_small_for_float16_is_caught_in_float32(tmp_path):
 def test_an_error_of_a_few_percent_is_no_rounding():
     text = "g (float[n, 32] x) => (float[n, 32] y) { y = MatMul(x, w) }"
     assert gl.verify(with_weight(text), gl.simplify(with_weight(text, 0.2 * 1.03), dtype="fp16")).outcome == "differs"
+
+
+@pytest.mark.parametrize(("last", "kind"), [(-65504, "float16"), (-65600, "float32")])
+def test_the_last_element_of_a_large_weight_counts(tmp_path, last, kind):
+    model, weight = parse("g (float[n] x) => (float[n] y) { y = Max(x, w) }"), np.ones(150_001, np.float32)
+    weight[-1] = last
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(model, tmp_path / "in.onnx")
+    assert result_types(gl.simplify(tmp_path / "in.onnx", dtype="fp16"))["Max"] == kind

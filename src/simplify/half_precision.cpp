@@ -5,10 +5,13 @@
 #include "simplify/half_precision.h"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
+#include <limits>
+#include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/parallel.h"
 #include "ir/walk.h"
 #include "ops/builder.h"
 #include "ops/ops.h"
@@ -21,6 +24,7 @@ constexpr ElementType kSingle = ElementType::Float32;
 constexpr ElementType kHalf = ElementType::Float16;
 constexpr float kLargestHalf = 65504;
 constexpr float kLeastNormalHalf = 6.103515625e-5F;
+constexpr std::uint64_t kPartBytes = std::uint64_t{256} << 10U;  // Stays in the cache.
 
 constexpr Op kGrowing[] = {Op::Cosh,
                            Op::CumSum,
@@ -70,13 +74,40 @@ bool is_single(const Value* value) { return value != nullptr && value->element()
 
 std::string half_name(const Value& single) { return std::string(single.name()) + "_fp16"; }
 
-/// Whether an element would overflow, or all would lose their digits.
+/// Whether an element would overflow or is NaN, or all would lose their digits.
 bool exceeds_half(const Tensor& tensor) {
-  if (tensor.type() != kSingle) return false;
-  const Buffer data = tensor.load();
-  float largest = 0;
-  for (const float element : data.as<float>()) largest = std::max(largest, std::abs(element));
-  return largest > kLargestHalf || (largest > 0 && largest < kLeastNormalHalf);
+  if (tensor.type() != kSingle || tensor.byte_size() == 0) return false;
+  const std::uint64_t size = tensor.byte_size();
+  const std::uint64_t unit = std::lcm(tensor.granule(), sizeof(float));
+  const Buffer part(std::min(size, std::max(unit, kPartBytes / unit * unit)));
+  std::int32_t largest = 0;  // Without their signs, floats are ordered as their bits are, and that vectorises.
+  for (std::uint64_t offset = 0; offset < size; offset += part.size()) {
+    const std::size_t length = std::min<std::uint64_t>(part.size(), size - offset);
+    tensor.read(offset, part.bytes().first(length));
+    for (const std::int32_t bits : part.as<std::int32_t>().first(length / sizeof(float))) {
+      largest = std::max(largest, bits & std::numeric_limits<std::int32_t>::max());
+    }
+  }
+  return largest > std::bit_cast<std::int32_t>(kLargestHalf) ||
+         (largest > 0 && largest < std::bit_cast<std::int32_t>(kLeastNormalHalf));
+}
+
+std::vector<const Value*> wide_initializers(const Graph& graph) {
+  std::vector<const Value*> weights;
+  std::uint64_t bytes = 0;
+  for (const Value* initializer : graph.initializers()) {
+    if (!initializer->tensor) continue;
+    weights.push_back(initializer);
+    bytes += initializer->tensor.byte_size();
+  }
+  const std::size_t grain = bytes > kPartBytes ? 1 : weights.size() + 1;
+  parallel_for(weights.size(), grain, [&](std::size_t begin, std::size_t end) {
+    for (std::size_t i = begin; i < end; ++i) {
+      if (!exceeds_half(weights[i]->tensor)) weights[i] = nullptr;
+    }
+  });
+  std::erase(weights, nullptr);
+  return weights;
 }
 
 class Halver {
@@ -85,9 +116,7 @@ class Halver {
 
   /// Decides on each node before any is changed.
   void plan(Graph& graph) {
-    for (const Value* initializer : graph.initializers()) {
-      if (initializer->tensor && exceeds_half(initializer->tensor)) wide_.insert(initializer);
-    }
+    for (const Value* initializer : wide_initializers(graph)) wide_.insert(initializer);
     for (const Value* input : graph.inputs()) {
       // Integers may be positions or counts, and what a loop carries may be anything.
       const bool counts = is_integer(input->element()) && bit_width(input->element()) > 8;
