@@ -5,13 +5,14 @@ BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 BUILD := $(CURDIR)/build/package
 CORPUS ?= build/corpus
+FUZZ_SECONDS ?= 600
 CORES := $(shell getconf _NPROCESSORS_ONLN)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(CORES)
 export PATH := $(BIN):$(PATH)
 # Without its bytecode, TensorFlow takes ten seconds more in every process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup packages demo test sanitize lint format bench corpus wheel clean
+.PHONY: help setup packages demo test sanitize fuzz lint format bench corpus wheel clean
 .NOTPARALLEL:
 
 help:  ## Lists these targets
@@ -43,7 +44,14 @@ sanitize: packages  ## Runs the C++ tests under AddressSanitizer and UndefinedBe
 	cmake --build build/sanitize --target lathe_tests
 	build/sanitize/lathe_tests --gtest_brief=1
 
-CPP_FILES = $(shell find $(wildcard bench cmake examples include python src tests) -name '*.cpp' -o -name '*.h' -o -name '*.c')
+fuzz: setup  ## Fuzzes each parser for FUZZ_SECONDS, under the sanitizers
+	@tools/system_packages.sh --fuzz
+	cmake --preset fuzz
+	cmake --build build/fuzz --target lathe_fuzz
+	$(BIN)/python fuzz/seeds.py build/fuzz/corpus
+	$(BIN)/python fuzz/run.py build/fuzz/lathe_fuzz build/fuzz --seconds $(FUZZ_SECONDS)
+
+CPP_FILES = $(shell find $(wildcard bench cmake examples fuzz include python src tests) -name '*.cpp' -o -name '*.h' -o -name '*.c')
 
 lint: .venv/ready  ## Runs clang-format, ruff, mypy and clang-tidy
 	@tools/system_packages.sh --lint
@@ -73,7 +81,7 @@ corpus: packages  ## Builds the benchmark corpus with PyTorch and TensorFlow: 5 
 	build/tf2onnx/bin/pip install --quiet 'tensorflow==2.19.*' tf2onnx onnxruntime onnxslim
 	build/tf2onnx/bin/python bench/corpus_tf.py $(CORPUS)_tf
 
-wheel: packages  ## Makes an sdist, and a wheel for $(PYTHON) that needs no system library, in dist/
+wheel: packages  ## Makes an sdist, and a wheel for PYTHON that needs no system library, in dist/
 	tools/build_wheel.sh $(PYTHON)
 
 clean:  ## Removes all that was built or installed here

@@ -51,6 +51,7 @@ def test_for_a_recipient(folder):
 def test_a_predicate_alone_does_not_seal(folder):
     summary = gl.ship(folder / "model.onnx", folder / "out", predicate=PREDICATE)
     assert summary.verification and summary.obfuscation.gates > 0 and not summary.sealed
+    assert all(str(part) and str(part) in str(summary) for part in (summary.verification, summary.obfuscation))
     assert_same_results(folder / "model.onnx", gl.unlock(folder / "out", predicate=PREDICATE))
 
 

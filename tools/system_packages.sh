@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the system packages that graphlathe builds with, if any is missing.
 #   --lint    also the linters
+#   --fuzz    also Clang with libFuzzer
 #   --print   only print the command
 set -eu
 
@@ -9,12 +10,14 @@ if command -v apt-get >/dev/null; then
   packages="g++ cmake ninja-build ccache python3-dev python3-venv age libcli11-dev libflatbuffers-dev libfmt-dev
     libgtest-dev libprotozero-dev librapidcheck-dev libsnappy-dev libsodium-dev libxxhash-dev nlohmann-json3-dev"
   linters="clang-format clang-tidy"
+  fuzzers="clang libclang-rt-dev llvm"
   has() { dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed'; }
 elif command -v brew >/dev/null; then
   install="brew install"
   packages="cmake ninja ccache age cli11 flatbuffers fmt googletest protozero rapidcheck snappy libsodium xxhash
     nlohmann-json"
   linters="clang-format llvm"
+  fuzzers="llvm"
   has() { brew list "$1" >/dev/null 2>&1; }
 else
   echo "neither apt-get nor brew is here: install the libraries that docs/install.md lists"
@@ -23,6 +26,7 @@ fi
 
 case "${1:-}" in
   --lint) packages="$packages $linters" ;;
+  --fuzz) packages="$packages $fuzzers" ;;
   --print) echo $install $packages; exit 0 ;;
 esac
 

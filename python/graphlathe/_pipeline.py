@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def _with_summary(model: Model, findings: tuple[str, str]) -> Model:
-    model.summary = read_summary(json.loads(findings[0]), findings[1])
+def _with_summary(model: Model, findings: tuple[tuple[str, str], list[str]]) -> Model:
+    model.summary = read_summary(*findings)
     return model
 
 
@@ -102,5 +102,4 @@ def ship(model: Source, output: Path, *, verify: bool = True, **options: Unpack[
         stages = ship_options(options, scratch)
         if not verify:
             stages.verify = None
-        found, text = _native.ship(_as_file(model, scratch, "model"), output, stages)
-    return read_summary(json.loads(found), text)
+        return read_summary(*_native.ship(_as_file(model, scratch, "model"), output, stages))

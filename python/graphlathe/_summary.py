@@ -1,5 +1,6 @@
 """What a run found. Fields have the names of the command's JSON keys, and `str` gives the command's text."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -27,7 +28,7 @@ class ModelInfo:
     _text: str = field(default="", repr=False, compare=False)
 
     def __str__(self) -> str:
-        return self._text or repr(self)
+        return self._text
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Verification:
         return self.ok
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.diagnostics)) or self._text or repr(self)
+        return "\n".join(map(str, self.diagnostics)) or self._text
 
 
 @dataclass(frozen=True)
@@ -74,19 +75,22 @@ def read_diagnostics(entries: list[dict[str, Any]]) -> list[Diagnostic]:
     return [Diagnostic(**{**entry, "notes": tuple(entry["notes"])}) for entry in entries]
 
 
-def read_verification(found: dict[str, Any], text: str = "") -> Verification:
+def read_verification(found: dict[str, Any], text: str) -> Verification:
     return Verification(**{**found, "diagnostics": read_diagnostics(found["diagnostics"]), "_text": text})
 
 
-def read_summary(found: dict[str, Any], text: str) -> Summary:
+def read_summary(whole: tuple[str, str], parts: list[str]) -> Summary:
+    """From its JSON and its text, and the texts of its parts."""
+    found, text = json.loads(whole[0]), whole[1]
+    before, after, obfuscation, verification = parts
     return Summary(
-        ModelInfo(**found["before"]),
-        ModelInfo(**found["after"]),
+        ModelInfo(**found["before"], _text=before),
+        ModelInfo(**found["after"], _text=after),
         found["rewrites"],
         found["remarks"],
-        found["obfuscation"] and Obfuscation(**found["obfuscation"], diagnostics=[]),
+        found["obfuscation"] and Obfuscation(**found["obfuscation"], diagnostics=[], _text=obfuscation),
         found["sealed"],
-        found["verification"] and read_verification(found["verification"]),
+        found["verification"] and read_verification(found["verification"], verification),
         read_diagnostics(found["diagnostics"]),
         text,
     )

@@ -23,7 +23,19 @@ Findings findings(const T& found) {
   return {core::pipeline::to_json(found).dump(), to_string(found)};
 }
 
-std::pair<Model, Findings> unpack(const SimplifyResult& result) { return {result.model, findings(result.summary)}; }
+/// As JSON, as text, and the text of each part in the order of the fields.
+using SummaryFindings = std::pair<Findings, Names>;
+
+SummaryFindings summarised(const Summary& summary) {
+  return {
+      findings(summary),
+      {to_string(summary.before), to_string(summary.after), summary.obfuscation ? to_string(*summary.obfuscation) : "",
+       summary.verification ? to_string(*summary.verification) : ""}};
+}
+
+std::pair<Model, SummaryFindings> unpack(const SimplifyResult& result) {
+  return {result.model, summarised(result.summary)};
+}
 
 void bind_options(nb::module_& module) {
   nb::enum_<Math>(module, "Math").value("exact", Math::Exact).value("safe", Math::Safe).value("fast", Math::Fast);
@@ -88,7 +100,7 @@ void bind_pipeline(nb::module_& module) {
   module.def(
       "ship",
       [](const Path& input, const Path& output, const ShipOptions& options) {
-        return findings(ship(input, output, options));
+        return summarised(ship(input, output, options));
       },
       ReleaseGil());
   module.def(
