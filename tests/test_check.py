@@ -37,12 +37,19 @@ def scan(scanned=1, arguments="float[2] s, float[2] e", results="float[2] t", bo
 
 def with_functions(*functions, call="local.F(x)"):
     header = '<ir_version: 10, opset_import: ["" : 18, "local" : 1]>\n'
-    return header + simple(f"y = {call}") + "".join(functions)
+    return header + simple(f"[here] y = {call}") + "".join(functions)
 
 
 def function(body, name="F", opset=18):
     return f'\n<domain: "local", opset_import: ["" : {opset}, "local" : 1]>\n{name} (a) => (b) {{ {body} }}'
 
+
+def label_encoder(attributes):
+    header = '<ir_version: 10, opset_import: ["" : 18, "ai.onnx.ml" : 2]>\n'
+    return header + simple(f"[here] y = ai.onnx.ml.LabelEncoder <{attributes}> (x)")
+
+
+REFERRING = "b = Softmax <axis: int = @k> (a)"
 
 ERRORS = [
     ("undefined-value", simple("[here] y = Add(x, z)")),
@@ -65,6 +72,13 @@ ERRORS = [
     ("type-mismatch", simple("[here] y = Add(x, z)", "(float[2] x, double[2] z) => (float[2] y)")),
     ("shape-mismatch", simple("[here] y = Add(x, z)", "(float[2] x, float[3] z) => (float[2] y)")),
     ("declared-type", simple("[here] y = Neg(x)", "(float[2] x) => (double[2] y)")),
+    ("undefined-attribute", simple("[here] y = Softmax <axis: int = @outer> (x)")),
+    ("duplicate-value", branch("() => (float[2] a) { [here] x = Constant <value_floats=[1.0,2.0]> ()\n a = Neg(x) }")),
+    ("shape-mismatch", scan(body="t = MatMul(s, m)").replace("float[3,2] xs", "float[3,2] xs, float[3,2] m")),
+    ("attribute-value", label_encoder("keys_floats = [1.0, 2.0], values_floats = [3.0]")),
+    ("input-type", with_functions(function("b = Not(a)"))),
+    ("shape-mismatch", with_functions(function("b = Transpose <perm=[1,0]> (a)"))),
+    ("shape-mismatch", with_functions(function("b = local.G <k=1> (a)"), function(REFERRING, "G <k>"))),
     ("branch-condition", branch(condition="bool[2] c")),
     ("input-type", branch(condition="float c")),
     ("branch-argument-count", branch("(float[2] p) => (float[2] a) { a = Neg(p) }")),
@@ -103,6 +117,9 @@ def test_a_rule_broken_alone_gets_one_error_at_its_node(code, text):
         ("function-opset", with_functions(function("b = Neg(a)", opset=9))),
         ("input-count", with_functions(function("b = Add(a)"))),
         ("input-count", with_functions(function("b = Neg(a)"), call="local.F(x, x)")),
+        ("undefined-attribute", with_functions(function(REFERRING))),
+        ("duplicate-attribute", with_functions(function("b = Neg(a)", "F <k, k>"))),
+        ("declared-type", with_functions(function("b = Cast <to=11> (a)"))),
         ("undefined-value", branch("() => (float[2] a) { a = Neg(nowhere) }")),
         ("missing-shape", simple("y = Neg(x)", "(float[] x) => (float[2] y)")),
         ("declared-type", simple("y = Neg(x)", "(float[2] x) => (float[2] y) <int64[2] w = {1,2}, float[2] w>")),
@@ -127,6 +144,8 @@ WARNINGS = [
     ),
     ("", scan()),
     ("", with_functions(function("b = Neg(a)"))),
+    ("", with_functions(function(REFERRING, "F <k>"), call="local.F <k=0> (x)")),
+    ("", label_encoder("keys_floats = [1.0, 2.0], values_floats = [3.0, 4.0]")),
     ("endless-loop", loop('"", yes, x')),
     ("endless-loop", loop('most, "", x', body="d = Identity(yes)\n w = Neg(v)")),
     ("endless-loop", loop('"", yes, x', body="s = ReduceSum <keepdims=0> (v)\n d = Cast <to=9> (s)\n w = Identity(v)")),

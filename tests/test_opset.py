@@ -109,6 +109,22 @@ def test_every_obstacle_is_named_and_nothing_is_written(cli, tmp_path):
     assert not target.exists()
 
 
+@pytest.mark.parametrize(
+    "body", ["out = Softmax()", "out = Clip<min = 0.0>()", 'out = Upsample("", v)', "out = Scatter(v)"]
+)
+def test_a_node_without_its_inputs_is_named(body):
+    text = FUNCTION[: FUNCTION.index("{ c = Clip")] + f"{{ {body} }}"
+    with pytest.raises(gl.Error, match="input .* is missing"):
+        gl.simplify(oracle.parse(text), opset=18)
+
+
+def test_a_mask_that_attention_no_longer_broadcasts_is_named():
+    text = "g (float[1,1,3,2] q, float[3,%d] m) => (float[1,1,3,2] y) { y = Attention(q, q, q, m) }"
+    with pytest.raises(gl.Error, match="no longer broadcast"):
+        gl.simplify(oracle.parse(text % 1, 23), opset=24)
+    oracle.assert_same_results(oracle.parse(text % 3, 23), gl.simplify(oracle.parse(text % 3, 23), opset=24))
+
+
 def test_a_type_that_an_operator_lost_is_named():
     with pytest.raises(gl.Error, match="Erf .* takes no int32"):
         gl.simplify(oracle.parse("g (int32[2] x) => (int32[2] y) { y = Erf(x) }", 9), opset=13)

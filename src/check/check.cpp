@@ -10,7 +10,6 @@
 #include "check/findings.h"
 #include "check/nnapi.h"
 #include "ir/walk.h"
-#include "ops/ops.h"
 
 namespace lathe::core::check {
 namespace {
@@ -37,13 +36,8 @@ void check_target(const Model& model, int minor, Findings& findings, std::vector
 }
 
 /// The reader only warns of these, since ONNX Runtime takes them and the writer mends them. ONNX forbids them.
-constexpr std::string_view kMendedFaults[] = {"attribute-type", "duplicate-initializer"};
-
-std::vector<Diagnostic> infer(Model& model) {
-  std::vector<Diagnostic> faults;
-  if (model.format == Format::Onnx) ops::infer_model(model, false, &faults);
-  return faults;
-}
+constexpr std::string_view kMendedFaults[] = {"attribute-type", "duplicate-initializer", "malformed-constant",
+                                              "old-ir-version"};
 
 CheckResult judge(const Model& model, const Target& target, std::vector<Diagnostic> inferred) {
   Findings findings(Grade::Hazard);
@@ -73,7 +67,7 @@ Target parse_target(std::string_view text) {
 CheckResult check_model(const Model& model, const Target& target) {
   if (model.format != Format::Onnx) return judge(model, target, {});
   const std::unique_ptr<Model> copy = model.clone();
-  return judge(*copy, target, infer(*copy));
+  return judge(*copy, target, infer_through_calls(*copy));
 }
 
 CheckResult check_file(Model& model, const Target& target) {
@@ -87,7 +81,7 @@ CheckResult check_file(Model& model, const Target& target) {
   Findings spelling(Grade::Fault);
   check_spelling(model, spelling);
   for (Diagnostic& diagnostic : spelling.take()) model.diagnostics.push_back(std::move(diagnostic));
-  return judge(model, target, infer(model));
+  return judge(model, target, infer_through_calls(model));
 }
 
 std::vector<Diagnostic> blocking_faults(const Model& model) {

@@ -87,6 +87,43 @@ void check_scan(const Node& node, const ops::Signature& signature, Findings& fin
   }
 }
 
+/// Attributes of an `ai.onnx.ml` operator that are the columns of one table, by the starts of their names.
+struct Columns {
+  std::string_view type;
+  std::string_view first;
+  std::string_view second = first;
+};
+
+constexpr Columns kColumns[] = {
+    {"CategoryMapper", "cats_"},          {"LabelEncoder", "keys_", "values_"},
+    {"Scaler", "offset", "scale"},        {"TreeEnsemble", "leaf_"},
+    {"TreeEnsemble", "nodes_"},           {"TreeEnsembleClassifier", "class_"},
+    {"TreeEnsembleClassifier", "nodes_"}, {"TreeEnsembleRegressor", "nodes_"},
+    {"TreeEnsembleRegressor", "target_"},
+};
+
+std::size_t length_of(const Attribute& attribute) {
+  if (const auto* list = attribute.get<Ints>()) return list->size();
+  if (const auto* list = attribute.get<std::vector<float>>()) return list->size();
+  if (const auto* list = attribute.get<std::vector<std::string>>()) return list->size();
+  const auto* tensor = attribute.get<Tensor>();
+  return tensor != nullptr && *tensor ? static_cast<std::size_t>(tensor->count()) : 0;
+}
+
+/// An empty column counts as left out.
+void check_columns(const Node& node, const Columns& columns, Findings& findings) {
+  const Attribute* first = nullptr;
+  for (const Attribute& attribute : node.attributes()) {
+    if (!attribute.name.starts_with(columns.first) && !attribute.name.starts_with(columns.second)) continue;
+    if (length_of(attribute) == 0) continue;
+    if (first == nullptr) first = &attribute;
+    if (length_of(attribute) == length_of(*first)) continue;
+    return findings.add(Grade::Fault, "attribute-value",
+                        fmt::format("attributes {} and {} differ in length", quote(first->name), quote(attribute.name)),
+                        node, {fmt::format("they have {} and {} entries", length_of(*first), length_of(attribute))});
+  }
+}
+
 constexpr std::pair<Op, void (*)(const Node&, const ops::Signature&, Findings&)> kOthers[] = {
     {Op::BatchNormalization, check_batch_normalization},
     {Op::GRU, check_recurrent},
@@ -104,6 +141,9 @@ void check_constraints(const Node& node, const ops::Signature& signature, Findin
   check_ranks(node, signature, findings);
   for (const auto& [op, check] : kOthers) {
     if (node.is(op)) check(node, signature, findings);
+  }
+  for (const Columns& columns : kColumns) {
+    if (node.is(Op::Other) && node.type() == columns.type) check_columns(node, columns, findings);
   }
 }
 

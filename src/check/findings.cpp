@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "ir/walk.h"
+#include "ops/operands.h"
 
 namespace lathe::core::check {
 namespace {
@@ -16,12 +17,6 @@ namespace {
 constexpr int kFullPlacesPerCode = 1000;
 
 bool is_error(const Diagnostic& diagnostic) { return diagnostic.severity == Severity::Error; }
-
-Type without_shapes(Type type) {
-  type.shape.reset();
-  if (type.inner) type.inner = std::make_shared<const Type>(without_shapes(*type.inner));
-  return type;
-}
 
 }  // namespace
 
@@ -70,7 +65,7 @@ std::vector<Diagnostic> Findings::take() {
   return std::move(diagnostics_);
 }
 
-bool differ_in_kind(const Type& a, const Type& b) { return contradict(without_shapes(a), without_shapes(b)); }
+bool differ_in_kind(const Type& a, const Type& b) { return contradict(ops::without_shapes(a), ops::without_shapes(b)); }
 
 void for_each_scope(const Model& model, const std::function<void(const Graph&, const Function*)>& visit) {
   for_each_graph(model.graph(), [&](Graph& graph) { visit(graph, nullptr); });

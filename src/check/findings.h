@@ -60,12 +60,17 @@ bool differ_in_kind(const Type& a, const Type& b);
 
 // The parts, in the order in which they run.
 
+/// Infers the types of an ONNX model, through the calls of its functions too, and gives the nodes that cannot run.
+std::vector<Diagnostic> infer_through_calls(Model& model);
+
 /// The model's header, functions, and interface.
 void check_structure(const Model& model, Findings& findings);
-/// Only for a file, since the writer mends all this: the names of graphs and nodes, and the order of nodes.
+/// Only for a file, since the writer mends all this: the names of graphs, nodes and values, and the order of nodes.
 void check_spelling(const Model& model, Findings& findings);
 /// Each ONNX node against its operator's signature.
 void check_operators(const Model& model, Findings& findings);
+/// The same for one graph with those within it. `function` is the one that it is, or stands for, the body of.
+void check_operators(const Graph& graph, const Function& function, Findings& findings);
 /// Each node that runs subgraphs, by the rules of its dialect.
 void check_boundaries(const Model& model, Findings& findings);
 /// Declared types against inferred ones.

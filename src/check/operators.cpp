@@ -10,6 +10,8 @@
 #include "check/attributes.h"
 #include "check/constraints.h"
 #include "check/findings.h"
+#include "ir/walk.h"
+#include "ops/calls.h"
 #include "ops/signature.h"
 
 namespace lathe::core::check {
@@ -90,10 +92,13 @@ class OperatorChecker {
     if (node.inputs().empty() && node.outputs().empty()) {
       findings_.add(Grade::Fault, "output-count", "the node has neither inputs nor outputs", node);
     }
-    const int opset = opset_of(node, function);
-    if (opset == 0) return report_missing_opset(node, function);
+    const int opset = function != nullptr ? ops::opset_of(*function, node.domain()) : model_.opset(node.domain());
     const Signature* signature = node.is(Op::Other) ? ops::find_signature(node.domain(), node.type(), opset)
                                                     : ops::find_signature(node.op(), opset);
+    // A runtime looks into a function only where it is called.
+    grade_ = function != nullptr ? Grade::Fault : Grade::Blocking;
+    if (signature == nullptr || signature->deprecated) check_ports_out_of_opset(node, opset);
+    if (opset == 0) return report_missing_opset(node, function);
     if (signature == nullptr) return check_without_signature(node, opset);
     if (signature->deprecated) {
       return findings_.add(Grade::Fault, "deprecated-operator",
@@ -102,8 +107,6 @@ class OperatorChecker {
     }
     // An operator may have changed in an opset that our tables lack.
     if (is_default_domain(node.domain()) && opset > ops::newest_opset()) return;
-    // A runtime looks into a function only where it is called.
-    grade_ = function != nullptr ? Grade::Fault : Grade::Blocking;
     const bool has_inputs = check_ports(node, *signature, true);
     const bool has_outputs = check_ports(node, *signature, false);
     check_attributes(node, *signature, grade_, findings_);
@@ -113,14 +116,15 @@ class OperatorChecker {
   }
 
  private:
-  int opset_of(const Node& node, const Function* function) const {
-    if (function == nullptr) return model_.opset(node.domain());
-    for (const OpsetImport& import : function->opsets) {
-      if (import.domain == node.domain() || (is_default_domain(import.domain) && is_default_domain(node.domain()))) {
-        return static_cast<int>(std::clamp<std::int64_t>(import.version, 0, INT32_MAX));
-      }
-    }
-    return 0;
+  /// A standard operator that its opset lacks does not stop a pipeline. The passes go by its name all the same, so it
+  /// needs the ports of its nearest version.
+  void check_ports_out_of_opset(const Node& node, int opset) {
+    if (node.is(Op::Other) || findings_.wants(Grade::Fault)) return;
+    const Signature* nearest = ops::find_signature(node.op(), opset);
+    while (nearest == nullptr && opset < ops::newest_opset()) nearest = ops::find_signature(node.op(), ++opset);
+    if (nearest == nullptr) return;
+    check_ports(node, *nearest, true);
+    check_ports(node, *nearest, false);
   }
 
   void report_missing_opset(const Node& node, const Function* function) {
@@ -276,6 +280,11 @@ void check_operators(const Model& model, Findings& findings) {
   for_each_scope(model, [&](const Graph& graph, const Function* function) {
     for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) checker.check(*node, function);
   });
+}
+
+void check_operators(const Graph& graph, const Function& function, Findings& findings) {
+  OperatorChecker checker(graph.model(), findings);
+  for_each_node(graph, [&](const Node& node) { checker.check(node, &function); });
 }
 
 }  // namespace lathe::core::check

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "check/findings.h"
 #include "ir/walk.h"
+#include "ops/calls.h"
 #include "ops/signature.h"
 
 namespace lathe::core::check {
@@ -105,6 +106,27 @@ void check_node_order(const Graph& graph, Findings& findings) {
   }
 }
 
+/// A node of a subgraph may not give a name that is in sight there. `outer` has those of the graphs around `graph`.
+void check_shadowing(const Graph& graph, std::unordered_set<std::string_view>& outer, Findings& findings) {
+  std::unordered_set<std::string_view> own;
+  const auto define = [&](const Value* value) {
+    if (outer.insert(value->name()).second) own.insert(value->name());
+    return own.contains(value->name());
+  };
+  for (const Value* input : graph.inputs()) define(input);
+  for (const Value* initializer : graph.initializers()) define(initializer);
+  for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) {
+    for (const Graph* inner : node->subgraphs()) check_shadowing(*inner, outer, findings);
+    for (const Value* output : node->outputs()) {
+      if (output == nullptr || define(output)) continue;
+      findings.add(Grade::Fault, "duplicate-value",
+                   fmt::format("the value {} is defined in a graph around this one too", quote(output->name())), *node,
+                   {"saving the model makes the names unique"});
+    }
+  }
+  for (const std::string_view name : own) outer.erase(name);
+}
+
 using Calls = std::unordered_map<const Function*, std::vector<const Function*>>;
 
 /// Peels off the functions that call none that is left. Those that remain lie on or before a cycle.
@@ -131,6 +153,37 @@ void check_recursion(const Model& model, const Calls& callers, Findings& finding
   }
 }
 
+/// Only in a function may an attribute refer to another, and only to one of that function's.
+void check_references(const Graph& graph, const std::set<std::string_view>& parameters, Findings& findings) {
+  for_each_node(graph, [&](const Node& node) {
+    for (const Attribute& attribute : node.attributes()) {
+      const auto* reference = attribute.get<AttributeReference>();
+      if (reference == nullptr || parameters.contains(reference->name)) continue;
+      findings.add(Grade::Fault, "undefined-attribute",
+                   fmt::format("attribute {} refers to {}, which no function around it declares", quote(attribute.name),
+                               quote(reference->name)),
+                   node);
+    }
+  });
+}
+
+void check_parameters(const Function& function, Findings& findings) {
+  const Graph& body = *function.body;
+  const auto add = [&](std::set<std::string_view>& names, std::string_view name, const char* code, const char* noun) {
+    if (names.insert(name).second) return;
+    findings.add(Grade::Fault, code, fmt::format("the function has the {} {} twice", noun, quote(name)), body);
+  };
+  std::set<std::string_view> attributes;
+  for (const std::string& name : function.attribute_names) add(attributes, name, "duplicate-attribute", "attribute");
+  for (const Attribute& one : function.attribute_defaults)
+    add(attributes, one.name, "duplicate-attribute", "attribute");
+  check_references(body, attributes, findings);
+  std::set<std::string_view> outputs;
+  for (std::size_t i = 0; i < body.outputs().size(); ++i) {
+    add(outputs, body.output_label(i).name, "duplicate-value", "output");
+  }
+}
+
 void check_functions(const Model& model, Findings& findings) {
   std::set<std::tuple<std::string_view, std::string_view, std::string_view>> names;
   Calls callers;
@@ -141,14 +194,11 @@ void check_functions(const Model& model, Findings& findings) {
       findings.add(Grade::Fault, "duplicate-function",
                    fmt::format("function {} is defined twice", quote(function.name)), *function.body);
     }
-    int opset = 0;
-    for (const OpsetImport& import : function.opsets) {
-      if (is_default_domain(import.domain) && import.version <= ops::newest_opset())
-        opset = static_cast<int>(import.version);
-    }
+    check_parameters(function, findings);
+    const int opset = ops::opset_of(function);
     for_each_node(*function.body, [&](const Node& node) {
       if (const Function* callee = model.function(node)) callers[callee].push_back(&function);
-      if (opset <= 0 || model.opset() == 0) return;
+      if (opset == 0 || opset > ops::newest_opset() || model.opset() == 0) return;
       if (ops::find_signature(node.op(), opset) == ops::find_signature(node.op(), model.opset())) return;
       findings.add(Grade::Fault, "function-opset",
                    fmt::format("{} is not the same in the function's opset as in the model's", node.type()), node,
@@ -167,6 +217,7 @@ void check_spelling(const Model& model, Findings& findings) {
       findings.add(Grade::Fault, "missing-name", "the graph has no name", graph);
     }
     check_node_names(graph, findings);
+    if (std::unordered_set<std::string_view> names; graph.parent() == nullptr) check_shadowing(graph, names, findings);
     if (topological_order(graph).cycle.empty()) check_node_order(graph, findings);
     for (const Value* initializer : graph.initializers()) {
       if (model.ir_version != 3 || initializer->is_input()) continue;
@@ -182,6 +233,7 @@ void check_structure(const Model& model, Findings& findings) {
   if (!findings.wants(Grade::Fault)) return;
   check_interface(model.graph(), findings);
   for_each_graph(model.graph(), [&](const Graph& graph) { check_declared_elements(graph, findings); });
+  check_references(model.graph(), {}, findings);
   check_functions(model, findings);
 }
 

@@ -16,7 +16,7 @@ bool takes_attribute(Op op, int opset, std::string_view name) {
 }
 
 /// Opsets before 11 take no negative axes.
-Ints from_front(Ints axes, std::optional<std::size_t> rank, std::size_t added = 0) {
+Ints counted_from_front(Ints axes, std::optional<std::size_t> rank, std::size_t added = 0) {
   for (std::int64_t& axis : axes) {
     if (axis < 0 && rank) axis += static_cast<std::int64_t>(*rank + added);
   }
@@ -93,19 +93,22 @@ Node* Builder::with_list(Op op, Value* x, std::string_view name, const Ints& lis
 }
 
 Value* Builder::squeeze(Value* x, const Ints& axes) {
-  return axes.empty() ? x : folded(*with_list(Op::Squeeze, x, "axes", from_front(axes, x->rank()), {}));
+  return axes.empty() ? x : folded(*with_list(Op::Squeeze, x, "axes", counted_from_front(axes, x->rank()), {}));
 }
 
 Value* Builder::unsqueeze(Value* x, const Ints& axes) {
-  return axes.empty() ? x : folded(*with_list(Op::Unsqueeze, x, "axes", from_front(axes, x->rank(), axes.size()), {}));
+  return axes.empty()
+             ? x
+             : folded(*with_list(Op::Unsqueeze, x, "axes", counted_from_front(axes, x->rank(), axes.size()), {}));
 }
 
 Value* Builder::concat(const Values& parts, std::int64_t axis) {
-  return parts.size() == 1 ? parts[0] : op(Op::Concat, parts, {{"axis", from_front({axis}, parts.at(0)->rank())[0]}});
+  return parts.size() == 1 ? parts[0]
+                           : op(Op::Concat, parts, {{"axis", counted_from_front({axis}, parts.at(0)->rank())[0]}});
 }
 
 Value* Builder::slice(Value* x, const Ints& starts, const Ints& ends, const Ints& axes, const Ints& steps) {
-  const Ints front = from_front(axes, x->rank());
+  const Ints front = counted_from_front(axes, x->rank());
   const bool unit_steps = std::all_of(steps.begin(), steps.end(), [](std::int64_t step) { return step == 1; });
   if (takes_attribute(Op::Slice, opset(), "starts")) {
     LATHE_ASSERT(unit_steps);
@@ -115,13 +118,14 @@ Value* Builder::slice(Value* x, const Ints& starts, const Ints& ends, const Ints
 }
 
 Values Builder::split(Value* x, std::int64_t axis, const Ints& sizes) {
-  return with_list(Op::Split, x, "split", sizes, {{"axis", from_front({axis}, x->rank())[0]}}, sizes.size())->outputs();
+  return with_list(Op::Split, x, "split", sizes, {{"axis", counted_from_front({axis}, x->rank())[0]}}, sizes.size())
+      ->outputs();
 }
 
 Value* Builder::reduce(Op reduction, Value* x, const Ints& axes, bool keep_dims) {
   const std::int64_t keep = keep_dims ? 1 : 0;
-  return folded(
-      *with_list(reduction, x, "axes", opset() < 11 ? from_front(axes, x->rank()) : axes, {{"keepdims", keep}}));
+  return folded(*with_list(reduction, x, "axes", opset() < 11 ? counted_from_front(axes, x->rank()) : axes,
+                           {{"keepdims", keep}}));
 }
 
 Value* Builder::pad(Value* x, const Ints& pads, std::string_view mode, double fill) {

@@ -83,7 +83,7 @@ std::vector<Tensor> trace(const Evaluation& e, Function function, double a = 0, 
     for (double& x : std::span(static_cast<double*>(blocks[0]), count)) x = function(x, a, b);
     if (blocks.size() > 1) loop_of(Op::Mul, ElementType::Float64)(blocks[0], blocks[1], count);
   };
-  return answer(map_elements(e.inputs, ElementType::Float64, e.outputs[0].element, e.output_dims(), body));
+  return only(map_elements(e.inputs, ElementType::Float64, e.outputs[0].element, e.output_dims(), body));
 }
 
 std::vector<Tensor> evaluate_curve(const Evaluation& e) {

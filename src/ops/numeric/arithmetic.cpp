@@ -3,15 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <map>
 #include <type_traits>
 
-#include "base/checked.h"
 #include "base/text.h"
 #include "ops/numeric/lanes.h"
 #include "ops/numeric/numeric.h"
+#include "ops/numeric/shape_values.h"
 
 namespace lathe::core::ops::numeric {
 namespace {
@@ -110,42 +109,9 @@ constexpr Loops kXor = on_bits([](auto a, auto b) { return a ^ b; });
 constexpr Loops kFlooredMod = on_all([](auto a, auto b) { return floored_remainder(a, b); });
 constexpr Loops kTruncatedMod = on_all([](auto a, auto b) { return truncated_remainder(a, b); });
 
-// Shape values. A truth is 0, 1 or unknown.
-
-Dim truth(bool provably_true, bool provably_false) { return provably_true || provably_false ? provably_true : Dim(); }
-Dim is_equal(const Dim& a, const Dim& b) { return truth(a == b, never_equal(a, b)); }
-Dim is_at_most(const Dim& a, const Dim& b) { return truth(at_most(a, b), at_most(b + 1, a)); }
-Dim is_less(const Dim& a, const Dim& b) { return 1 - is_at_most(b, a); }
-Dim absolute(const Dim& a) { return at_most(0, a) ? a : at_most(a, 0) ? -a : max(a, -a); }
-
-/// Integer Div rounds toward zero, which `floor_div` does only where the signs are known.
-Dim quotient(const Dim& a, const Dim& b) {
-  if (b == 0) return {};
-  const auto sign = [](const Dim& x) { return at_most(0, x) ? 1 : at_most(x, 0) ? -1 : 0; };
-  const int a_sign = sign(a);
-  const int b_sign = sign(b);
-  if (a_sign == 0 || b_sign == 0) return exact_div(a, b);
-  return floor_div(a * a_sign, b * b_sign) * (std::int64_t{a_sign} * b_sign);
-}
+// Shape values.
 
 using Symbolic = Dim (*)(const Dim& a, const Dim& b);
-
-/// The elements of each input, broadcast to the output; nothing unless it carries values and some input has them.
-std::optional<std::vector<std::vector<Dim>>> broadcast_values(const Inference& in) {
-  if (!carries_values(in)) return std::nullopt;
-  const Ints dims = in.outputs[0].type.static_dims().value_or(Ints());
-  const auto count = static_cast<std::size_t>(checked_count(dims).value_or(0));
-  std::vector<std::vector<Dim>> operands(in.node.inputs().size(), std::vector<Dim>(count));
-  bool any = false;
-  for (std::size_t port = 0; port < operands.size(); ++port) {
-    const auto own_dims = in.type(port).static_dims();
-    const auto values = own_dims && own_dims->size() <= dims.size() ? in.values(port) : std::nullopt;
-    if (!values) continue;
-    any = true;
-    for (std::size_t i = 0; i < count; ++i) operands[port][i] = values->at(broadcast_source(i, *own_dims, dims));
-  }
-  return any ? std::optional(std::move(operands)) : std::nullopt;
-}
 
 void infer_with(Inference& in, Symbolic symbolic) {
   in.set_shape(0, broadcast_inputs(in));
@@ -224,7 +190,7 @@ std::vector<Tensor> run(const Evaluation& e, const Loops& loops, bool unary = fa
   const ElementType lane = lane_of(e.inputs[0].type());
   const Loop loop = loops.in(lane);
   if (loop == nullptr) return {};
-  return answer(map_inputs(e, lane, [loop, unary](std::span<void* const> blocks, std::size_t count) {
+  return only(map_inputs(e, lane, [loop, unary](std::span<void* const> blocks, std::size_t count) {
     for (void* block : blocks.subspan(unary ? 0 : 1)) loop(blocks[0], block, count);
   }));
 }
@@ -285,7 +251,7 @@ std::vector<Tensor> evaluate_mod(const Evaluation& e) {
 }
 
 std::vector<Tensor> evaluate_mean(const Evaluation& e) {
-  return answer(map_inputs(e, Float64, [](std::span<void* const> blocks, std::size_t count) {
+  return only(map_inputs(e, Float64, [](std::span<void* const> blocks, std::size_t count) {
     for (void* block : blocks.subspan(1)) kAdd.float64(blocks[0], block, count);
     for (double& x : std::span(static_cast<double*>(blocks[0]), count)) x /= static_cast<double>(blocks.size());
   }));
@@ -301,7 +267,7 @@ std::vector<Tensor> evaluate_pow(const Evaluation& e) {
   const Tensor result = map_elements(
       e.inputs, Float64, is_float(type) ? type : Float64, e.output_dims(),
       [](std::span<void* const> x, std::size_t count) { apply<double, decltype(power)>(x[0], x[1], count); });
-  return answer(is_float(type) ? result : exact_integers(result, type));
+  return only(is_float(type) ? result : exact_integers(result, type));
 }
 
 void infer_bit_shift(Inference& in) {
@@ -356,7 +322,7 @@ std::vector<Tensor> evaluate_where(const Evaluation& e) {
   if (type != String) {
     const ElementType lane = lane_of(type);
     const auto body = lane == Float32 ? select<float> : lane == Float64 ? select<double> : select<std::uint64_t>;
-    return answer(map_inputs(e, lane, body));
+    return only(map_inputs(e, lane, body));
   }
   Evaluation numbered = e;
   const std::vector<std::string> strings = number_strings(numbered);
@@ -372,7 +338,7 @@ void infer_clip(Inference& in) {
   for (const std::size_t port : {1, 2}) {
     if (const Shape* bound = in.shape(port)) agree(in, 1, element_count(*bound), "the number of elements of a bound");
   }
-  auto values = carries_values(in) ? in.values(0) : std::nullopt;
+  auto values = gives_values(in) ? in.values(0) : std::nullopt;
   if (!values) return;
   for (Dim& value : *values) {
     if (in.has(1)) value = max(value, scalar_value(in, 1));
@@ -396,7 +362,7 @@ std::vector<Tensor> evaluate_clip(const Evaluation& e) {
   if (std::isnan(low.to_reals()[0]) || std::isnan(high.to_reals()[0])) return {};
   const Loop raise = loop_of(Op::Max, lane);
   const Loop lower = loop_of(Op::Min, lane);
-  return answer(map_elements({x, low, high}, lane, x.type(), x.dims(), [=](std::span<void* const> b, std::size_t n) {
+  return only(map_elements({x, low, high}, lane, x.type(), x.dims(), [=](std::span<void* const> b, std::size_t n) {
     raise(b[0], b[1], n);
     lower(b[0], b[2], n);
   }));

@@ -24,7 +24,7 @@ struct Lines {
 
   /// With `to_end`, a line takes in all the axes from `axis` on.
   Lines(const Ints& dims, std::int64_t axis, bool to_end = false) {
-    const auto along = static_cast<std::size_t>(axis < 0 ? axis + std::ssize(dims) : axis);
+    const std::size_t along = from_front(axis, dims.size());
     for (std::size_t i = 0; i < dims.size(); ++i) {
       const auto size = static_cast<std::size_t>(dims[i]);
       const bool within = i == along || (to_end && i > along);
@@ -151,7 +151,7 @@ std::vector<Tensor> evaluate_running(const Evaluation& e) {
                         lane_of(x.type()) == Float32 && e.op != Op::LogCumSumExp};
   if (is_float(x.type())) return {map_float_lines(x, lines, running)};
   if (!all_elements(x, [](double v) { return std::fabs(v) < 0x1p53; })) return {};
-  return answer(exact_integers(map_lines(x, lines, running), x.type()));
+  return only(exact_integers(map_lines(x, lines, running), x.type()));
 }
 
 // Selection.
@@ -225,7 +225,7 @@ std::vector<Tensor> evaluate_top_k(const Evaluation& e) {
   const Lines lines(x.dims(), axis);
   Ints dims = x.dims();
   const std::int64_t wanted = e.has(1) ? e.inputs[1].to_ints()[0] : e.get_int("k", 0);
-  dims[static_cast<std::size_t>(axis < 0 ? axis + std::ssize(dims) : axis)] = wanted;
+  dims[from_front(axis, dims.size())] = wanted;
   const auto k = static_cast<std::size_t>(wanted);
   const Ints indices = best_indices(x, lines, k, e.get_int("largest", 1) != 0, false);
 

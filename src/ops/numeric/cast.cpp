@@ -6,8 +6,10 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/real_number.h"
 #include "ops/numeric/lanes.h"
 #include "ops/numeric/numeric.h"
+#include "ops/numeric/shape_values.h"
 
 namespace lathe::core::ops::numeric {
 namespace {
@@ -17,7 +19,7 @@ using enum ElementType;
 void infer_cast_to(Inference& in, ElementType to) {
   same_shape(in);
   in.set_element(0, to);
-  auto values = carries_values(in) ? in.values(0) : std::nullopt;
+  auto values = gives_values(in) ? in.values(0) : std::nullopt;
   if (!values) return;
   if (to == Bool) {
     for (Dim& value : *values) value = value == 0 ? 0 : never_equal(value, 0) ? 1 : Dim();
@@ -39,7 +41,7 @@ Tensor parse_all(const Tensor& strings) {
   std::vector<T> numbers;
   for (std::string_view text : strings.strings()) {
     if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-    const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), numbers.emplace_back());
+    const auto [end, problem] = core::from_chars(text.data(), text.data() + text.size(), numbers.emplace_back());
     if (problem != std::errc() || end != text.data() + text.size()) return {};
   }
   return Tensor::of(strings.dims(), numbers);
@@ -111,7 +113,7 @@ Tensor cast(const Evaluation& e) {
   return converted(x, to);
 }
 
-std::vector<Tensor> evaluate_cast(const Evaluation& e) { return answer(cast(e)); }
+std::vector<Tensor> evaluate_cast(const Evaluation& e) { return only(cast(e)); }
 
 void infer_bit_cast(Inference& in) {
   const ElementType to = target_type(in);

@@ -29,13 +29,8 @@ Dim scaled(const Dim& size, double scale) {
 }
 
 std::vector<std::size_t> resized_axes(const Inference& in, std::size_t rank) {
-  std::vector<std::size_t> axes;
-  for (const std::int64_t axis : in.node.get_ints("axes")) axes.push_back(in.axis(axis, rank));
-  if (axes.empty()) {
-    axes.resize(rank);
-    std::iota(axes.begin(), axes.end(), 0);
-  }
-  return axes;
+  const Ints axes = in.node.get_ints("axes");
+  return distinct_axes(in, axes.empty() ? first_numbers(rank) : axes, rank);
 }
 
 /// The sizes that keep the proportions of `from`, and fit within `wanted` or cover it.
@@ -57,12 +52,9 @@ Shape in_proportion(const Shape& from, const Shape& wanted, bool within) {
 }
 
 Shape resize_to_sizes(const Inference& in, const Shape& from) {
-  const auto sizes = in.values(3);
+  const auto sizes = listed_sizes(in, 3);
   if (!sizes) return Shape(from.size());
   agree(in, std::ssize(from), std::ssize(*sizes), "the number of sizes");
-  for (const Dim& size : *sizes) {
-    if (at_most(size, -1)) in.reject(fmt::format("expected sizes of at least 0, found {}", to_string(*sizes)));
-  }
   const std::string_view policy = in.node.get_string("keep_aspect_ratio_policy", "stretch");
   return policy == "stretch" ? *sizes : in_proportion(from, *sizes, policy == "not_larger");
 }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <numeric>
 
 #include "base/checked.h"
 #include "base/parallel.h"
@@ -159,7 +158,7 @@ Tensor product(const Tensor& a, const Tensor& b, const Ints& dims) {
 
 std::vector<Tensor> evaluate_mat_mul(const Evaluation& e) {
   const Tensor result = product(e.inputs[0], e.inputs[1], e.output_dims());
-  return answer(result ? converted(result, e.inputs[0].type()) : result);
+  return only(result ? converted(result, e.inputs[0].type()) : result);
 }
 
 std::vector<Tensor> evaluate_gemm(const Evaluation& e) {
@@ -169,9 +168,8 @@ std::vector<Tensor> evaluate_gemm(const Evaluation& e) {
   const float beta = e.get_float("beta", 1);
   if (e.inputs[0].rank() != e.output_dims().size() || (!is_float(type) && (alpha != 1 || beta != 1))) return {};
   const auto factor = [&](std::size_t port, std::string_view transposed) {
-    Ints perm(e.inputs[port].rank());
+    Ints perm = first_numbers(e.inputs[port].rank());
     if (e.get_int(transposed, 0) == 0 || perm.size() < 2) return e.inputs[port];
-    std::iota(perm.begin(), perm.end(), 0);
     std::swap(perm[perm.size() - 2], perm.back());
     return evaluate(Op::Transpose, {e.inputs[port]}, {{"perm", perm}});
   };
@@ -179,7 +177,7 @@ std::vector<Tensor> evaluate_gemm(const Evaluation& e) {
                                Tensor::scalar(lane, alpha)};
   if (!terms[0]) return {};
   if (e.has(2) && beta != 0) terms.insert(terms.end(), {e.inputs[2], Tensor::scalar(lane, beta)});
-  return answer(map_elements(terms, lane, type, e.output_dims(), [lane](std::span<void* const> x, std::size_t count) {
+  return only(map_elements(terms, lane, type, e.output_dims(), [lane](std::span<void* const> x, std::size_t count) {
     loop_of(Op::Mul, lane)(x[0], x[1], count);
     if (x.size() == 2) return;
     loop_of(Op::Mul, lane)(x[2], x[3], count);

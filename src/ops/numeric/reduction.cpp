@@ -9,6 +9,7 @@
 #include "base/parallel.h"
 #include "ops/numeric/lanes.h"
 #include "ops/numeric/numeric.h"
+#include "ops/numeric/shape_values.h"
 
 namespace lathe::core::ops::numeric {
 namespace {
@@ -18,9 +19,7 @@ using enum ElementType;
 /// For each axis, whether it is reduced. `axes` are in range.
 std::vector<bool> reduced_axes(const Ints& axes, std::size_t rank, bool empty_is_noop) {
   std::vector<bool> reduced(rank, axes.empty() && !empty_is_noop);
-  for (const std::int64_t axis : axes) {
-    reduced[static_cast<std::size_t>(axis < 0 ? axis + static_cast<std::int64_t>(rank) : axis)] = true;
-  }
+  for (const std::int64_t axis : axes) reduced[from_front(axis, rank)] = true;
   return reduced;
 }
 
@@ -28,7 +27,7 @@ std::vector<bool> reduced_axes(const Ints& axes, std::size_t rank, bool empty_is
 void reduce_values(Inference& in) {
   const Op op = in.node.op();
   if (op != Op::ReduceSum && op != Op::ReduceProd && op != Op::ReduceMin && op != Op::ReduceMax) return;
-  if (!carries_values(in) || element_count(in.outputs[0].type.shape.value_or(Shape())) != 1) return;
+  if (!gives_values(in) || element_count(in.outputs[0].type.shape.value_or(Shape())) != 1) return;
   const auto values = in.values(0);
   if (!values || values->empty()) return;
   Dim total = values->front();
@@ -56,8 +55,8 @@ void infer_unknown_axes(Inference& in, const Shape& shape, bool keep) {
 void infer_reduction(Inference& in) {
   const bool keep = in.node.get_int("keepdims", 1) != 0;
   const bool noop = in.node.get_int("noop_with_empty_axes", 0) != 0;
-  const bool no_axes = in.shape(1) != nullptr && element_count(*in.shape(1)) == 0;
-  const auto axes = no_axes ? Ints() : in.ints("axes", 1);
+  auto axes = in.ints("axes", 1);
+  if (!axes && in.shape(1) != nullptr && element_count(*in.shape(1)) == 0) axes = Ints();
   const Shape* shape = in.shape(0);
   if (shape == nullptr) {
     if (axes && axes->empty() && !noop && !keep) in.set_shape(0, Shape());
@@ -211,7 +210,7 @@ std::vector<Tensor> evaluate_reduction(const Evaluation& e) {
     // On overflow some runtimes wrap and others saturate.
     result = exact_integers(accumulate(e.op, x, reduced), type);
   }
-  return answer(result ? converted(result, type).reshaped(e.output_dims()) : result);
+  return only(result ? converted(result, type).reshaped(e.output_dims()) : result);
 }
 
 constexpr Operator reduction(Op op) { return {op, infer_reduction, evaluate_reduction, kReduces}; }

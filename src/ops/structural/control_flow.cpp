@@ -21,12 +21,6 @@ constexpr int kMostEnclosingLoops = 2;
 
 using Types = std::vector<Type>;
 
-Type without_shapes(Type type) {
-  type.shape.reset();
-  if (type.inner) type.inner = std::make_shared<Type>(without_shapes(*type.inner));
-  return type;
-}
-
 /// The type of a value that is `a` or `b`, which a valid model gives one element type.
 Type joined(const Type& a, const Type& b) { return refine(either(a, b), without_shapes(refine(a, b))); }
 
@@ -113,8 +107,10 @@ Types infer_iterations(const Inference& in, Graph& body, Types& inputs, Carried 
   const std::size_t earlier_faults = in.faults != nullptr ? in.faults->size() : 0;
   for (int round = 0;; ++round) {
     if (round == hopeful_rounds) std::transform(state.begin(), state.end(), state.begin(), without_shapes);
-    if (in.faults != nullptr) in.faults->resize(earlier_faults);
-    Types outputs = infer_iteration(body, inputs, in.faults);
+    // A Scan's states keep their shapes, so its first round tells most. A Loop's faults must hold in every round.
+    std::vector<Diagnostic>* const faults = round == 0 || in.node.is(Op::Loop) ? in.faults : nullptr;
+    if (faults != nullptr) faults->resize(earlier_faults);
+    Types outputs = infer_iteration(body, inputs, faults);
     bool stable = true;
     for (std::size_t i = 0; i < state.size(); ++i) {
       const Type& next = outputs[carried.first_output + i];
@@ -140,7 +136,7 @@ Type stacked(const Inference& in, Type item, std::int64_t axis, const Dim& size)
 Type unstacked(const Inference& in, Type whole, std::int64_t axis, Dim& size) {
   if (!whole.shape) return whole;
   const auto at = whole.shape->begin() + static_cast<std::ptrdiff_t>(in.axis(axis, whole.shape->size()));
-  size = same_dim(in, size, *at, "the lengths of the scanned inputs");
+  size = agree(in, size, *at, "the length of a scanned input");
   whole.shape->erase(at);
   return whole;
 }
@@ -157,8 +153,7 @@ void infer_loop(Inference& in) {
   Types inputs{counter_type(*body.inputs()[0], ElementType::Int64), counter_type(*body.inputs()[1], ElementType::Bool)};
   for (std::size_t i = 0; i < count; ++i) inputs.push_back(in.type(2 + i));
   const Types outputs = infer_iterations(in, body, inputs, {2, 1, count});
-  const bool runs =
-      (!in.has(0) || at_most(1, single_value(in, 0))) && (!in.has(1) || truth_of(in.node.input(1)) == true);
+  const bool runs = runs_at_least_once(in.node);
   const Dim trips = trip_count(in.node);
   for (std::size_t port = 0; port < in.outputs.size(); ++port) {
     const Type& last = outputs[1 + port];
@@ -208,7 +203,9 @@ void infer_sequence_map(Inference& in) {
   Types inputs;
   for (const Value* input : in.node.inputs()) inputs.push_back(input->type.inner ? *input->type.inner : input->type);
   const Types outputs = infer_iteration(body, inputs, in.faults);
-  for (std::size_t port = 0; port < in.outputs.size(); ++port) in.set_type(port, Type::sequence(outputs[port]));
+  for (std::size_t port = 0; port < in.outputs.size(); ++port) {
+    in.set_type(port, Type::sequence(outputs[port].is_tensor() ? outputs[port] : Type::tensor(ElementType::Undefined)));
+  }
 }
 
 constexpr Operator kControlFlowOperators[] = {

@@ -90,9 +90,9 @@ Dim real_range_length(const Inference& in) {
 
 void infer_range(Inference& in) {
   if (is_float(in.element(0))) return in.set_shape(0, Shape{real_range_length(in)});
-  const Dim start = single_value(in, 0);
-  const Dim limit = single_value(in, 1);
-  const Dim delta = single_value(in, 2);
+  const Dim start = scalar_value(in, 0);
+  const Dim limit = scalar_value(in, 1);
+  const Dim delta = scalar_value(in, 2);
   if (delta == Dim(0)) in.reject("delta is 0");
   Dim length;
   if (at_most(0, delta)) length = ceil_div(max(limit - start, 0), delta);
@@ -143,12 +143,12 @@ void set_dtype(Inference& in, ElementType fallback) {
 
 void infer_like(Inference& in) {
   set_dtype(in, in.element(0));
-  infer_same_shape(in);
+  same_shape(in);
 }
 
 void infer_eye_like(Inference& in) {
   infer_like(in);
-  if (shape_of_rank(in, 0, 2, 2) == nullptr) in.set_shape(0, Shape(2));
+  in.set_shape(0, shape_of_rank(in, 0, 2));
 }
 
 std::vector<Tensor> evaluate_eye_like(const Evaluation& e) {
@@ -170,10 +170,9 @@ void infer_random(Inference& in) {
 
 void infer_multinomial(Inference& in) {
   set_dtype(in, ElementType::Int32);
-  const Shape* shape = shape_of_rank(in, 0, 2, 2);
   const std::int64_t samples = in.node.get_int("sample_size", 1);
   if (samples < 0) in.reject(fmt::format("sample_size must not be negative, but is {}", samples));
-  in.set_shape(0, Shape{shape != nullptr ? shape->front() : Dim(), samples});
+  in.set_shape(0, Shape{shape_of_rank(in, 0, 2).front(), samples});
 }
 
 constexpr Operator kGeneratorOperators[] = {

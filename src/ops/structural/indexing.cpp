@@ -45,10 +45,9 @@ std::optional<Places> element_places(const Evaluation& e) {
 }
 
 /// For GatherND and ScatterND; nothing if an index is out of range.
-std::optional<Places> tuple_places(const Evaluation& e) {
+std::optional<Places> tuple_places(const Evaluation& e, std::size_t batch) {
   const Ints& dims = e.inputs[0].dims();
   const Ints& index_dims = e.inputs[1].dims();
-  const auto batch = static_cast<std::size_t>(e.get_int("batch_dims", 0));
   const auto depth = static_cast<std::size_t>(index_dims.back());
   if (depth == 0) return std::nullopt;
   const std::int64_t per_batch = product(index_dims, batch, index_dims.size() - 1);
@@ -82,7 +81,7 @@ std::vector<Tensor> evaluate_gather(const Evaluation& e) {
 }
 
 void infer_gather(Inference& in) {
-  const Shape* data = shape_of_rank(in, 0, 1);
+  const Shape* data = shape_of_least_rank(in, 0, 1);
   const Shape* indices = in.shape(1);
   if (data == nullptr || indices == nullptr) return;
   const std::size_t axis = in.axis(in.node.get_int("axis", 0), data->size());
@@ -101,9 +100,9 @@ void infer_gather(Inference& in) {
 
 /// Rejects the node unless the input at `port` has the rank of the first, which has the node's axis.
 void require_rank_of_data(const Inference& in, std::size_t port, std::int64_t default_axis) {
-  if (const Shape* data = shape_of_rank(in, 0, 1)) {
+  if (const Shape* data = shape_of_least_rank(in, 0, 1)) {
     in.axis(in.node.get_int("axis", default_axis), data->size());
-    shape_of_rank(in, port, data->size(), data->size());
+    shape_of_rank(in, port, data->size());
   }
 }
 
@@ -117,11 +116,10 @@ void infer_gather_elements(Inference& in) {
 }
 
 /// The shape of what GatherND reads, and ScatterND writes.
-std::optional<Shape> addressed_shape(const Inference& in) {
-  const Shape* data = shape_of_rank(in, 0, 1);
-  const Shape* indices = shape_of_rank(in, 1, 1);
+std::optional<Shape> addressed_shape(const Inference& in, std::int64_t batch) {
+  const Shape* data = shape_of_least_rank(in, 0, 1);
+  const Shape* indices = shape_of_least_rank(in, 1, 1);
   if (data == nullptr || indices == nullptr || !indices->back().is_number()) return std::nullopt;
-  const std::int64_t batch = in.node.get_int("batch_dims", 0);
   const std::int64_t depth = *indices->back().number();
   if (batch < 0 || batch >= std::ssize(*indices) || depth > std::ssize(*data) - batch) {
     in.reject(fmt::format("indices {} with {} batch dimensions do not address {}", to_string(*indices), batch,
@@ -134,12 +132,13 @@ std::optional<Shape> addressed_shape(const Inference& in) {
 
 std::vector<Tensor> evaluate_gather_nd(const Evaluation& e) {
   const Ints& dims = e.inputs[0].dims();
-  if (!std::equal(dims.begin(), dims.begin() + e.get_int("batch_dims", 0), e.inputs[1].dims().begin())) return {};
-  return gathered(e, tuple_places(e));
+  const std::int64_t batch = e.get_int("batch_dims", 0);
+  if (!std::equal(dims.begin(), dims.begin() + batch, e.inputs[1].dims().begin())) return {};
+  return gathered(e, tuple_places(e, static_cast<std::size_t>(batch)));
 }
 
 void infer_gather_nd(Inference& in) {
-  in.set_shape(0, addressed_shape(in));
+  in.set_shape(0, addressed_shape(in, in.node.get_int("batch_dims", 0)));
   move_values(in, evaluate_gather_nd, {0});
 }
 
@@ -192,7 +191,7 @@ Tensor reduced(const Tensor& data, const Tensor& updates, const Places& places, 
 }
 
 std::vector<Tensor> evaluate_scatter(const Evaluation& e) {
-  const auto places = e.op == Op::ScatterND ? tuple_places(e) : element_places(e);
+  const auto places = e.op == Op::ScatterND ? tuple_places(e, 0) : element_places(e);
   if (!places) return {};
   const std::string_view reduction = e.get_string("reduction", "none");
   return only(reduction == "none" ? overwritten(e.inputs[0], e.inputs[2], *places)
@@ -201,19 +200,15 @@ std::vector<Tensor> evaluate_scatter(const Evaluation& e) {
 
 void infer_scatter(Inference& in) {
   if (!in.node.is(Op::ScatterND)) require_rank_of_data(in, 1, 0);
-  const std::optional<Shape> expected = in.node.is(Op::ScatterND) ? addressed_shape(in) : in.type(1).shape;
-  if (expected && shape_of_rank(in, 2, expected->size(), expected->size()) != nullptr) {
-    for (std::size_t i = 0; i < expected->size(); ++i) {
-      same_dim(in, (*expected)[i], (*in.shape(2))[i], "the sizes of the updates and of what the indices address");
-    }
-  }
-  infer_same_shape(in);
+  const std::optional<Shape> expected = in.node.is(Op::ScatterND) ? addressed_shape(in, 0) : in.type(1).shape;
+  if (expected) require_shape(in, 2, *expected);
+  same_shape(in);
   if (in.node.get_string("reduction", "none") == "none") move_values(in, evaluate_scatter, {0, 2});
 }
 
 void infer_tensor_scatter(Inference& in) {
   require_rank_of_data(in, 1, -2);
-  infer_same_shape(in);
+  same_shape(in);
 }
 
 std::vector<Tensor> evaluate_tensor_scatter(const Evaluation& e) {

@@ -48,9 +48,7 @@ std::vector<Tensor> evaluate_expand(const Evaluation& e) {
 void infer_expand(Inference& in) {
   const auto target = listed_sizes(in, 1);
   if (!target || in.shape(0) == nullptr) return;
-  auto result = broadcast(*in.shape(0), *target);
-  if (!result) in.reject(fmt::format("{} does not broadcast with {}", to_string(*in.shape(0)), to_string(*target)));
-  in.set_shape(0, std::move(result));
+  in.set_shape(0, broadcast_or_reject(in, *in.shape(0), *target));
   move_values(in, evaluate_expand, {0});
 }
 
@@ -90,9 +88,8 @@ Dim divided(const Inference& in, const Dim& size, const Dim& block) {
 }
 
 void infer_blocks(Inference& in) {
-  const Dim block = in.node.get_int("blocksize", 0);
-  if (at_most(block, 0)) in.reject(fmt::format("blocksize must be positive, but is {}", to_string(block)));
-  const Shape s = shape_of_rank(in, 0, 4, 4) != nullptr ? *in.shape(0) : Shape(4);
+  const Dim block = positive_attribute(in, "blocksize", 0);
+  const Shape s = shape_of_rank(in, 0, 4);
   if (in.node.is(Op::DepthToSpace)) {
     return in.set_shape(0, Shape{s[0], divided(in, s[1], block * block), s[2] * block, s[3] * block});
   }
@@ -119,7 +116,7 @@ std::vector<Tensor> evaluate_blocks(const Evaluation& e) {
 }
 
 void infer_col2im(Inference& in) {
-  const Shape columns = shape_of_rank(in, 0, 3, 3) != nullptr ? *in.shape(0) : Shape(3);
+  const Shape columns = shape_of_rank(in, 0, 3);
   const auto image = listed_sizes(in, 1);
   const auto block = listed_sizes(in, 2);
   if (!image) return;
@@ -145,10 +142,10 @@ void infer_packing(Inference& in) {
   const bool packs = in.node.is(Op::Pack);
   const bool wide = packs && in.node.get_int("output_type", 0) == static_cast<int>(ElementType::UInt32);
   in.set_element(0, wide ? ElementType::UInt32 : ElementType::UInt8);
-  if (shape_of_rank(in, 0, 1) == nullptr) return;
+  if (shape_of_least_rank(in, 0, 1) == nullptr) return;
   Shape result = *in.shape(0);
   Dim& size = result[in.axis(in.node.get_int("axis", -1), result.size())];
-  size = packs ? ceil_div(packed_bits(in, size), wide ? 32 : 8) : listed_sizes(in, 1) ? single_value(in, 1) : Dim();
+  size = packs ? ceil_div(packed_bits(in, size), wide ? 32 : 8) : scalar_value(in, 1);
   in.set_shape(0, std::move(result));
 }
 

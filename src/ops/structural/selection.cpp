@@ -58,7 +58,7 @@ void infer_nonzero(Inference& in) {
 
 std::vector<Tensor> evaluate_nonzero(const Evaluation& e) {
   const Tensor& x = e.inputs[0];
-  if (!can_scan(x) || x.rank() == 0) return {};
+  if (!can_scan(x) || x.rank() == 0 || x.count() * std::ssize(x.dims()) > 4 * kMostScanned) return {};
   const Ints positions = nonzero_positions(x);
   const Ints strides = strides_of(x.dims());
   Ints coordinates;
@@ -72,7 +72,7 @@ void infer_one_hot(Inference& in) {
   if (in.shape(0) == nullptr) return;
   const Tensor* given = in.constant(1);
   const Dim depth =
-      given != nullptr && given->is_real() && given->count() == 1 ? given->to_ints()[0] : single_value(in, 1);
+      given != nullptr && given->is_real() && given->count() == 1 ? given->to_ints()[0] : scalar_value(in, 1);
   if (at_most(depth, 0)) in.reject(fmt::format("depth must be positive, but is {}", to_string(depth)));
   Shape result = *in.shape(0);
   const std::size_t axis = in.axis(in.node.get_int("axis", -1), result.size() + 1);
@@ -97,8 +97,8 @@ std::vector<Tensor> evaluate_one_hot(const Evaluation& e) {
 }
 
 void infer_matrices(Inference& in) {
-  shape_of_rank(in, 0, 2);
-  infer_same_shape(in);
+  shape_of_least_rank(in, 0, 2);
+  same_shape(in);
 }
 
 std::vector<Tensor> evaluate_trilu(const Evaluation& e) {
@@ -165,7 +165,7 @@ std::vector<Ints> equal_slices(const std::vector<double>& values, const Ints& di
 
 std::vector<Tensor> evaluate_unique(const Evaluation& e) {
   const auto [x, axis] = choice_of(e);
-  if (!can_scan(x) || x.dims()[axis] > kMostScanned) return {};
+  if (!can_scan(x) || x.count() == 0) return {};
   const std::vector<double> values = x.to_reals();
   const bool integers = is_integer(x.type());
   const auto has_no_order = [=](double value) { return std::isnan(value) || (integers && std::fabs(value) >= 0x1p53); };

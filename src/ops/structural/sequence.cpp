@@ -8,7 +8,10 @@
 namespace lathe::core::ops::structural {
 namespace {
 
-Type item_of(const Type& type) { return type.inner ? *type.inner : Type::tensor(ElementType::Undefined); }
+/// Always a tensor, so that no chain of nodes nests a type without bound.
+Type item_of(const Type& type) {
+  return type.inner && type.inner->is_tensor() ? *type.inner : Type::tensor(ElementType::Undefined);
+}
 
 Type either_item(const Inference& in, const Type& a, const Type& b) {
   if (a.element != b.element && a.element != ElementType::Undefined && b.element != ElementType::Undefined) {
@@ -78,6 +81,7 @@ void infer_concat_from_sequence(Inference& in) {
 }
 
 void infer_optional(Inference& in) {
+  if (in.type(0).kind == Type::Kind::Optional) in.reject("expected a tensor or a sequence, found an optional");
   if (in.has(0)) return in.set_type(0, Type::optional(in.type(0)));
   const auto* given = in.node.get<TypeAttribute>("type");
   if (given == nullptr) in.reject("it needs an input or the attribute type, and has neither");

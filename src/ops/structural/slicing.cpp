@@ -69,7 +69,7 @@ std::vector<Tensor> evaluate_slice(const Evaluation& e) {
 }
 
 void infer_slice(Inference& in) {
-  const Shape* shape = in.shape(0);
+  const Shape* shape = shape_of_least_rank(in, 0, 1);
   if (shape == nullptr) return;
   const auto starts = symbolic_list(in, "starts", 1);
   const auto ends = symbolic_list(in, "ends", 2);
@@ -114,7 +114,7 @@ void infer_concat(Inference& in) {
   std::size_t first = 0;
   while (first < count && in.shape(first) == nullptr) ++first;
   if (first == count) return;
-  Shape result = *shape_of_rank(in, first, 1);
+  Shape result = *shape_of_least_rank(in, first, 1);
   const std::size_t axis = in.axis(in.node.get_int("axis", 0), result.size());
   Dim total = 0;
   for (std::size_t port = 0; port < count; ++port) {
@@ -125,7 +125,7 @@ void infer_concat(Inference& in) {
     }
     total = total + (shape != nullptr ? (*shape)[axis] : Dim());
     for (std::size_t i = 0; shape != nullptr && i < result.size(); ++i) {
-      if (i != axis) result[i] = same_dim(in, result[i], (*shape)[i], "dimensions");
+      if (i != axis) result[i] = agree(in, result[i], (*shape)[i], "a dimension beside the axis");
     }
   }
   result[axis] = total;
@@ -163,7 +163,8 @@ Shape split_sizes(const Inference& in, const Dim& size) {
   Dim total = 0;
   for (const Dim& part : *sizes) total = total + part;
   const bool negative = std::any_of(sizes->begin(), sizes->end(), [](const Dim& part) { return at_most(part, -1); });
-  if (sizes->size() != count || negative || never_equal(total, size)) {
+  const bool overflows = !total.is_known() && to_numbers(*sizes);
+  if (sizes->size() != count || negative || overflows || never_equal(total, size)) {
     in.reject(fmt::format("a dimension of {} does not split into {} of sizes {}", to_string(size),
                           counted(count, "output"), to_string(*sizes)));
   }
@@ -171,7 +172,7 @@ Shape split_sizes(const Inference& in, const Dim& size) {
 }
 
 void infer_split(Inference& in) {
-  if (shape_of_rank(in, 0, 1) == nullptr || in.outputs.empty()) return;
+  if (shape_of_least_rank(in, 0, 1) == nullptr || in.outputs.empty()) return;
   Shape shape = *in.shape(0);
   const std::size_t axis = in.axis(in.node.get_int("axis", 0), shape.size());
   const Shape sizes = split_sizes(in, shape[axis]);

@@ -10,13 +10,7 @@
 namespace lathe::core::ops::structural {
 namespace {
 
-void infer_string_concat(Inference& in) {
-  if (in.shape(0) == nullptr || in.shape(1) == nullptr) return;
-  auto result = broadcast(*in.shape(0), *in.shape(1));
-  if (!result)
-    in.reject(fmt::format("{} does not broadcast with {}", to_string(*in.shape(0)), to_string(*in.shape(1))));
-  in.set_shape(0, std::move(result));
-}
+void infer_string_concat(Inference& in) { in.set_shape(0, broadcast_inputs(in)); }
 
 std::vector<Tensor> evaluate_string_concat(const Evaluation& e) {
   const Tensor heads = broadcast_to(e.inputs[0], e.output_dims());
@@ -27,8 +21,17 @@ std::vector<Tensor> evaluate_string_concat(const Evaluation& e) {
   return {Tensor(heads.dims(), std::move(strings))};
 }
 
+/// The shape of an input that is one row of tokens, or a batch of rows; null where it is not known.
+const Shape* shape_of_rows(const Inference& in) {
+  const Shape* shape = shape_of_least_rank(in, 0, 1);
+  if (shape != nullptr && shape->size() > 2) {
+    in.reject(fmt::format("expected rank 1 or 2 for {}, found {}", input_name(in, 0), to_string(*shape)));
+  }
+  return shape;
+}
+
 void infer_string_normalizer(Inference& in) {
-  if (const Shape* shape = shape_of_rank(in, 0, 1, 2)) in.set_shape(0, shape->size() == 1 ? Shape(1) : Shape{1, Dim()});
+  if (const Shape* shape = shape_of_rows(in)) in.set_shape(0, shape->size() == 1 ? Shape(1) : Shape{1, Dim()});
 }
 
 void infer_string_split(Inference& in) {
@@ -40,7 +43,7 @@ void infer_string_split(Inference& in) {
 
 void infer_tf_idf(Inference& in) {
   const Ints indices = in.node.get_ints("ngram_indexes");
-  if (shape_of_rank(in, 0, 1, 2) == nullptr || indices.empty()) return;
+  if (shape_of_rows(in) == nullptr || indices.empty()) return;
   if (*std::min_element(indices.begin(), indices.end()) < 0) in.reject("ngram_indexes has a negative entry");
   Shape result = *in.shape(0);
   result.back() = Dim(*std::max_element(indices.begin(), indices.end())) + 1;
@@ -55,7 +58,7 @@ constexpr Operator kTextOperators[] = {
     {Op::StringConcat, infer_string_concat, evaluate_string_concat},
     {Op::StringNormalizer, infer_string_normalizer},
     {Op::StringSplit, infer_string_split},
-    {Op::RegexFullMatch, infer_same_shape},
+    {Op::RegexFullMatch, same_shape},
     {Op::TfIdfVectorizer, infer_tf_idf},
     {Op::ImageDecoder, infer_image_decoder},
 };

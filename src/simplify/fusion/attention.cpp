@@ -1,41 +1,18 @@
 // Softmax(scale * Q K' + mask) V.
-//
-// The operator differs from the formula in a row whose keys are all masked: it gives zeros, where the formula gives NaN
-// for a mask of minus infinity, and the mean of V for a finite one. ONNX Runtime counts the lowest finite number as
-// masked too. Padded sequences have such rows, so each kind of mask is brought to a form that keeps their result.
+
+#include "simplify/fusion/attention.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "ops/ops.h"
 #include "ops/signature.h"
-#include "simplify/fusion/pattern.h"
+#include "simplify/axes.h"
 
 namespace lathe::core::simplify::fusion {
 namespace {
 
-/// Between [batch, length, heads, size] and [batch, heads, length, size].
-constexpr std::array<std::int64_t, 4> kSwapHeads = {0, 2, 1, 3};
-
-struct Attention {
-  Value* query = nullptr;
-  Value* key = nullptr;  // With its last two axes swapped, as the product takes it.
-  Value* value = nullptr;
-  double scale = 1;
-  Value* mask = nullptr;       // Added to the scores; or bool, and true where a key takes part.
-  bool mask_inverted = false;  // True where a key is left out.
-  bool zeroes_nan = false;     // Where(IsNaN(weights), 0, weights) follows the Softmax.
-  Node* end = nullptr;
-  Nodes nodes;
-};
-
 /// The standard takes the root of the scale.
 bool is_usable_scale(double scale) { return scale > 0 && std::isnormal(static_cast<float>(scale)); }
-
-void set(Attributes& attributes, Attribute attribute) {
-  std::erase_if(attributes, [&](const Attribute& old) { return old.name == attribute.name; });
-  attributes.push_back(std::move(attribute));
-}
 
 /// `value` without the scalar factors that it alone has.
 Value* unscaled(Value* value, double& scale, Nodes& nodes) {
@@ -46,30 +23,72 @@ Value* unscaled(Value* value, double& scale, Nodes& nodes) {
   return line.base;
 }
 
-/// Takes off the scale and the product, which gives the query and the key.
-bool match_product(Attention& found, Value* scores) {
-  double scale = 1;
-  Nodes nodes;
-  Node* product = unscaled(scores, scale, nodes)->producer(Op::MatMul);
-  if (product == nullptr) return false;
-  found.query = unscaled(product->input(0), scale, nodes);
-  found.key = unscaled(product->input(1), scale, nodes);
-  found.scale = scale;
-  found.nodes.push_back(product);
-  add_nodes(found.nodes, nodes);
-  return true;
+/// An Einsum as Transpose(MatMul(Transpose(a, left), Transpose(b, right)), result).
+struct ProductAxes {
+  Ints left;
+  Ints right;
+  Ints result;
+};
+
+/// The perm that takes the subscripts `from` to `to`; nothing unless both are the same different letters.
+std::optional<Ints> subscript_perm(std::string_view from, std::string_view to) {
+  Ints perm;
+  for (const char letter : to) perm.push_back(static_cast<std::int64_t>(from.find(letter)));
+  const Ints axes = identity_perm(from.size());
+  return std::is_permutation(perm.begin(), perm.end(), axes.begin(), axes.end()) ? std::optional(perm) : std::nullopt;
 }
 
-bool match_scores(Attention& found, Value* scores) {
-  if (match_product(found, scores)) return true;
+/// With the input `side` as the left factor. The batch axes keep the order of that one, or else of the result, which
+/// must then need no Transpose.
+std::optional<ProductAxes> einsum_as_product(const Node& node, std::size_t side, bool as_result = false) {
+  if (!node.is(Op::Einsum) || node.inputs().size() != 2 || node.output()->rank() > 4) return std::nullopt;
+  std::string equation(node.get_string("equation"));
+  std::erase(equation, ' ');
+  const std::size_t rank = node.output()->rank().value_or(0);
+  if (rank < 3 || equation.size() != 3 * rank + 3 || equation[rank] != ',' || equation[2 * rank + 1] != '-') return {};
+  const std::string a = equation.substr(side * (rank + 1), rank);
+  const std::string b = equation.substr((1 - side) * (rank + 1), rank);
+  const std::string result = equation.substr(2 * rank + 3);
+  const std::size_t summed = a.find_first_not_of(result);
+  const std::size_t column = b.find_first_not_of(a);
+  if (summed == std::string::npos || column == std::string::npos) return std::nullopt;
+  const std::string rows = (as_result ? result : a).substr(0, rank - 1);
+  const auto left = subscript_perm(a, rows + a[summed]);
+  const auto right = subscript_perm(b, rows.substr(0, rank - 2) + a[summed] + b[column]);
+  const auto order = subscript_perm(rows + b[column], result);
+  return left && right && order ? std::optional(ProductAxes{*left, *right, *order}) : std::nullopt;
+}
+
+/// Takes off the scale and the product, which gives the query and the key.
+bool match_product(Attention& found, Value* scores, Rewriter& rewriter) {
+  double scale = 1;
+  Nodes nodes;
+  Node* node = unscaled(scores, scale, nodes)->producer();
+  if (node == nullptr) return false;
+  for (const std::size_t side : {0, 1}) {
+    // Of the two ways to read an Einsum, one has the keys last in the scores.
+    const auto product = node->is(Op::MatMul) ? ProductAxes() : einsum_as_product(*node, side, true);
+    if (!product) continue;
+    found.query = rewriter.transpose(unscaled(node->input(side), scale, nodes), product->left);
+    found.key = rewriter.transpose(unscaled(node->input(1 - side), scale, nodes), product->right);
+    found.scale = scale;
+    found.nodes.push_back(node);
+    add_nodes(found.nodes, nodes);
+    return true;
+  }
+  return false;
+}
+
+bool match_scores(Attention& found, Value* scores, Rewriter& rewriter) {
+  if (match_product(found, scores, rewriter)) return true;
   Node* masking = scores->producer();
   if (masking == nullptr || (!masking->is(Op::Add) && !masking->is(Op::Where))) return false;
   found.nodes.push_back(masking);
   for (const std::size_t side : {0, 1}) {
-    if (masking->is(Op::Add) && match_product(found, masking->input(side))) {
+    if (masking->is(Op::Add) && match_product(found, masking->input(side), rewriter)) {
       found.mask = masking->input(1 - side);
     } else if (masking->is(Op::Where) && scalar(masking->input(2 - side)) == -HUGE_VAL &&
-               match_product(found, masking->input(1 + side))) {
+               match_product(found, masking->input(1 + side), rewriter)) {
       found.mask = masking->input(0);
       found.mask_inverted = side == 1;
     }
@@ -79,7 +98,7 @@ bool match_scores(Attention& found, Value* scores) {
 }
 
 /// From the Softmax to the product with the values.
-bool match_weights(Attention& found, Node& softmax) {
+bool match_weights(Attention& found, Node& softmax, Rewriter& rewriter) {
   Node* weights = &softmax;
   for (const Use use : softmax.output()->uses().first(softmax.output()->uses().size() == 2 ? 2 : 0)) {
     Node* where = use.node->is(Op::IsNaN) ? sole_user(*use.node, Op::Where) : nullptr;
@@ -93,9 +112,16 @@ bool match_weights(Attention& found, Node& softmax) {
     weights = cast;
   }
   found.end = sole_user(*weights, Op::MatMul);
-  if (found.end == nullptr || found.end->input(0) != weights->output()) return false;
-  found.value = found.end->input(1);
+  if (found.end == nullptr) found.end = sole_user(*weights, Op::Einsum);
+  if (found.end == nullptr) return false;
   found.nodes.push_back(found.end);
+  const std::size_t side = found.end->input(0) == weights->output() ? 0 : 1;
+  found.value = found.end->input(1 - side);
+  if (found.end->is(Op::MatMul)) return side == 0;
+  const auto product = einsum_as_product(*found.end, side);
+  if (!product || !is_identity(product->left)) return false;
+  found.value = rewriter.transpose(found.value, product->right);
+  found.end_perm = product->result;
   return true;
 }
 
@@ -109,11 +135,15 @@ bool shapes_suit(const Attention& found) {
   const Shape& value = *found.value->shape();
   if (scores[0] != key[0] || scores[0] != value[0]) return false;
   if (rank == 4 && (key[1] != value[1] || (key[1] != scores[1] && key[1] != 1))) return false;
+  // An Einsum also broadcasts the axis that it sums over.
+  const bool has_einsum =
+      std::any_of(found.nodes.begin(), found.nodes.end(), [](auto* n) { return n->is(Op::Einsum); });
+  if (has_einsum && (scores.back() != key[rank - 2] || key.back() != value[rank - 2])) return false;
   scores.back() = key.back();
   return found.mask == nullptr || (found.mask->shape() != nullptr && broadcasts_into(*found.mask->shape(), scores));
 }
 
-std::optional<Attention> match(Node& softmax) {
+std::optional<Attention> match(Node& softmax, Rewriter& rewriter) {
   if (!is_last_axis(softmax, softmax.get_int("axis", -1))) return std::nullopt;
   Attention found;
   found.nodes = {&softmax};
@@ -122,192 +152,31 @@ std::optional<Attention> match(Node& softmax) {
     found.nodes.push_back(cast);
     scores = cast->input(0);
   }
-  if (!match_weights(found, softmax) || !match_scores(found, scores) || !is_closed(found.nodes, *found.end)) return {};
+  if (!match_weights(found, softmax, rewriter) || !match_scores(found, scores, rewriter) ||
+      !is_closed(found.nodes, *found.end))
+    return {};
   const ElementType type = found.query->element();
   const bool typed = (type == ElementType::Float32 || type == ElementType::Float16) && found.value->element() == type;
   return typed && is_usable_scale(found.scale) && shapes_suit(found) ? std::optional(found) : std::nullopt;
 }
 
-// Masks.
-
-/// What the constants that a float mask is made of may put in it.
-struct MaskContents {
-  bool infinite = false;
-  bool huge = false;
-
-  void add(const Tensor& constant) {
-    // The operator's marks are far below any weight, so a large table is taken to hold them rather than read.
-    if (constant.count() > 1 << 22) infinite = huge = true;
-    for (const double element : infinite ? std::vector<double>() : constant.to_reals()) {
-      infinite |= std::isinf(element);
-      huge |= std::fabs(element) > 1e4;
-    }
-  }
-};
-
-MaskContents contents_of(const Value* mask) {
-  constexpr std::array kHandsOn = {Op::Add,   Op::Sub,    Op::Mul,    Op::Neg,       Op::Where, Op::Cast,
-                                   Op::Min,   Op::Max,    Op::Concat, Op::Expand,    Op::Slice, Op::Gather,
-                                   Op::Trilu, Op::Tile,   Op::Pad,    Op::Transpose, Op::Split, Op::ScatterND,
-                                   Op::Abs,   Op::MatMul, Op::Range,  Op::Sigmoid,   Op::Tanh,  Op::ConstantOfShape};
-  MaskContents contents;
-  std::vector<const Value*> seen = {mask};
-  for (std::size_t next = 0; next < seen.size(); ++next) {
-    const Node* node = seen[next]->producer();
-    if (const Tensor* constant = seen[next]->constant()) {
-      contents.add(*constant);
-    } else if (node == nullptr) {
-      contents.huge = true;  // The caller's own mask.
-    } else if (seen.size() > 64 || !(ops::has_trait(node->op(), ops::kReshapes) ||
-                                     std::count(kHandsOn.begin(), kHandsOn.end(), node->op()) > 0)) {
-      return {true, true};
-    } else {
-      if (const Tensor* fill = node->get<Tensor>("value")) contents.add(*fill);
-      for (const Value* input : node->inputs()) {
-        const bool numeric = input != nullptr && !is_integer(input->element()) && input->element() != ElementType::Bool;
-        if (numeric && std::count(seen.begin(), seen.end(), input) == 0) seen.push_back(input);
-      }
-    }
-  }
-  return contents;
-}
-
-/// Whether the mask is a constant that leaves each query a key.
-bool leaves_a_key(const Attention& found) {
-  const Tensor* mask = found.mask->constant();
-  if (mask == nullptr || mask->rank() == 0 || mask->count() > 1 << 22) return false;
-  const double masked = mask->type() != ElementType::Bool ? -HUGE_VAL : found.mask_inverted ? 1 : 0;
-  const std::vector<double> elements = mask->to_reals();
-  for (auto row = elements.begin(); row != elements.end(); row += mask->dims().back()) {
-    if (std::count(row, row + mask->dims().back(), masked) == mask->dims().back()) return false;
-  }
-  return true;
-}
-
-/// The mask in a form that means the same to the operator; null where that would hide a NaN.
-Value* equivalent_mask(const Attention& found, Rewriter& rewriter) {
-  Value* mask = found.mask;
-  const ElementType type = mask->element();
-  const MaskContents contents = type == ElementType::Bool ? MaskContents{.infinite = true} : contents_of(mask);
-  if (contents.infinite && !found.zeroes_nan && rewriter.math() != Math::Fast && !leaves_a_key(found)) return nullptr;
-  if (type == ElementType::Bool) return found.mask_inverted ? rewriter.op(Op::Not, {mask}) : mask;
-  if (!contents.huge) return mask;
-
-  // One step toward zero makes the lowest number an ordinary one, and changes the others by a rounding.
-  const double nudge = type == ElementType::Float16 ? 1 - 0x1p-11 : 1 - 0x1p-24;
-  const Node* where = mask->producer(Op::Where);
-  const auto fill = where != nullptr && scalar(where->input(1)) == 0 ? scalar(where->input(2)) : std::nullopt;
-  if (!fill) return rewriter.op(Op::Mul, {mask, rewriter.scalar(type, nudge)});
-  if (*fill == -HUGE_VAL) return where->input(0);
-  return rewriter.op(Op::Where, {where->input(0), where->input(1), rewriter.scalar(type, *fill * nudge)});
-}
-
-/// ONNX Runtime broadcasts a mask over the batch and the heads only.
-Value* spread_mask(const Attention& found, Value* mask, Rewriter& rewriter) {
-  const std::size_t rank = found.query->shape()->size();
-  if (mask->shape() == nullptr) return nullptr;
-  const Shape shape = *mask->shape();
-  const bool has_queries = shape.size() >= 2 && shape[shape.size() - 2] == (*found.query->shape())[rank - 2];
-  const bool has_keys = !shape.empty() && shape.back() == found.key->shape()->back();
-  if (!has_queries || !has_keys) {
-    Value* queries = has_queries ? rewriter.ints({1}) : size_of_axis(rewriter, found.query, rank - 2);
-    Value* keys = has_keys ? rewriter.ints({1}) : size_of_axis(rewriter, found.key, rank - 1);
-    mask = rewriter.op(Op::Expand, {mask, rewriter.concat({queries, keys}, 0)});
-  }
-  // Runtimes disagree on what the first of three axes is.
-  return shape.size() == 3 ? rewriter.unsqueeze(mask, {rank == 3 ? 1 : 0}) : mask;
-}
-
-// Keys and values.
-
 /// The keys with their axes back in order.
-Value* untransposed_key(Attention& found, Rewriter& rewriter) {
-  Ints perm = found.key->rank() == 4 ? Ints{0, 1, 2, 3} : Ints{0, 1, 2};
+Value* untransposed_key(const Attention& found, Rewriter& rewriter) {
+  Ints perm = identity_perm(found.key->shape()->size());
   Value* source = found.key;
   const Node* transpose = source->producer(Op::Transpose);
-  if (transpose != nullptr && transpose->get_ints("perm").size() == perm.size()) {
-    perm = transpose->get_ints("perm");
+  if (const auto own = transpose != nullptr ? perm_of(*transpose) : std::nullopt) {
+    perm = *own;
     source = transpose->input(0);
   }
   std::swap(perm[perm.size() - 2], perm.back());
   return rewriter.transpose(source, perm);
 }
 
-std::int64_t static_size(const Value& value, std::size_t axis) {
-  return value.rank() == 4 ? (*value.shape())[axis].number().value_or(0) : 0;
-}
-
-/// Whether the node takes each head in turn, equally often.
-bool repeats_heads(const Node& gather) {
-  const Ints indices = gather.input(1)->constant_ints().value_or(Ints());
-  const std::int64_t heads = static_size(*gather.input(0), 1);
-  const std::int64_t axis = gather.get_int("axis", 0);
-  if ((axis != 1 && axis != -3) || gather.input(1)->rank() != 1) return false;
-  if (heads <= 0 || indices.empty() || std::ssize(indices) % heads != 0) return false;
-  std::int64_t next = 0;
-  const auto is_next = [&](std::int64_t index) { return index == next++ / (std::ssize(indices) / heads); };
-  return std::all_of(indices.begin(), indices.end(), is_next);
-}
-
-/// For grouped queries, exporters repeat each head of the keys and values. Gives the heads before that, or null.
-Value* unrepeated(const Value& repeated) {
-  if (const Node* gather = repeated.producer(Op::Gather)) return repeats_heads(*gather) ? gather->input(0) : nullptr;
-  if (const Node* spread = repeated.producer(Op::Expand)) {
-    Shape single = repeated.type.shape.value_or(Shape());
-    if (single.size() == 4) single[1] = 1;
-    return spread->input(0)->type.shape == single ? spread->input(0) : nullptr;
-  }
-  const Node* merge = repeated.producer(Op::Reshape);
-  const Node* expand = merge != nullptr ? merge->input(0)->producer(Op::Expand) : nullptr;
-  const Node* view = expand != nullptr ? expand->input(0)->producer() : nullptr;
-  if (view == nullptr || !ops::has_trait(view->op(), ops::kReshapes)) return nullptr;
-  if (repeated.rank() != 4 || view->input(0)->rank() != 4 || expand->output()->rank() != 5) return nullptr;
-  const Shape& s = *view->input(0)->shape();
-  const Dim& times = (*expand->output()->shape())[2];
-  const bool repeats = view->output()->type.shape == Shape{s[0], s[1], 1, s[2], s[3]} &&
-                       *expand->output()->shape() == Shape{s[0], s[1], times, s[2], s[3]} &&
-                       *repeated.shape() == Shape{s[0], s[1] * times, s[2], s[3]};
-  return repeats && s[1].is_number() && at_most(1, times) ? view->input(0) : nullptr;
-}
-
 void remark_on_empty_inputs(Model& model) {
   const std::string remark =
       "ONNX Runtime's Attention takes no empty batch or sequence; if you feed those, disable the rule fuse-attention";
   if (std::count(model.remarks.begin(), model.remarks.end(), remark) == 0) model.remarks.push_back(remark);
-}
-
-// Heads.
-
-bool swaps_heads(const Node* node) {
-  if (node == nullptr || !node->is(Op::Transpose)) return false;
-  return node->get_ints("perm") == Ints(kSwapHeads.begin(), kSwapHeads.end());
-}
-
-/// Whether [batch, heads, length, size] comes from a Transpose, or for one head from a view, that need not be.
-bool can_pack(const Value& value) {
-  if (static_size(value, 1) <= 0 || static_size(value, 3) <= 0) return false;
-  const Node* rotary = value.producer(Op::RotaryEmbedding);
-  if (rotary != nullptr && value.uses().size() != 1) return false;
-  const Value& source = rotary != nullptr ? *rotary->input(0) : value;
-  const auto reads_data = [](Use use) { return !use.node->is(Op::Shape); };
-  const Node* split = source.producer();
-  const bool is_view = split != nullptr && static_size(value, 1) == 1 && ops::has_trait(split->op(), ops::kReshapes);
-  return (is_view || swaps_heads(split)) && std::count_if(source.uses().begin(), source.uses().end(), reads_data) == 1;
-}
-
-/// The same data as [batch, length, heads * size].
-Value* packed(Value& value, Rewriter& rewriter) {
-  const Node& node = *value.producer();
-  const std::int64_t heads = static_size(value, 1);
-  if (node.is(Op::Transpose)) {
-    return rewriter.reshape(node.input(0), {0, 0, (Dim(heads) * static_size(value, 3)).number().value_or(-1)});
-  }
-  if (!node.is(Op::RotaryEmbedding)) return rewriter.squeeze(&value, {1});
-  Values inputs = node.inputs();
-  inputs[0] = packed(*inputs[0], rewriter);
-  Attributes attributes = node.attributes();
-  set(attributes, {"num_heads", heads});
-  return rewriter.op(Op::RotaryEmbedding, inputs, attributes);
 }
 
 /// Some models scale the queries before they split the heads, which shows only once those are packed.
@@ -318,32 +187,30 @@ bool absorb_query_scale(Node& attention, Rewriter& rewriter) {
   inputs[0] = unscaled(inputs[0], scale, nodes);
   if (nodes.empty() || !is_usable_scale(scale) || attention.outputs().size() != 1) return false;
   Attributes attributes = attention.attributes();
-  set(attributes, {"scale", static_cast<float>(scale)});
+  set_attribute(attributes, {"scale", static_cast<float>(scale)});
   return rewriter.replace(attention, rewriter.op(Op::Attention, inputs, attributes));
 }
 
 }  // namespace
 
+void set_attribute(Attributes& attributes, Attribute attribute) {
+  std::erase_if(attributes, [&](const Attribute& old) { return old.name == attribute.name; });
+  attributes.push_back(std::move(attribute));
+}
+
 bool fuse_attention(Node& anchor, Rewriter& rewriter) {
   if (anchor.is(Op::Attention)) return absorb_query_scale(anchor, rewriter);
   if (!ops::runs_on_cpu(Op::Attention, rewriter.opset(), ElementType::Float32)) return false;
-  auto found = match(anchor);
+  auto found = match(anchor, rewriter);
   if (!found) return false;
   const Shape sizes = {element_count(*found->query->shape()), element_count(*found->value->shape())};
   if (sizes[0] == 0 || sizes[1] == 0) return false;
   rewriter.move_to(anchor.graph(), found->end);
-  Value* mask = found->mask != nullptr ? equivalent_mask(*found, rewriter) : nullptr;
-  if (mask != nullptr) mask = spread_mask(*found, mask, rewriter);
+  Value* mask = operator_mask(*found, rewriter);
   if (found->mask != nullptr && mask == nullptr) return false;
 
   Values inputs = {found->query, untransposed_key(*found, rewriter), found->value, mask};
-  Value* keys = unrepeated(*inputs[1]);
-  Value* values = unrepeated(*inputs[2]);
-  if (keys != nullptr && values != nullptr && static_size(*keys, 1) > 0 &&
-      static_size(*keys, 1) == static_size(*values, 1)) {
-    inputs[1] = keys;
-    inputs[2] = values;
-  }
+  share_heads(inputs[1], inputs[2]);
   Attributes attributes = {{"scale", static_cast<float>(found->scale)}};
   if (anchor.output()->element() != found->query->element())
     attributes.emplace_back("softmax_precision", std::int64_t{1});
@@ -351,23 +218,10 @@ bool fuse_attention(Node& anchor, Rewriter& rewriter) {
     attributes.emplace_back("q_num_heads", std::int64_t{1});
     attributes.emplace_back("kv_num_heads", std::int64_t{1});
   }
-  if (!rewriter.replace(*found->end, rewriter.op(Op::Attention, inputs, attributes))) return false;
+  Value* result = rewriter.op(Op::Attention, inputs, attributes);
+  if (!rewriter.replace(*found->end, rewriter.transpose(result, found->end_perm))) return false;
   if (!at_most(1, sizes[0]) || !at_most(1, sizes[1])) remark_on_empty_inputs(rewriter.model());
   return true;
-}
-
-bool pack_attention_heads(Node& attention, Rewriter& rewriter) {
-  Node* transpose = sole_user(attention, Op::Transpose);
-  Values inputs = attention.inputs();
-  if (attention.outputs().size() != 1 || !swaps_heads(transpose)) return false;
-  if (!can_pack(*inputs[0]) || !can_pack(*inputs[1]) || !can_pack(*inputs[2])) return false;
-  const Ints unpacked = {0, 0, static_size(*inputs[0], 1), static_size(*inputs[2], 3)};
-  Attributes attributes = attention.attributes();
-  set(attributes, {"q_num_heads", static_size(*inputs[0], 1)});
-  set(attributes, {"kv_num_heads", static_size(*inputs[1], 1)});
-  for (std::size_t port = 0; port < 3; ++port) inputs[port] = packed(*inputs[port], rewriter);
-  // The Reshapes on both sides cancel against those that split and joined the heads.
-  return rewriter.replace(*transpose, rewriter.reshape(rewriter.op(Op::Attention, inputs, attributes), unpacked));
 }
 
 }  // namespace lathe::core::simplify::fusion

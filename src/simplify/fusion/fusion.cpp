@@ -31,7 +31,7 @@ std::vector<rewrite::Rewrite> fusion_rewrites() {
        0,
        true},
       {"fuse-rotary-embedding",
-       "halves rotated by a cosine and a sine are RotaryEmbedding",
+       "pairs rotated by a cosine and a sine are RotaryEmbedding",
        kSafe,
        kFusion,
        {Op::Neg},

@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "ops/ops.h"
 #include "ops/signature.h"
+#include "simplify/axes.h"
 #include "simplify/fusion/pattern.h"
 
 namespace lathe::core::simplify::fusion {
@@ -13,13 +14,24 @@ namespace {
 
 /// A scale of ones that a fusion has to make up is no larger than this.
 constexpr std::int64_t kLargestMadeScale = 1 << 14;
+/// Over fewer channels, the operator's work for each position outweighs what it saves.
+constexpr std::int64_t kFewestMovedChannels = 32;
+
+/// Neighbouring axes, from `first` up to `end`.
+struct AxisRun {
+  std::size_t first = 0;
+  std::size_t end = 0;
+
+  bool contains(std::size_t axis) const { return axis >= first && axis < end; }
+  bool operator==(const AxisRun&) const = default;
+};
 
 struct Normalization {
   Node* root;                 // Sqrt, or Pow by a half.
   bool root_inverts = false;  // Pow by minus a half.
   Node* square = nullptr;
   double epsilon = 0;
-  std::size_t axis = 0;  // The first of the axes, which run to the last.
+  AxisRun axes;
   Value* x = nullptr;
   Value* mean = nullptr;  // Null unless it is taken off.
   Value* scale = nullptr;
@@ -27,21 +39,24 @@ struct Normalization {
   Node* end = nullptr;
   Nodes nodes;
 
-  Shape normalized() const { return {x->shape()->begin() + static_cast<std::ptrdiff_t>(axis), x->shape()->end()}; }
+  std::size_t rank() const { return x->shape()->size(); }
+  bool is_trailing() const { return axes.end == rank(); }
+  Shape normalized() const { return {x->shape()->data() + axes.first, x->shape()->data() + axes.end}; }
 };
 
-/// The first axis of a ReduceMean that keeps its axes, if they are the last ones.
-std::optional<std::size_t> trailing_mean(const Node* mean) {
+/// The axes of a ReduceMean that keeps them, if they are neighbours.
+std::optional<AxisRun> averaged_axes(const Node* mean) {
   if (mean == nullptr || mean->get_int("keepdims", 1) == 0) return std::nullopt;
-  const auto rank = static_cast<std::int64_t>(mean->input(0)->rank().value_or(0));
-  Ints axes = ops::ints_of(*mean, "axes", 1).value_or(Ints());
-  if (axes.empty() || std::ssize(axes) > rank) return std::nullopt;
-  for (std::int64_t& axis : axes) axis += axis < 0 ? rank : 0;
-  std::sort(axes.begin(), axes.end());
-  for (std::int64_t i = 0; i < std::ssize(axes); ++i) {
-    if (axes[static_cast<std::size_t>(i)] != rank - std::ssize(axes) + i) return std::nullopt;
+  std::vector<std::size_t> axes;
+  for (const std::int64_t given : ops::ints_of(*mean, "axes", 1).value_or(Ints())) {
+    const auto axis = front_axis(given, mean->input(0)->rank().value_or(0));
+    if (!axis) return std::nullopt;
+    axes.push_back(*axis);
   }
-  return static_cast<std::size_t>(axes[0]);
+  std::sort(axes.begin(), axes.end());
+  const auto is_gap = [](std::size_t a, std::size_t b) { return a + 1 != b; };
+  if (axes.empty() || std::adjacent_find(axes.begin(), axes.end(), is_gap) != axes.end()) return std::nullopt;
+  return AxisRun{axes.front(), axes.back() + 1};
 }
 
 Value* squared_value(const Node* node) {
@@ -58,11 +73,12 @@ std::optional<Normalization> match_deviation(Node& root) {
   if (std::fabs(power) != 0.5) return std::nullopt;
   const Line line = as_line(root.input(0));
   Node* variance = line.base->producer(Op::ReduceMean);
-  const auto axis = trailing_mean(variance);
-  if (!axis || line.scale != 1 || line.offset < 0) return std::nullopt;
+  const auto axes = averaged_axes(variance);
+  if (!axes || line.scale != 1 || line.offset < 0) return std::nullopt;
   Node* square = variance->input(0)->producer();
-  Normalization found{&root, power < 0, square, line.offset, *axis, squared_value(square)};
-  if (found.x == nullptr || found.x->shape() == nullptr) return std::nullopt;
+  Normalization found{&root, power < 0, square, line.offset, *axes, squared_value(square)};
+  // A square by Pow has a higher rank than x where the exponent has.
+  if (found.x == nullptr || found.x->rank() != variance->input(0)->rank()) return std::nullopt;
   found.nodes = line.nodes;
   add_nodes(found.nodes, {&root, variance, square});
   return found;
@@ -72,7 +88,7 @@ std::optional<Normalization> match_deviation(Node& root) {
 bool take_in_mean(Normalization& found) {
   Node* difference = found.x->producer(Op::Sub);
   Node* mean = difference != nullptr ? difference->input(1)->producer(Op::ReduceMean) : nullptr;
-  if (trailing_mean(mean) != found.axis || mean->input(0) != difference->input(0)) return false;
+  if (averaged_axes(mean) != found.axes || mean->input(0) != difference->input(0)) return false;
   found.x = mean->input(0);
   found.mean = mean->output();
   add_nodes(found.nodes, {difference, mean});
@@ -81,12 +97,12 @@ bool take_in_mean(Normalization& found) {
 
 /// Whether `value` has an element for each that is normalised together, as a scale and a bias must.
 bool is_weight(const Normalization& found, const Value& value) {
-  const Shape wanted = found.normalized();
-  const Shape* shape = value.shape();
-  if (shape == nullptr || shape->size() < wanted.size() || shape->size() > found.x->shape()->size()) return false;
-  const auto first = shape->end() - std::ssize(wanted);
-  return std::equal(first, shape->end(), wanted.begin()) &&
-         std::all_of(shape->begin(), first, [](const Dim& dim) { return dim == 1; });
+  if (value.rank() < found.rank() - found.axes.first || value.rank() > found.rank()) return false;
+  const std::size_t missing = found.rank() - value.shape()->size();
+  for (std::size_t axis = missing; axis < found.rank(); ++axis) {
+    if ((*value.shape())[axis - missing] != (found.axes.contains(axis) ? (*found.x->shape())[axis] : 1)) return false;
+  }
+  return true;
 }
 
 bool take_out(Values& values, const Value* value) {
@@ -214,12 +230,15 @@ Value* filled(Rewriter& rewriter, ElementType type, const Shape& shape, double v
   return rewriter.constant(Tensor::from_reals(type, dims, std::vector(static_cast<std::size_t>(count), value)));
 }
 
-/// A weight without its leading axes of size 1.
+/// A weight with only the axes that are normalised.
 Value* trimmed(Rewriter& rewriter, const Normalization& found, Value* weight) {
   if (weight == nullptr) return nullptr;
   Ints axes;
-  while (axes.size() + found.normalized().size() < weight->shape()->size()) axes.push_back(std::ssize(axes));
-  return axes.empty() ? weight : rewriter.squeeze(weight, axes);
+  const std::size_t missing = found.rank() - weight->shape()->size();
+  for (std::size_t axis = missing; axis < found.rank(); ++axis) {
+    if (!found.axes.contains(axis)) axes.push_back(static_cast<std::int64_t>(axis - missing));
+  }
+  return rewriter.squeeze(weight, axes);
 }
 
 /// Over all spatial axes, with weights for each channel or none.
@@ -241,14 +260,17 @@ bool fuse_instance(Normalization found, Rewriter& rewriter) {
   return rewriter.replace(*found.end, rewriter.op(Op::InstanceNormalization, inputs, {{"epsilon", epsilon}}));
 }
 
+/// The operators work on the last axes, so others, as the channels of an image, go there and back.
 bool fuse_standard(const Normalization& found, Op op, Rewriter& rewriter) {
   Value* scale = trimmed(rewriter, found, found.scale);
   if (scale == nullptr) scale = filled(rewriter, found.x->element(), found.normalized(), 1);
   if (scale == nullptr) return false;
   const Attributes attributes = {{"axis", -std::int64_t{std::ssize(found.normalized())}},
                                  {"epsilon", static_cast<float>(found.epsilon)}};
-  return rewriter.replace(*found.end,
-                          rewriter.op(op, {found.x, scale, trimmed(rewriter, found, found.bias)}, attributes));
+  Ints perm = identity_perm(found.rank());
+  std::rotate(perm.data() + found.axes.first, perm.data() + found.axes.end, perm.data() + perm.size());
+  const Values inputs = {rewriter.transpose(found.x, perm), scale, trimmed(rewriter, found, found.bias)};
+  return rewriter.replace(*found.end, rewriter.transpose(rewriter.op(op, inputs, attributes), inverse(perm)));
 }
 
 /// ONNX Runtime fuses the pattern only with Pow, Sqrt and Div, and the scale last.
@@ -280,9 +302,10 @@ bool fuse_normalization(Node& anchor, Rewriter& rewriter) {
   const Op op = found->mean != nullptr ? Op::LayerNormalization : Op::RMSNormalization;
   const bool available = ops::runs_on_cpu(op, rewriter.opset(), found->x->element());
   const Shape normalized = found->normalized();
+  if (!found->is_trailing() && !(available && at_most(kFewestMovedChannels, element_count(normalized)))) return false;
   const bool as_layer = available && normalized.size() == 1 && normalized[0].is_number();
-  if (found->mean != nullptr && unweighted && found->axis == 2 && !as_layer && fuse_instance(*found, rewriter))
-    return true;
+  const bool as_instance = found->mean != nullptr && unweighted && found->axes == AxisRun{2, found->rank()};
+  if (as_instance && !as_layer && fuse_instance(*found, rewriter)) return true;
   if (!available) return respell(*found, rewriter);
   found = match(anchor, true);
   return found && fuse_standard(*found, op, rewriter);
@@ -290,7 +313,7 @@ bool fuse_normalization(Node& anchor, Rewriter& rewriter) {
 
 Nodes fusible_normalization(Node& anchor) {
   const auto found = match(anchor, true);
-  return found && found->scale != nullptr ? found->nodes : Nodes();
+  return found && found->is_trailing() && found->scale != nullptr ? found->nodes : Nodes();
 }
 
 }  // namespace lathe::core::simplify::fusion

@@ -190,4 +190,8 @@ Value* size_of_axis(Rewriter& rewriter, Value* value, std::size_t axis) {
   return read(value, static_cast<std::int64_t>(axis));
 }
 
+Value* joined_heads(Rewriter& rewriter, Value* x, std::int64_t heads, std::int64_t size) {
+  return rewriter.reshape(x, {0, 0, (Dim(heads) * size).number().value_or(-1)});
+}
+
 }  // namespace lathe::core::simplify::fusion

@@ -80,6 +80,9 @@ class Spelling {
 /// that all layers share the node.
 Value* size_of_axis(Rewriter& rewriter, Value* value, std::size_t axis);
 
+/// [batch, length, heads, size] as [batch, length, heads * size].
+Value* joined_heads(Rewriter& rewriter, Value* x, std::int64_t heads, std::int64_t size);
+
 // The rewrites, and the nodes around `anchor` that runtimes fuse, if any.
 
 bool fuse_normalization(Node& anchor, Rewriter& rewriter);

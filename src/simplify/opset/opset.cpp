@@ -8,6 +8,7 @@
 #include "base/failure.h"
 #include "base/text.h"
 #include "ir/walk.h"
+#include "ops/calls.h"
 #include "ops/ops.h"
 #include "ops/signature.h"
 #include "simplify/opset/upgrade.h"
@@ -19,6 +20,21 @@ constexpr int kOldestSource = 7;
 constexpr int kOldestTarget = 13;
 /// Finding a node's place costs the length of its graph, so only the first few of a kind get one.
 constexpr int kPlacesOfAKind = 8;
+
+/// The checker lets a withdrawn operator pass, and a fault in a function, but the steps read a node's ports.
+void require_ports(const Node& node, int from) {
+  const ops::Signature* signature = ops::find_signature(node.op(), from);
+  if (signature == nullptr) return;
+  for (const bool inputs : {true, false}) {
+    const auto parameters = inputs ? signature->inputs : signature->outputs;
+    for (std::size_t port = 0; port < parameters.size(); ++port) {
+      const bool given = (inputs ? node.input(port) : node.output(port)) != nullptr;
+      if (given || parameters[port].arity != ops::Parameter::Single) continue;
+      Upgrade::refuse(fmt::format("its {} {} is missing", inputs ? "input" : "output", parameters[port].name),
+                      "`graphlathe check` lists the model's faults");
+    }
+  }
+}
 
 /// Refuses a node that has had its steps and still does not suit the new opset.
 void require_valid(const Node& node, Op old_op, int from, int to) {
@@ -61,8 +77,11 @@ class Raiser {
     const Op op = node.op();
     Upgrade upgrade(node, from, to_);
     try {
+      require_ports(node, from);
       for (const UpgradeStep& step : upgrade_steps()) {
-        if (step.op == upgrade.node().op() && from < step.since && step.since <= to_) step.apply(upgrade);
+        if (step.op != upgrade.node().op() || step.since <= from || step.since > to_) continue;
+        if (ops::find_signature(op, from) == nullptr) Upgrade::refuse("the old opset has no such operator");
+        step.apply(upgrade);
       }
       require_valid(upgrade.node(), op, from, to_);
     } catch (const Refusal& refusal) {
@@ -107,11 +126,12 @@ void raise_opset(Model& model, int opset) {
   Raiser raiser(opset);
   raiser.raise(model.graph(), model.opset());
   for (Function& function : model.functions) {
-    const auto import = std::find_if(function.opsets.begin(), function.opsets.end(),
-                                     [](const OpsetImport& entry) { return is_default_domain(entry.domain); });
-    if (import == function.opsets.end() || import->version >= opset) continue;
-    raiser.raise(*function.body, static_cast<int>(std::max<std::int64_t>(import->version, 0)));
-    import->version = opset;
+    const int from = ops::opset_of(function);
+    if (from == 0 || from >= opset) continue;
+    raiser.raise(*function.body, from);
+    for (OpsetImport& import : function.opsets) {
+      if (is_default_domain(import.domain)) import.version = opset;
+    }
   }
   raiser.finish();
   model.set_opset("", opset);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "simplify/axes.h"
 #include "simplify/opset/upgrade.h"
 
 namespace lathe::core::simplify {
@@ -22,6 +23,15 @@ void float_to_input(const Upgrade& u, std::string_view name, std::size_t port) {
 }
 
 void axes_to_input(Upgrade& u) { u.list_to_input("axes", 1); }
+
+/// A mask with one column was broadcast over the keys, and is now padded with minus infinity.
+void attention_24(Upgrade& u) {
+  const Value* mask = u.node().input(3);
+  if (mask == nullptr || mask->rank().value_or(0) == 0 || mask->shape()->back() != 1) return;
+  const Shape* keys = u.node().input(1)->shape();
+  if (u.node().input(4) == nullptr && keys != nullptr && keys->size() > 2 && (*keys)[keys->size() - 2] == 1) return;
+  Upgrade::refuse("its mask is no longer broadcast over the keys", "choose an opset below 24");
+}
 
 void batch_normalization_9(Upgrade& u) {
   if (int_attribute(u, "spatial", 1) == 0) Upgrade::refuse("statistics for each position (spatial=0) were dropped");
@@ -145,12 +155,13 @@ void slice_10(Upgrade& u) {
 /// The one axis that the axes from `first` on amount to, because the others have size 1.
 std::optional<std::int64_t> only_axis(const Shape* shape, std::int64_t first) {
   if (first == -1) return first;
-  if (shape == nullptr || first < -std::ssize(*shape) || first >= std::ssize(*shape)) return std::nullopt;
+  const auto start = shape != nullptr ? front_axis(first, shape->size()) : std::nullopt;
+  if (!start) return std::nullopt;
   std::optional<std::int64_t> found;
-  for (std::int64_t axis = first < 0 ? first + std::ssize(*shape) : first; axis < std::ssize(*shape); ++axis) {
-    if ((*shape)[static_cast<std::size_t>(axis)] == 1) continue;
+  for (std::size_t axis = *start; axis < shape->size(); ++axis) {
+    if ((*shape)[axis] == 1) continue;
     if (found) return std::nullopt;
-    found = axis;
+    found = static_cast<std::int64_t>(axis);
   }
   return found.value_or(-1);
 }
@@ -211,6 +222,7 @@ constexpr UpgradeStep kSteps[] = {
     {Op::DFT, 20, dft_20},
     {Op::GridSample, 20, grid_sample_20},
     {Op::GroupNormalization, 21, group_normalization_21},
+    {Op::Attention, 24, attention_24},
 };
 
 }  // namespace
