@@ -8,6 +8,7 @@
 #include "formats/formats.h"
 #include "formats/onnx/onnx.h"
 #include "ops/signature.h"
+#include "protect/keys.h"
 
 namespace lathe {
 namespace {
@@ -59,6 +60,7 @@ Model Model::from_bytes(std::string bytes, const LoadOptions& options) {
 
 void Model::save(const std::filesystem::path& path, const SaveOptions& options) const {
   const auto lock = Access::lock(*this);
+  core::protect::require_no_key_file(path.string());
   core::onnx::save(Access::unwrap(*this), path.string(), options);
 }
 

@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "base/failure.h"
+#include "base/platform.h"
 #include "base/text.h"
 
 namespace lathe::cli {
@@ -86,6 +87,10 @@ std::optional<std::size_t> Arguments::choice(std::string_view name, const std::v
 }
 
 void Arguments::print(std::string_view text, const Json& json) const {
+  // Where a file goes to stdout, nothing else may.
+  for (const char* flag : {"--output", "--report"}) {
+    if (has(flag) && core::descriptor_at(this->text(flag)) == 1) return;
+  }
   if (has("--json")) {
     print_result(json.dump());
   } else if (!has("--quiet") && !text.empty()) {

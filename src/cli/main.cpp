@@ -5,9 +5,11 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <new>
 
 #include "base/failure.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "version.h"
@@ -158,4 +160,10 @@ Status run_and_report(int argc, char** argv) {
 }  // namespace
 }  // namespace lathe::cli
 
-int main(int argc, char** argv) { return static_cast<int>(lathe::cli::run_and_report(argc, argv)); }
+int main(int argc, char** argv) {
+  lathe::core::exit_if_an_input_is_cut_short();
+  const auto status = static_cast<int>(lathe::cli::run_and_report(argc, argv));
+  if (status != 0 || std::ferror(stdout) == 0) return status;
+  lathe::cli::print_diagnostics({lathe::core::error("write-failed", "cannot print the result on stdout")});
+  return static_cast<int>(lathe::cli::Status::Faulty);
+}

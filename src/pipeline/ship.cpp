@@ -1,11 +1,10 @@
 // From one file to another. Nothing is put in place until it has been verified.
 
-#include <algorithm>
-
 #include "api/access.h"
 #include "base/failure.h"
 #include "base/process.h"
 #include "formats/formats.h"
+#include "formats/onnx/external_data.h"
 #include "formats/onnx/onnx.h"
 #include "pipeline/blame.h"
 #include "pipeline/report.h"
@@ -17,11 +16,6 @@ namespace {
 
 using core::pipeline::announce;
 using core::pipeline::Verifier;
-
-bool is_among(const std::filesystem::path& path, std::span<const std::shared_ptr<const core::InputFile>> files) {
-  const std::optional<core::FileId> id = core::file_id(path.string());
-  return id && std::any_of(files.begin(), files.end(), [&](const auto& file) { return file->id() == id; });
-}
 
 /// Writes a compiled model, protected as the options ask.
 class Delivery {
@@ -77,25 +71,20 @@ class Delivery {
   }
 
   std::optional<std::uint64_t> save_verified(const Verifier& verifier) {
-    std::optional<core::InterruptGuard> guard;  // Outlives the staged files, which have names only while verified.
     return core::onnx::save_if(Access::unwrap(model_), output_, options_.save, [&](const std::string& staged) {
-      guard.emplace();
       return options_.obfuscate ? passes(unlock(staged, opening()), verifier) : passes(staged, verifier);
     });
   }
 
   std::optional<std::uint64_t> seal_verified(const Verifier& verifier) {
-    const auto& sources = Access::unwrap(model_).sources;
-    if (!sources.empty() && is_among(output_, std::span(sources).subspan(1))) {
-      core::fail_usage("bad-argument", "the output would overwrite the input's external data");
-    }
+    core::onnx::require_not_data(Access::unwrap(model_), output_);
     core::OutputFile file(output_);
     const core::ScratchFolder scratch;
     const std::uint64_t size = seal_to(scratch / "sealed");
     const Model unsealed = unlock(scratch / "sealed", {.key = options_.seal->key, .keep_gates = true});
     if (!passes(options_.obfuscate ? unlock(unsealed, opening()) : unsealed, verifier)) return std::nullopt;
     file.copy(0, *core::InputFile::open(scratch / "sealed"), 0, size);
-    if (is_among(output_, sources)) file.sync();
+    if (core::onnx::is_source(Access::unwrap(model_), output_)) file.sync();
     file.commit();
     return size;
   }
@@ -105,17 +94,6 @@ class Delivery {
   const ShipOptions& options_;
   Summary& summary_;
 };
-
-/// Adds to the diagnostic of a result that did not pass what is known of the cause.
-void explain(Verification& verification, const Verifier& verifier, const ShipOptions& options,
-             std::uint64_t rewrite_count) {
-  Diagnostic& diagnostic = verification.diagnostics.front();
-  diagnostic.place = verifier.original;
-  if (verification.outcome == Verification::Outcome::Differs) {
-    for (std::string& note : blame(verifier, options, rewrite_count)) diagnostic.notes.push_back(std::move(note));
-  }
-  diagnostic.notes.emplace_back("the model was not written");
-}
 
 /// The tolerance of float16 would hide a rewrite's small mistake, so the result is first verified without it.
 Verification verify_in_float32(const Verifier& verifier, ShipOptions options) {
@@ -134,64 +112,98 @@ void open_report(std::optional<core::OutputFile>& file, const std::filesystem::p
   std::error_code ignored;
   const std::string place = std::filesystem::weakly_canonical(std::filesystem::absolute(path), ignored).string();
   const std::string taken = std::filesystem::weakly_canonical(std::filesystem::absolute(output), ignored).string();
-  if (place == taken || place == taken + ".data" || is_among(path, model.sources)) {
+  if (place == taken || place == taken + ".data" || core::onnx::is_source(model, path.string())) {
     core::fail_usage("bad-argument", "the report would overwrite a file of the model or of the result");
   }
   core::protect::require_no_key_file(path.string());
   file.emplace(path.string());
 }
 
-/// One go. Where it may be followed by another, and verifying adds to `overflows`, it ends with nothing.
-std::optional<Summary> try_to_ship(const std::filesystem::path& input, const std::filesystem::path& output,
-                                   const ShipOptions& options, std::vector<std::string>& overflows, bool is_last) {
-  announce(options, "reading");
-  auto [model, summary, outcome, changes] =
-      core::pipeline::compile(core::formats::read(input.string(), options.load), options, overflows);
-  std::optional<core::OutputFile> report;
-  if (!options.report.empty()) open_report(report, options.report, output, *model);
+/// A run from one file to another. It starts again where verifying finds values that overflow float16.
+class Shipment {
+ public:
+  Shipment(std::string input, std::string output, const ShipOptions& options)
+      : input_(std::move(input)), output_(std::move(output)), options_(options) {
+    core::protect::require_no_key_file(output_);
+    if (options.verify) shared_.emplace(input_);
+  }
 
-  const std::size_t known = overflows.size();
-  const Verifier verifier{input.string(),
-                          summary.before.format,
-                          options.verify.value_or(VerifyOptions()),
-                          options.load,
-                          options.convert.value_or(ConvertOptions()),
-                          {},
-                          true,
-                          &overflows};
-  if (options.verify && options.simplify.dtype && known == 0)
-    summary.verification = verify_in_float32(verifier, options);
-  std::optional<std::uint64_t> size;
-  if (!summary.verification || summary.verification->ok()) {
-    Delivery delivery(Access::wrap(std::move(model)), output.string(), options, summary);
-    size = options.verify ? delivery.write_verified(verifier) : delivery.write();
+  /// Nothing where another attempt would do better, unless this is the last.
+  std::optional<Summary> attempt(bool is_last) {
+    announce(options_, "reading");
+    auto [model, summary, outcome, changes] = core::pipeline::compile(read(), options_, overflows_);
+    std::optional<core::OutputFile> report;
+    if (!options_.report.empty()) open_report(report, options_.report, output_, *model);
+
+    const std::size_t known = overflows_.size();
+    const Verifier verifier = verifier_for(summary.before.format);
+    if (options_.verify && options_.simplify.dtype && known == 0) {
+      summary.verification = verify_in_float32(verifier, options_);
+    }
+    std::optional<std::uint64_t> size;
+    if (!summary.verification || summary.verification->ok()) {
+      Delivery delivery(Access::wrap(std::move(model)), output_, options_, summary);
+      size = options_.verify ? delivery.write_verified(verifier) : delivery.write();
+    }
+    if (!size && !is_last && overflows_.size() > known) return std::nullopt;
+    summary.after.file_bytes = size.value_or(0);
+    if (!size) explain(*summary.verification, verifier, outcome.rewrite_count);
+    if (report) {
+      report->write(0, core::pipeline::render_report(input_, summary, changes));
+      report->commit();
+    }
+    if (!size) throw Error(summary.verification->diagnostics);
+    return summary;
   }
-  if (!size && !is_last && overflows.size() > known) return std::nullopt;
-  summary.after.file_bytes = size.value_or(0);
-  if (!size) explain(*summary.verification, verifier, options, outcome.rewrite_count);
-  if (report) {
-    report->write(0, core::pipeline::render_report(input.string(), summary, changes));
-    report->commit();
+
+ private:
+  std::unique_ptr<core::Model> read() const {
+    if (shared_ && shared_->content()) return core::formats::read(shared_->content(), options_.load);
+    return core::formats::read(input_, options_.load);
   }
-  if (!size) throw Error(summary.verification->diagnostics);
-  return summary;
-}
+
+  Verifier verifier_for(Format format) {
+    return {.original = shared_ ? shared_->path() : input_,
+            .format = format,
+            .options = options_.verify.value_or(VerifyOptions()),
+            .load = options_.load,
+            .conversion = options_.convert.value_or(ConvertOptions()),
+            .overflows = &overflows_};
+  }
+
+  /// Adds to the diagnostic of a result that did not pass what is known of the cause.
+  void explain(Verification& verification, const Verifier& verifier, std::uint64_t rewrite_count) const {
+    Diagnostic& diagnostic = verification.diagnostics.front();
+    diagnostic.place = input_;
+    if (verification.outcome == Verification::Outcome::Differs) {
+      for (std::string& note : blame(verifier, options_, rewrite_count)) diagnostic.notes.push_back(std::move(note));
+    }
+    diagnostic.notes.emplace_back("the model was not written");
+  }
+
+  std::string input_;
+  std::string output_;
+  const ShipOptions& options_;
+  std::optional<core::SharedInput> shared_;
+  std::vector<std::string> overflows_;
+};
 
 }  // namespace
 
 Summary ship(const std::filesystem::path& input, const std::filesystem::path& output, const ShipOptions& options) {
-  constexpr int kMostTries = 4;
-  core::protect::require_no_key_file(output.string());
-  std::vector<std::string> overflows;
-  for (int tries = 1;; ++tries) {
-    if (auto summary = try_to_ship(input, output, options, overflows, tries == kMostTries)) return *summary;
+  constexpr int kMostAttempts = 4;
+  Shipment shipment(input.string(), output.string(), options);
+  for (int attempts = 1;; ++attempts) {
+    if (auto summary = shipment.attempt(attempts == kMostAttempts)) return *summary;
   }
 }
 
 Verification verify(const std::filesystem::path& original, const std::filesystem::path& result,
                     const VerifyOptions& options, const LoadOptions& load, const ConvertOptions& conversion) {
-  const Model before = Model::load(original, load);
-  const Model after = Model::load(result);
+  const core::SharedInput first(original.string());
+  const core::SharedInput second(result.string());
+  const Model before = Model::load(first.path(), load);
+  const Model after = Model::load(second.path());
   if (after.format() != Format::Onnx) {
     core::fail_usage("not-onnx", "the result must be an ONNX model", {"the original comes first, then the result"});
   }
@@ -199,7 +211,7 @@ Verification verify(const std::filesystem::path& original, const std::filesystem
     core::fail("key-needed", "an obfuscated model gives wrong answers without its key", "",
                {"unlock it first, or give the result's --key-file, --password or --predicate"});
   }
-  return Verifier{original.string(), before.format(), options, load, conversion}.run(result.string());
+  return Verifier{first.path(), before.format(), options, load, conversion}.run(second.path());
 }
 
 }  // namespace lathe
