@@ -6,15 +6,17 @@ import json
 import os
 import re
 import resource
+import signal
 import subprocess
 import sys
+import tempfile
 from collections import Counter
 from pathlib import Path
 
 TARGETS = ["onnx", "graphdef", "pbtxt", "variables", "tflite", "rules", "predicates", "sealed"]
 LIMITS = ["-timeout=10", "-rss_limit_mb=2500", "-malloc_limit_mb=512", "-max_len=65536"]
 # With so many edges, keeping up the entropic schedule would take nine tenths of the time.
-OPTIONS = ["-entropic=0", "-reload=0", "-print_final_stats=1", "-report_slow_units=1000"]
+OPTIONS = ["-entropic=0", "-reload=0", "-report_slow_units=1000"]
 # Recording where each block was allocated takes much of the time. Replaying a finding gives that in full.
 SANITIZERS = {"ASAN_OPTIONS": "malloc_context_size=0:quarantine_size_mb=16:handle_abort=1"}
 
@@ -38,26 +40,36 @@ def keep_crash(log: str, corpus: Path, findings: Path) -> None:
     kept.with_suffix(".txt").write_text(" < ".join(stack) + "\n" + report)
 
 
-def fuzz(program: Path, folder: Path, target: str, seconds: float) -> Counter:
+def run_for(seconds: int, command: list[str | Path], log: Path) -> int:
+    """libFuzzer's own limit is on the time of the clock, which says little on a busy machine."""
+
+    def set_limits() -> None:
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds + 1))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    with log.open("w") as stream, tempfile.TemporaryDirectory() as scratch:
+        environment = SANITIZERS | os.environ | {"TMPDIR": scratch}
+        return subprocess.run(command, stderr=stream, env=environment, preexec_fn=set_limits).returncode
+
+
+def fuzz(program: Path, folder: Path, target: str, seconds: int) -> Counter:
     """Starts it again after each crash, until it has had `seconds` of the processor."""
-    corpus, findings = folder / "corpus" / target, folder / "findings" / target
+    corpus, findings, log = folder / "corpus" / target, folder / "findings" / target, folder / f"{target}.log"
     findings.mkdir(parents=True, exist_ok=True)
     command = [program, f"--target={target}", f"--findings={findings}", f"-artifact_prefix={findings}/", corpus]
     totals, start = Counter(), cpu_seconds()
     while totals["seconds"] < seconds:
-        time = f"-max_total_time={int(seconds - totals['seconds']) + 1}"
-        with (folder / f"{target}.log").open("w+", errors="replace") as log:
-            status = subprocess.run(
-                [*command, *LIMITS, *OPTIONS, time], stderr=log, env=SANITIZERS | os.environ
-            ).returncode
-            log.seek(0)
-            text = log.read()
+        status = run_for(seconds - totals["seconds"], [*command, *LIMITS, *OPTIONS], log)
+        text = log.read_text(errors="replace")
+        progress = re.findall(r"^#(\d+)\t.* cov: (\d+)", text, re.MULTILINE)
+        runs, edges = map(int, progress[-1]) if progress else (0, 0)
         totals["seconds"] = round(cpu_seconds() - start)
-        totals["runs"] += sum(map(int, re.findall(r"number_of_executed_units: (\d+)", text)))
-        totals["edges"] = max([totals["edges"], *map(int, re.findall(r" cov: (\d+)", text))])
-        if status != 0:
-            totals["crashes"] += 1
-            keep_crash(text, corpus, findings)
+        totals["runs"] += runs
+        totals["edges"] = max(totals["edges"], edges)
+        if status == -signal.SIGXCPU:
+            break
+        totals["crashes"] += 1
+        keep_crash(text, corpus, findings)
     return totals
 
 
@@ -66,7 +78,7 @@ def main() -> int:
     parser.add_argument("program", type=Path, help="lathe_fuzz")
     parser.add_argument("folder", type=Path, help="has corpus/, which grows, and gets findings/")
     parser.add_argument("targets", nargs="*", default=TARGETS, help=f"of {', '.join(TARGETS)}; by default all")
-    parser.add_argument("--seconds", type=float, default=600, help="of processor time for each target")
+    parser.add_argument("--seconds", type=int, default=600, help="of processor time for each target")
     arguments = parser.parse_args()
     for target in arguments.targets:
         print(target, json.dumps(fuzz(arguments.program, arguments.folder, target, arguments.seconds)), flush=True)

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <set>
 #include <unordered_map>
 
@@ -11,6 +10,7 @@
 #include "base/text.h"
 #include "ir/clone.h"
 #include "ir/walk.h"
+#include "ops/calls.h"
 #include "ops/signature.h"
 #include "simplify/control/control.h"
 
@@ -19,38 +19,8 @@ namespace {
 
 /// A few nested functions can stand for more nodes than any machine holds.
 constexpr std::size_t kMostInlinedNodes = 2'000'000;
-/// About what a plain node takes in memory.
-constexpr std::size_t kNodeBytes = 512;
 /// Of all copies of the attributes that calls pass to their functions.
 constexpr std::size_t kMostPassedBytes = 64 << 20;
-
-/// What a copy of `value` takes. The data of a tensor is shared by all copies.
-template <typename T>
-std::size_t bytes_in(const T& value) {
-  if constexpr (std::is_same_v<T, std::string>) {
-    return sizeof value + value.size();
-  } else if constexpr (requires { value.front(); }) {
-    std::size_t total = 0;
-    for (const auto& item : value) total += bytes_in(item);
-    return total;
-  } else {
-    return sizeof value;
-  }
-}
-
-std::size_t bytes_in(const Attribute& attribute) {
-  const auto of_value = [](const auto& value) { return bytes_in(value); };
-  return attribute.name.size() + attribute.extra.size() + std::visit(of_value, attribute.value);
-}
-
-/// A node with many ports, or with long names or attributes, counts as several.
-std::size_t weight_of(const Node& node) {
-  constexpr std::size_t kPortBytes = 32;
-  std::size_t bytes = node.inputs().size() * kPortBytes + node.name().size() + node.details().extra.size();
-  for (const Value* output : node.outputs()) bytes += kPortBytes + (output != nullptr ? output->name().size() : 0);
-  for (const Attribute& attribute : node.attributes()) bytes += bytes_in(attribute);
-  return 1 + bytes / kNodeBytes;
-}
 
 [[noreturn]] void refuse(const char* code, std::string message, const Node& call) {
   fail(code, std::move(message), place(call), {"leave out --inline-functions to keep the functions as they are"});
@@ -84,7 +54,7 @@ class Expansion {
           call);
     }
     std::size_t own = 0;
-    for_each_node(*function.body, [&](const Node& node) { own += weight_of(node); });
+    for_each_node(*function.body, [&](const Node& node) { own += ops::weight_of(node); });
     return sizes_[&function] = own + of(*function.body, depth + 1);
   }
 
@@ -112,33 +82,6 @@ void adopt_opsets(const Function& function, const Node& call) {
              call);
     });
   }
-}
-
-const Attribute* bound_attribute(const Node& call, const Function& function, std::string_view name) {
-  if (const Attribute* given = call.attribute(name)) return given;
-  const auto& defaults = function.attribute_defaults;
-  const auto found = std::find_if(defaults.begin(), defaults.end(), [&](const Attribute& a) { return a.name == name; });
-  return found != defaults.end() ? &*found : nullptr;
-}
-
-/// An attribute that refers to one that the call does not give, and that has no default, is left out. Returns
-/// the bytes that were copied.
-std::size_t bind_attributes(Node& node, const Node& call, const Function& function) {
-  std::size_t bytes = 0;
-  std::vector<std::pair<std::string, std::string>> references;
-  for (const Attribute& attribute : node.attributes()) {
-    if (const auto* reference = attribute.get<AttributeReference>())
-      references.emplace_back(attribute.name, reference->name);
-  }
-  for (const auto& [name, referred] : references) {
-    if (const Attribute* bound = bound_attribute(call, function, referred)) {
-      node.set(name, Cloner().copy_attribute(*bound, node.model()).value);
-      bytes += bytes_in(*bound);
-    } else {
-      node.remove_attribute(name);
-    }
-  }
-  return bytes;
 }
 
 int nesting_of(const Graph& graph) {
@@ -171,7 +114,7 @@ void inline_call(Node& call, const Function& function, Progress& progress) {
   Node* const end = call.next();
   const Values results = cloner.copy_body(body, graph, end);
   const auto finish = [&](Node& node) {
-    progress.passed_bytes += bind_attributes(node, call, function);
+    progress.passed_bytes += ops::bind_attributes(node, call, function);
     if (progress.passed_bytes > kMostPassedBytes) {
       refuse("function-too-large", fmt::format("inlining would copy over {} MiB of attributes", kMostPassedBytes >> 20),
              call);
