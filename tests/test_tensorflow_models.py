@@ -250,6 +250,14 @@ def test_a_detectors_post_processing():
         assert_converts(function, *runs, dynamic=[[None, None, None, 3]], tolerance=1e-4)
 
 
+@pytest.mark.parametrize(("height", "count"), [(4, 1), (None, 0)])
+def test_a_batch_of_one_is_an_instance_only_if_it_has_pixels(height, count):
+    scale, offset = normal(3), normal(3)
+    function = lambda x: v1.nn.fused_batch_norm(x, scale, offset)[0]  # noqa: E731
+    model = assert_converts(function, (normal(1, 4, 2, 3),), dynamic=[[1, height, 2, 3]], tolerance=1e-4)
+    assert operators(model)["InstanceNormalization"] == count
+
+
 def test_a_bias_is_folded_whatever_follows():
     weights, bias = normal(1, 1, 3, 4), normal(4)
     model = assert_converts(lambda x: tf.nn.conv2d(x, weights, 1, "SAME") * bias + bias, (normal(1, 5, 5, 3),))

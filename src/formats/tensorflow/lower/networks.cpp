@@ -205,10 +205,14 @@ Values normalise_by_batch(const Site& s, Value* x) {
 Values batch_norm(const Site& s) {
   const std::size_t rank = s.text("data_format").size();
   Value* x = s.b.cast(with_rank(s.in(0), rank), s.in(1)->element());
-  // Keras spells LayerNormalization as the statistics of a batch of one.
-  const bool is_instance = s.flag("is_training") && static_size(x, 0) == 1 && !s.is_used(1) && !s.is_used(2);
-  if (s.flag("is_training") && !is_instance) return normalise_by_batch(s, x);
   const bool is_first = has_channels_first(s.node);
+  const Ints axes = is_first ? axes_from(2, rank_of(x)) : axes_from(1, rank_of(x) - 1);
+  // Keras spells LayerNormalization as the statistics of a batch of one. ONNX Runtime crashes on an empty instance.
+  const bool has_pixels =
+      std::all_of(axes.begin(), axes.end(), [&](std::int64_t axis) { return static_size(x, axis) > 0; });
+  const bool is_instance =
+      s.flag("is_training") && static_size(x, 0) == 1 && has_pixels && !s.is_used(1) && !s.is_used(2);
+  if (s.flag("is_training") && !is_instance) return normalise_by_batch(s, x);
   Values inputs = s.inputs(0, is_instance ? 2 : 0);
   inputs[0] = is_first ? x : to_channels_first(s.b, x, rank_of(x));
   Value* y =
