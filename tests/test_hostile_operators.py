@@ -7,9 +7,9 @@ import graphlathe as gl
 
 HUGE = 2**63 - 1
 MANY = ", ".join("0" * 200)
-CONSTANTS = f"""<int64 scalar = {{1}}, int64[4] row = {{1, 2, 3, 4}}, int64[200] many = {{{MANY}}}, int64[0] none = {{}},
+CONSTANTS = f"""<int64 scalar = {{1}}, int64[4] row = {{1, 2, 3, 4}}, int64[200] many = {{{MANY}}},
     int64[3] sizes = {{{HUGE}, {HUGE}, 2}}, int64[1,2] data = {{1, 2}}, int64[4,1] places = {{0, 0, 0, 1}},
-    string[1] word = {{"ab"}}>"""
+    int64[0] none = {{}}, string[1] word = {{"ab"}}>"""
 
 
 def model(body, output="int64[?] y"):

@@ -16,6 +16,8 @@ namespace {
 constexpr std::int64_t kLargestMadeScale = 1 << 14;
 /// Over fewer channels, the operator's work for each position outweighs what it saves.
 constexpr std::int64_t kFewestMovedChannels = 32;
+/// Bounds the search for what proves that a size is not 0.
+constexpr std::size_t kMostTracedValues = 64;
 
 /// Neighbouring axes, from `first` up to `end`.
 struct AxisRun {
@@ -223,6 +225,26 @@ std::optional<Normalization> match(Node& root, bool through_casts) {
   return matched;
 }
 
+/// Whether `size` is at least 1: by its expression, or as a spatial size that a convolution shortly before `x` gave.
+bool is_never_empty(const Dim& size, const Value& x) {
+  if (at_most(1, size)) return true;
+  std::vector<const Value*> sources = {&x};
+  for (std::size_t next = 0; next < sources.size(); ++next) {
+    const Node* node = sources[next]->producer();
+    if (node == nullptr) continue;
+    if ((node->is(Op::Conv) || node->is(Op::ConvTranspose)) && sources[next]->rank() > 2) {
+      const Shape& shape = *sources[next]->shape();
+      if (std::find(shape.begin() + 2, shape.end(), size) != shape.end()) return true;
+    }
+    for (const Value* input : node->inputs()) {
+      if (sources.size() == kMostTracedValues) break;
+      if (input == nullptr || input->producer() == nullptr) continue;
+      if (std::find(sources.begin(), sources.end(), input) == sources.end()) sources.push_back(input);
+    }
+  }
+  return false;
+}
+
 Value* filled(Rewriter& rewriter, ElementType type, const Shape& shape, double value) {
   const Ints dims = to_numbers(shape).value_or(Ints{0});
   const std::int64_t count = checked_count(dims).value_or(0);
@@ -302,6 +324,9 @@ bool fuse_normalization(Node& anchor, Rewriter& rewriter) {
   const Op op = found->mean != nullptr ? Op::LayerNormalization : Op::RMSNormalization;
   const bool available = ops::runs_on_cpu(op, rewriter.opset(), found->x->element());
   const Shape normalized = found->normalized();
+  // The formula takes an empty axis. ONNX Runtime's operators refuse one, or crash.
+  const auto has_elements = [&](const Dim& size) { return is_never_empty(size, *found->x); };
+  if (!std::all_of(normalized.begin(), normalized.end(), has_elements)) return false;
   if (!found->is_trailing() && !(available && at_most(kFewestMovedChannels, element_count(normalized)))) return false;
   const bool as_layer = available && normalized.size() == 1 && normalized[0].is_number();
   const bool as_instance = found->mean != nullptr && unweighted && found->axes == AxisRun{2, found->rank()};
