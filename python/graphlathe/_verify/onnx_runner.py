@@ -52,12 +52,14 @@ class OnnxRunner(Runner):
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.enable_mem_reuse = False  # Reuse trusts the stored shapes, which may be stale.
         options.add_session_config_entry("session.load_model_format", "ONNX")
-        model, edited = self.model, self.edited
+        # ONNX Runtime takes no path that is not UTF-8, but does take such a folder for the weights.
+        model, edited = self.model, self.edited or not self.path.isprintable()
         if any(onnx_graph.is_exotic(port.dtype) for port in (*self.inputs, *self.outputs)):
             model = self._copy()
             edited |= onnx_graph.widen_ports(model)
         if edited:
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", self._folder())
+            folder = os.fsencode(self._folder())
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         source = model.SerializeToString() if edited else self.path
         return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
