@@ -112,7 +112,7 @@ class Bench:
 
     def words(self, name, source="in", output="out"):
         command, *flags = shlex.split(COMMANDS[name][1])
-        program = [sys.executable, "-BSc", SAVE] if command == "python" else [self.cli.path, command, "--quiet"]
+        program = [sys.executable, "-Sc", SAVE] if command == "python" else [self.cli.path, command, "--quiet"]
         return [*program, source, "-o", output, *flags]
 
     def start(self, words, shim=None, variables=None, **options):
@@ -240,15 +240,15 @@ def test_an_input_is_never_read_with_the_data_of_its_successor(bench, shim, tmp_
 @pytest.mark.parametrize("name", ["simplify", "simplify, external", "convert", "seal", "unlock"])
 @pytest.mark.parametrize("size", [0, 100])
 def test_an_input_that_is_cut_short_at_any_step(bench, shim, name, size):
-    refusals = 0
+    noticed = False
     for process in bench.stopped_at_each_step(name, shim):
         for path in bench.folder.glob("in*"):
             os.truncate(path, size)
         said = resume(process)
         assert (process.returncode, holds(bench.folder / "out")) in ((0, "new"), (1, "old")), said
-        assert process.returncode == 0 or re.search(r"error\[(source-changed|damaged-file)\]", said), said
-        refusals += process.returncode
-    assert refusals > 0
+        assert "internal" not in said
+        noticed |= "error[source-changed]" in said
+    assert noticed
 
 
 def test_a_source_that_changed_after_loading(tmp_path):
@@ -438,9 +438,10 @@ def test_devices_and_stdout_as_output(bench):
     assert bench.run([*bench.words("simplify", output="null"), "--external-data"]) == 1 and "two files" in bench.said
     talking = [bench.cli.path, "simplify", "in", "-o", "stdout"]
     assert bench.run(talking) == 0
+    piped = bench.printed
     with (bench.folder / "result").open("wb") as file:
         assert bench.run(talking, stdout=file) == 0
-    assert holds(bench.folder / "result") == "new" and (bench.folder / "result").read_bytes() == bench.printed
+    assert holds(bench.folder / "result") == "new" and (bench.folder / "result").read_bytes() == piped
     assert bench.run(talking, preexec_fn=lambda: os.close(1)) == 1 and "write-failed" in bench.said
     assert (bench.folder / "null").is_symlink() and (bench.folder / "stdout").is_symlink()
 
