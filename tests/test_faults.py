@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 import resource
-import shlex
 import shutil
 import signal
 import socket
@@ -16,71 +15,12 @@ from pathlib import Path
 import onnx
 import oracle
 import pytest
-from weighted import save_external, weighted, weights_of
+from faults import COMMANDS, KEY, LOCK, NEW, OLD, Bench, files_in, holds, resume
+from weighted import save_external, weights_of
 
 import graphlathe as gl
 
-SIZE = 20
-NEW, OLD = weighted(0, SIZE), weighted(1, SIZE, layers=3)
-KEY = Path(__file__).parent / "protected" / "test.key"
-LOCK = f"--key-file {shlex.quote(str(KEY))}"
-SAVE = "import sys, graphlathe as gl; gl.load(sys.argv[1]).save(sys.argv[3])"
-
-# The input that each takes, and its words after that and the output.
-COMMANDS = {
-    "simplify": ("plain", "simplify"),
-    "simplify, external": ("external", "simplify"),
-    "convert": ("tensorflow", "convert"),
-    "ship, external": ("external", "ship"),
-    "ship, sealed": ("plain", f"ship {LOCK}"),
-    "report": ("plain", "simplify --report report.html"),
-    "extract": ("external", "extract --inputs v0 --outputs v2"),
-    "obfuscate": ("external", f"obfuscate {LOCK}"),
-    "seal": ("external", f"seal {LOCK}"),
-    "unlock": ("sealed", f"unlock {LOCK}"),
-    "unlock, external": ("archive", f"unlock {LOCK}"),
-    "model.save": ("external", "python"),
-}
 each_command = pytest.mark.parametrize("name", COMMANDS)
-
-
-def graph_def(model):
-    text = 'node { name: "v0" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } '
-    text += f'attr {{ key: "shape" value {{ shape {{ dim {{ size: 1 }} dim {{ size: {SIZE} }} }} }} }} }}\n'
-    for i, tensor in enumerate(model.graph.initializer):
-        content = "".join(f"\\{byte:03o}" for byte in tensor.raw_data)
-        shape = f"tensor_shape {{ dim {{ size: {SIZE} }} dim {{ size: {SIZE} }} }}"
-        text += f'node {{ name: "w{i}" op: "Const" attr {{ key: "dtype" value {{ type: DT_FLOAT }} }} attr {{ key: "value" '
-        text += f'value {{ tensor {{ dtype: DT_FLOAT {shape} tensor_content: "{content}" }} }} }} }}\n'
-        text += f'node {{ name: "v{i + 1}" op: "MatMul" input: "v{i}" input: "w{i}" '
-        text += 'attr { key: "T" value { type: DT_FLOAT } } }\n'
-    return text
-
-
-def write_input(kind, path):
-    if kind == "tensorflow":
-        path.write_text(graph_def(NEW))
-    elif kind in ("plain", "sealed"):
-        path.write_bytes(NEW.SerializeToString())
-    else:
-        save_external(NEW, path)
-    if kind in ("sealed", "archive"):
-        gl.seal(path, path, key=KEY)
-        Path(f"{path}.data").unlink(missing_ok=True)
-
-
-def holds(path):
-    """Which model is there, whole and with its own data."""
-    content = path.read_bytes()
-    if content.startswith(b"node"):
-        return "new" if content.decode() == graph_def(NEW) else None
-    is_locked = content.startswith(b"age-") or b"graphlathe.obfuscation" in content
-    found = weights_of(oracle.to_proto(gl.unlock(path, key=KEY)) if is_locked else path)
-    return "new" if found == weights_of(NEW) else "old" if found == weights_of(OLD) else None
-
-
-def files_in(folder):
-    return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
 
 
 @pytest.fixture(scope="session")
@@ -88,68 +28,10 @@ def shim(tmp_path_factory):
     if sys.platform != "linux" or not shutil.which("cc") or "LD_PRELOAD" in os.environ:
         pytest.skip("the shim needs Linux, a C compiler, and to be the only preloaded library")
     library = tmp_path_factory.mktemp("shim") / "shim.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("fault_shim.c"), "-ldl"], check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("fault_shim.c"), "-ldl"], check=True
+    )
     return library
-
-
-class Bench:
-    """Runs commands in a folder that has their input, `in`, and an older model with external data, `out`."""
-
-    def __init__(self, cli, root):
-        self.cli, self.folder, self.temporary = cli, root / "work", root / "temporary"
-        self.temporary.mkdir()
-        # The steps around verifying are under test here, and the real verifier takes a second at each.
-        self.verifier = root / "verifier"
-        self.verifier.write_text("""#!/bin/sh\nprintf '\\ngraphlathe-reply {"outcome":"same"}\\ngraphlathe-end 1\\n'""")
-        self.verifier.chmod(0o755)
-
-    def reset(self, name):
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir()
-        write_input(COMMANDS[name][0], self.folder / "in")
-        save_external(OLD, self.folder / "out")
-        return files_in(self.folder)
-
-    def words(self, name, source="in", output="out"):
-        command, *flags = shlex.split(COMMANDS[name][1])
-        program = [sys.executable, "-Sc", SAVE] if command == "python" else [self.cli.path, command, "--quiet"]
-        return [*program, source, "-o", output, *flags]
-
-    def start(self, words, shim=None, variables=None, **options):
-        environment = os.environ | {"TMPDIR": str(self.temporary), "GRAPHLATHE_PYTHON": str(self.verifier)}
-        environment |= {"PYTHONPATH": os.pathsep.join(sys.path)} | ({"LD_PRELOAD": str(shim)} if shim else {})
-        environment |= {name: str(value) for name, value in (variables or {}).items() if value}
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        return subprocess.Popen(words, cwd=self.folder, env=environment, **options)
-
-    def run(self, words, shim=None, variables=None, feed=None, **options):
-        if feed is not None:
-            options["stdin"] = subprocess.PIPE
-        with self.start(words, shim, variables, **options) as process:
-            self.printed, said = process.communicate(feed, timeout=120)
-        self.said = said.decode(errors="replace")
-        return process.returncode
-
-    def leftovers(self):
-        return [*self.folder.glob(".graphlathe*"), *self.temporary.iterdir()]
-
-    def stopped_at_each_step(self, name, shim, output="out"):
-        for step in itertools.count(1):
-            self.reset(name)
-            with self.start(self.words(name, output=output), shim, {"FAULT": "stop", "FAULT_AT": step}) as process:
-                event = os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-                if event.si_code != os.CLD_STOPPED:
-                    assert step > 3 and process.wait() == 0
-                    return
-                try:
-                    yield process
-                finally:
-                    process.kill()
-
-
-def resume(process):
-    process.send_signal(signal.SIGCONT)
-    return process.communicate(timeout=120)[1].decode()
 
 
 @pytest.fixture
@@ -167,7 +49,9 @@ def fault_at_each_step(bench, shim, name, fault, output="out", system=None):
         assert output == "in" or all(after[each] == before[each] for each in before if each.startswith("in")), where
         assert after.get("report.html", b"</html>").rstrip().endswith(b"</html>"), where
         if "[fault]" not in bench.said:
-            assert status == 0 and step > 3 and not bench.leftovers() and not any("spare" in each for each in after), where
+            assert status == 0 and step > 3 and not bench.leftovers() and not any("spare" in each for each in after), (
+                where
+            )
             return
         if fault == "full":
             assert status == 0 or (status == 1 and "No space left on device" in bench.said), where
@@ -206,7 +90,9 @@ def test_a_key_is_whole_or_absent(bench, shim, fault, system):
         variables = {"FAULT": fault, "FAULT_AT": step, "FAULT_SYSTEM": system}
         status = bench.run([bench.cli.path, "keygen", "-o", "key"], shim, variables)
         if status == 0 or (bench.folder / "key").exists():
-            assert re.fullmatch(r"# public key: age1\w{58}\nAGE-SECRET-KEY-1\w{58}\n", (bench.folder / "key").read_text())
+            assert re.fullmatch(
+                r"# public key: age1\w{58}\nAGE-SECRET-KEY-1\w{58}\n", (bench.folder / "key").read_text()
+            )
         assert all(path.stat().st_mode & 0o077 == 0 for path in [*bench.leftovers(), *bench.folder.glob("key")])
         assert not bench.leftovers() or (fault, system) == ("kill", "named")
         if "[fault]" not in bench.said:
@@ -355,7 +241,9 @@ def test_the_links_of_a_model_cache_work_and_its_blobs_stay(cli, tmp_path):
     assert files_in(tmp_path / "blobs") == blobs and sorted(os.listdir(source.parent)) == ["m.onnx", "m.onnx.data"]
 
 
-ODD_NAMES = ["my models/größe 模型 نموذج", "$(x) '\"%s{}\n/-o"] + (["caf\udce9/\udcff"] if sys.platform == "linux" else [])
+ODD_NAMES = ["my models/größe 模型 نموذج", "$(x) '\"%s{}\n/-o"] + (
+    ["caf\udce9/\udcff"] if sys.platform == "linux" else []
+)
 
 
 @each_command
@@ -394,11 +282,12 @@ def test_a_pipe_as_input(bench, name):
         "mkfifo pipe; cat in > pipe & $0 simplify pipe -o out --verify",
         "$0 ship in -o out --no-verify && $0 verify <(cat in) <(cat out)",
         "$0 simplify in -o two --external-data && $0 ship /dev/stdin -o out < two",
-        f"$0 seal <(cat in) -o sealed {LOCK} && $0 unlock <(cat sealed) -o out --key-file <(cat {shlex.quote(str(KEY))})",
+        f"$0 seal <(cat in) -o sealed {LOCK} && $0 unlock <(cat sealed) -o out --key-file <(cat key)",
     ],
 )
 def test_pipes_as_a_shell_makes_them(cli, tmp_path, line):
     (tmp_path / "in").write_bytes(NEW.SerializeToString())
+    shutil.copy(KEY, tmp_path / "key")
     done = subprocess.run(["bash", "-c", line, cli.path], cwd=tmp_path, capture_output=True, timeout=120, check=False)
     assert done.returncode == 0, done.stderr
     assert holds(tmp_path / "out") == "new"
@@ -410,7 +299,9 @@ def test_a_socket_as_input_and_output(bench):
     with ours, theirs:
         ours.sendall(NEW.SerializeToString())
         ours.shutdown(socket.SHUT_WR)
-        assert bench.run(bench.words("simplify", "/dev/fd/0", "/dev/fd/1"), stdin=theirs, stdout=theirs) == 0, bench.said
+        assert bench.run(bench.words("simplify", "/dev/fd/0", "/dev/fd/1"), stdin=theirs, stdout=theirs) == 0, (
+            bench.said
+        )
         assert weights_of(onnx.ModelProto.FromString(ours.recv(1 << 16))) == weights_of(NEW)
 
 
@@ -465,7 +356,9 @@ def test_an_interrupt_ends_any_wait(bench, waits_for, ending):
     bench.verifier.write_text(script + ("exec sleep 1000" if waits_for == "the verifier" else ""))
     with bench.start(bench.words(name, output="out" if waits_for == "the verifier" else "pipe")) as process:
         child = int((bench.folder / "started").read_text())
-        while waits_for == "a reader" and subprocess.run(["kill", "-0", str(child)], capture_output=True).returncode == 0:
+        while (
+            waits_for == "a reader" and subprocess.run(["kill", "-0", str(child)], capture_output=True).returncode == 0
+        ):
             pass
         process.send_signal(ending)
         assert process.wait(timeout=120) == -ending

@@ -104,6 +104,7 @@ def test_bad_keys_are_refused_and_never_shown(cli, key, model, tmp_path):
     secret, public = key.read_text().split()[-1], key.read_text().split()[3]
     typo = secret[:-9] + ("Q" if secret[-9] != "Q" else "P") + secret[-8:]
     attempts = [["--key-file", secret], ["--recipient", secret], ["--recipient", public[:-1]], []]
+    attempts.append(["--key-file", key, "--recipient", ""])
     for index, text in enumerate(["", "# nothing\n", typo, secret[:-1], public, "hunter2"]):
         (tmp_path / f"bad{index}").write_text(text)
         attempts.append(["--key-file", tmp_path / f"bad{index}"])

@@ -51,6 +51,13 @@ Flag recipient_flag() {
 }
 
 std::optional<Key> read_key(const Arguments& arguments, KeyUse use) {
+  // An unset shell variable must not pass for less protection than was asked for.
+  for (const std::string flag : {"--key-file", "--predicate", "--recipient"}) {
+    for (const std::string& value : arguments.all(flag)) {
+      if (value.find_first_not_of(" \t\r\n,") == std::string::npos)
+        core::fail_usage("bad-argument", flag + " is empty");
+    }
+  }
   if (!arguments.has("--key-file"))
     return arguments.has("--password") ? std::optional(read_password(use)) : std::nullopt;
   if (arguments.has("--password")) core::fail_usage("bad-argument", "--key-file and --password exclude each other");

@@ -20,7 +20,7 @@ constexpr std::size_t kFileKeySize = 16;
 constexpr std::size_t kSaltSize = 16;  // Of scrypt's salt, and of the payload's nonce.
 constexpr std::size_t kMaxHeader = 16 << 20;
 constexpr std::size_t kMaxRecipients = 1024;  // Each costs a key exchange to try.
-constexpr int kMaxScryptWork = 22;  // 4 GiB, and the most that age itself accepts.
+constexpr int kMaxScryptWork = 22;            // 4 GiB, and the most that age itself accepts.
 
 struct Stanza {
   std::vector<std::string_view> arguments;
@@ -182,7 +182,8 @@ std::string_view without_leading_space(std::string_view text) {
 }  // namespace
 
 bool is_sealed(std::string_view bytes) {
-  return bytes.starts_with(kMagic) || without_leading_space(without_mark(bytes.substr(0, 1024))).starts_with(kArmorBegin);
+  return bytes.starts_with(kMagic) ||
+         without_leading_space(without_mark(bytes.substr(0, 1024))).starts_with(kArmorBegin);
 }
 
 std::shared_ptr<const InputFile> without_armor(std::shared_ptr<const InputFile> file) {
@@ -242,7 +243,9 @@ Envelope open_envelope(const InputFile& file, const Credentials* credentials) {
                             : unwrap_with_identities(header, credentials->identities, file.name());
   if (!file_key) {
     fail("wrong-key", fmt::format("this {} does not open the sealed file", by_password ? "password" : "key"),
-         file.name(), {"if it is the right one, the file's header is damaged"});
+         file.name(),
+         {by_password ? "spaces around it count; if it is the right one, the file's header is damaged"
+                      : "if it is the right one, the file's header is damaged"});
   }
   if (!same_bytes(header_mac(*file_key, header.authenticated).view(), header.mac)) {
     fail_damaged("its header is not the one that was sealed", file.name());
