@@ -102,8 +102,9 @@ bool merge_equal_inputs(Node& node, Rewriter& rewriter) {
     if (&input->graph() != &node.model().graph()) node.model().graph().move_initializer(*input);
     Value* first = rewriter.constants().find_or_add(input->tensor, [input] { return input; });
     if (first->name().empty()) first->set_name(input->name());
+    // Taking the place of one that an abandoned rewrite left behind saves nothing.
+    merged |= first != input && first->is_used();
     input->replace_uses_with(first);
-    merged |= first != input;
   }
   return merged;
 }
