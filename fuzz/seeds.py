@@ -104,7 +104,7 @@ def harvested() -> Seeds:
         for name in ("check", "convert", "load", "simplify"):
             patch.setattr(gl, name, take)
         patch.setattr("subprocess.run", lambda *_, **__: pytest.skip("it runs a command"))
-        pytest.main([*files, "-qq", "--tb=no", "-p", "no:cacheprovider", "-k", "not public"])
+        pytest.main([*files, "-qq", "-rN", "--tb=no", "-p", "no:cacheprovider", "-k", "not public"])
     yield from found
 
 
