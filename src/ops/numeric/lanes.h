@@ -61,9 +61,4 @@ Tensor exact_integers(const Tensor& tensor, ElementType type);
 /// The largest finite number of a float type.
 double largest_finite(ElementType type);
 
-/// A kernel's answer: `result`, or a refusal if that is no tensor.
-inline std::vector<Tensor> answer(const Tensor& result) {
-  return result ? std::vector<Tensor>{result} : std::vector<Tensor>{};
-}
-
 }  // namespace lathe::core::ops::numeric
