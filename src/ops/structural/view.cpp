@@ -60,11 +60,20 @@ bool vanishes_with(const Dim& dim, const Dim& symbol) {
   return dim.substitute([&](const Dim& other) { return other == symbol ? Dim(0) : other; }) == Dim(0);
 }
 
+/// Whether the entries of `target` up to `i` only join or split the leading axes of `input`.
+bool regroups(const Shape& input, const Shape& target, std::size_t i) {
+  const Dim wanted = element_count(Shape(target.begin(), target.begin() + static_cast<std::ptrdiff_t>(i) + 1));
+  Dim leading = 1;
+  return std::all_of(input.begin(), input.end(), [&](const Dim& dim) {
+    leading = leading * dim;
+    return exact_div(leading, wanted).is_known() || exact_div(wanted, leading).is_known();
+  });
+}
+
 /// Whether the Reshape fails, or copies a 0, whenever entry `i` of its target is 0.
 ///
 /// The input is then empty. The result can be so only through a -1, or through another entry that copies a 0. One case
-/// is let pass, as every export that flattens batch and sequence has it: that the batch is 0 too, by a chance of its
-/// own.
+/// is let pass, as every export that joins or splits axes has it: that the batch happens to be 0 too.
 bool zero_entry_is_harmless(const Shape& input, const Shape& target, std::size_t i) {
   if (exact_div(input[i], target[i]).is_known() || exact_div(target[i], input[i]).is_number()) return true;
   if (!exact_div(element_count(input), target[i]).is_known()) return false;
@@ -72,7 +81,7 @@ bool zero_entry_is_harmless(const Shape& input, const Shape& target, std::size_t
   const auto may_vanish_alone = [&](const Dim& dim) {
     return !at_least(dim, 1) && !exact_div(input[i], dim).is_known();
   };
-  for (std::size_t j = 1; j < std::min(input.size(), target.size()); ++j) {
+  for (std::size_t j = regroups(input, target, i) ? 1 : 0; j < std::min(input.size(), target.size()); ++j) {
     if (j != i && may_vanish_alone(input[j]) && may_vanish_alone(target[j])) return false;
   }
   Shape symbols;
