@@ -159,7 +159,8 @@ void try_variables(std::string_view input) {
 
 void try_rules(std::string_view input) {
   const std::string_view text = input.substr(0, input.find('\0'));
-  attempt([&] { core::rewrite::parse_pattern(text.substr(0, text.find(" = ")).substr(text.find(':') + 1)); });
+  const std::string_view identity = text.substr(text.find(':') + 1);
+  attempt([&] { core::rewrite::parse_pattern(identity.substr(0, identity.find(" = "))); });
   const std::vector<core::rewrite::Rule> rules = core::rewrite::parse_rules(text, "user.rules", true);
   for (const auto& rule : rules) {
     const auto is_custom = [](const auto& slot) { return !slot.operation.domain.empty(); };

@@ -297,6 +297,20 @@ def test_a_rule_that_feeds_itself_is_stopped(capped, tmp_path):
     capped.refuses("g (float[2] x) => (float[2] y) { y = Neg(x) }", "rule-loop", *flags)
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "Or(Greater(A, B), Equal(ReduceMean(X, Neg(A)), B)) = 0",
+        f"Neg(A) = Add(A, ReduceMax[keepdims=0](Expand(A, [{1 << 30}, 1, 1, 1, 1])))",
+    ],
+    ids=["axes-from-a-variable", "large-on-the-way"],
+)
+def test_checking_a_rule_computes_only_what_can_be(cli, tmp_path, rule):
+    (tmp_path / "my.rules").write_text(rule)
+    done = cli("rules", "check", tmp_path / "my.rules", status=None, preexec_fn=set_caps)
+    assert "[rule-false]" in done.stderr + done.stdout or "[rule-unchecked]" in done.stderr + done.stdout
+
+
 # Tensors that are only declared
 
 

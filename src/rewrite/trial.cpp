@@ -14,6 +14,8 @@ namespace lathe::core::rewrite {
 namespace {
 
 constexpr std::size_t kShownElements = 12;
+/// A rule's right side may ask for any size on the way to its result.
+constexpr std::int64_t kMostComputed = 1 << 20;
 
 /// `result` with NaN wherever it is infinite, has nearly overflowed or underflowed, or is a power of 0.
 Tensor poisoned(const ops::Evaluation& evaluation, Tensor result) {
@@ -33,6 +35,25 @@ Tensor poisoned(const ops::Evaluation& evaluation, Tensor result) {
   return Tensor::from_reals(result.type(), result.dims(), elements);
 }
 
+/// Kernels rely on the checks of the shape function, which has not seen the axes or sizes that a variable gives.
+bool takes_its_operands(const Node& node, const ops::Evaluation& evaluation) {
+  const auto is_unseen = [](const Value* input) {
+    return input != nullptr && is_integer(input->element()) && input->constant() == nullptr;
+  };
+  const Values& inputs = node.inputs();
+  if (inputs.empty() || ops::has_trait(node.op(), ops::kElementwise)) return true;
+  if (std::none_of(inputs.begin() + 1, inputs.end(), is_unseen)) return true;
+  Model scratch;
+  scratch.set_opset("", evaluation.opset);
+  Values constants;
+  for (const Tensor& input : evaluation.inputs)
+    constants.push_back(input ? scratch.graph().add_initializer({}, input) : nullptr);
+  Node* copy = scratch.graph().add_node(node.op(), constants, node.outputs().size());
+  for (const Attribute& attribute : node.attributes()) copy->set(attribute);
+  ops::infer(*copy);
+  return copy->output()->type.static_dims() == node.output()->type.static_dims();
+}
+
 /// The tensor of each value, by its id; none at all where a node cannot be computed.
 std::vector<Tensor> compute(const Model& model, bool poison) {
   std::vector<Tensor> tensors(model.value_id_limit());
@@ -45,8 +66,10 @@ std::vector<Tensor> compute(const Model& model, bool poison) {
       evaluation.inputs.push_back(input != nullptr ? tensors[input->id()] : Tensor());
     for (const Value* output : node->outputs()) {
       if (!output->type.static_dims() || output->element() == ElementType::Undefined) return {};
+      if (!at_most(element_count(*output->shape()), kMostComputed)) return {};
       evaluation.outputs.push_back(output->type);
     }
+    if (!takes_its_operands(*node, evaluation)) return {};
     const std::vector<Tensor> results = known->evaluate(evaluation);
     if (results.empty() || !results[0] || !results[0].is_real()) return {};
     tensors[node->output()->id()] = poison ? poisoned(evaluation, results[0]) : results[0];
