@@ -92,6 +92,7 @@ def test_a_target_entry_may_copy_a_dimension_where_two_are_empty(order):
         ("t = Concat<axis = 0>(s, b, rest)  y = Reshape<allowzero = 1>(x, t)", ["S", "B", 8]),
         # Where B and S are both 0, ONNX Runtime makes 1 of the -1.
         ("t = Concat<axis = 0>(b, rest, eight)  y = Reshape<allowzero = 1>(x, t)", ["B", None, 8]),
+        ("t = Concat<axis = 0>(rest, s, eight)  y = Reshape<allowzero = 1>(x, t)", ["B", "S", 8]),
         ("h = Mul(b, eight)  t = Concat<axis = 0>(h, rest)  y = Reshape(x, t)", [None, "S"]),
         ("y = Slice(x, zero, s, one)", ["B", "S", 8]),
         ("y = Slice(x, zero, b, one)", ["B", None, 8]),

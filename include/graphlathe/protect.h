@@ -53,10 +53,10 @@ class LATHE_API Key {
 
 /// What protects a model, as far as can be told without a key: a seal hides what lies under it.
 struct Protection {
-  bool sealed = false;  ///< It is encrypted.
-  bool obfuscated = false;  ///< It has gates and decoys.
-  bool needs_key = false;  ///< It opens with a key file.
-  bool needs_password = false;  ///< It opens with a password.
+  bool sealed = false;           ///< It is encrypted.
+  bool obfuscated = false;       ///< It has gates and decoys.
+  bool needs_key = false;        ///< It opens with a key file.
+  bool needs_password = false;   ///< It opens with a password.
   bool needs_predicate = false;  ///< It needs its predicate, with or without one of the two.
 };
 
@@ -68,9 +68,9 @@ LATHE_API Protection protection(const Model& model);
 /// How a model is obfuscated: with a key, a predicate or both.
 struct ObfuscateOptions {
   std::optional<Key> key{};  ///< An identity or a password. With it, the model gains the input `kTokenInput`.
-  std::string predicate{};  ///< An expression in `x` and `y` whose truth never changes, such as `(x*x+x)%2==0`.
-  double ratio = 0.1;     ///< The share of eligible nodes to gate, in (0, 1]. Small models get more.
-  int threads = 0;        ///< 0 for one per core.
+  std::string predicate{};   ///< An expression in `x` and `y` whose truth never changes, such as `(x*x+x)%2==0`.
+  double ratio = 0.1;        ///< The share of eligible nodes to gate, in (0, 1]. Small models get more.
+  int threads = 0;           ///< 0 for one per core.
 };
 
 /// The ratio that `small`, `medium`, `large` or a number stands for.
@@ -78,13 +78,13 @@ LATHE_API double obfuscation_ratio(std::string_view text);
 
 /// An obfuscated model, and what was done to it.
 struct Obfuscation {
-  Model model;  ///< Standard ONNX.
-  std::size_t gates = 0;  ///< Branches that have a real side and a decoy.
-  std::size_t operator_gates = 0;  ///< Those whose sides differ in an operator, which may give the real one away.
-  std::size_t covered_nodes = 0;  ///< The nodes behind the gates.
-  std::size_t eligible_nodes = 0;  ///< The nodes that could have been.
-  std::uint64_t added_bytes = 0;  ///< By how much the file grows.
-  int guess_bits = 0;             ///< A blind guess sets all gates right once in 2 to this power.
+  Model model;                          ///< Standard ONNX.
+  std::size_t gates = 0;                ///< Branches that have a real side and a decoy.
+  std::size_t operator_gates = 0;       ///< Those whose sides differ in an operator, which may give the real one away.
+  std::size_t covered_nodes = 0;        ///< The nodes behind the gates.
+  std::size_t eligible_nodes = 0;       ///< The nodes that could have been.
+  std::uint64_t added_bytes = 0;        ///< By how much the file grows.
+  int guess_bits = 0;                   ///< A blind guess sets all gates right once in 2 to this power.
   std::vector<Diagnostic> diagnostics;  ///< Warnings, as of too few gates.
 };
 
@@ -99,7 +99,7 @@ LATHE_API Token token(const Model& model, const Key& key);
 
 /// Who can open a sealed file: the holder of `key`, and those of the recipients' keys. A password stands alone.
 struct SealOptions {
-  std::optional<Key> key{};  ///< An identity or a password.
+  std::optional<Key> key{};               ///< An identity or a password.
   std::vector<std::string> recipients{};  ///< Public keys, `age1...`.
   SaveOptions save{};                     ///< `external_data` counts only where a Model is sealed.
 };
@@ -114,7 +114,7 @@ LATHE_API std::uint64_t seal(const Model& model, const std::filesystem::path& ou
 /// `wrong-predicate` and `damaged-file`.
 struct UnlockOptions {
   std::optional<Key> key{};  ///< For the seal and the obfuscation alike.
-  std::string predicate{};  ///< The one that the model was obfuscated with.
+  std::string predicate{};   ///< The one that the model was obfuscated with.
   /// Undo only the seal: an obfuscated model keeps its gates and its token input, and a predicate, if given, is bound.
   bool keep_gates = false;
   int threads = 0;  ///< 0 for one per core.

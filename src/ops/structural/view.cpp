@@ -109,6 +109,7 @@ Dim reshaped_dim(const Inference& in, const Shape& target, std::size_t i) {
 
 /// The one dimension that `others` leave of `input`.
 Dim remaining_dim(Shape input, const Shape& others, bool allows_zero) {
+  const Dim batch = input.empty() ? Dim() : input.front();
   Dim divisor = 1;
   for (const Dim& dim : others) {
     if (dim == Dim(0)) return {};
@@ -120,8 +121,10 @@ Dim remaining_dim(Shape input, const Shape& others, bool allows_zero) {
     }
   }
   const Dim count = element_count(input);
-  // With `allowzero`, ONNX Runtime takes a -1 beside a 0, and leaves out the zeros of both shapes.
-  if (allows_zero && !at_least(element_count(others), 1) && !(at_least(divisor, 1) && at_least(count, 1))) return {};
+  // With `allowzero`, ONNX Runtime takes a -1 beside a 0, and leaves out the zeros of both shapes. That
+  // shows only where the rest is 0 as well, which as above is let pass for the batch.
+  const bool zeros_cancel = at_least(divisor, 1) && (at_least(count, 1) || count == batch);
+  if (allows_zero && !at_least(element_count(others), 1) && !zeros_cancel) return {};
   const Dim exact = exact_div(count, divisor);
   return exact.is_known() ? exact : floor_div(count, divisor);
 }
