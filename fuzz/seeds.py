@@ -19,6 +19,7 @@ TESTS = Path(__file__).resolve().parents[1] / "tests"
 sys.path.insert(0, str(TESTS))
 
 LARGEST = 24_000
+MOST_FUNCTIONS = 8  # More can stand for so many nodes that their offspring would take up all the time.
 HARVESTED = ["test_check", "test_control", "test_opset", "test_structural", "test_tensorflow_*", "test_tflite_*"]
 PREDICATES = [
     "(x*x+x)%2==0",
@@ -74,7 +75,7 @@ def saved_model_seeds(folder: Path) -> Seeds:
 
 def seeds_of(source: Any) -> Seeds:
     """What a test gave to graphlathe, for the targets that take its format."""
-    if isinstance(source, onnx.ModelProto):
+    if isinstance(source, onnx.ModelProto) and len(source.functions) <= MOST_FUNCTIONS:
         yield "onnx", source.SerializeToString()
     elif isinstance(source, Path) and source.is_dir():
         yield from saved_model_seeds(source)
