@@ -243,6 +243,11 @@ def test_models_that_are_refused():
         gl.simplify(hidden)
 
 
+def test_a_node_with_a_stray_graph_is_not_gated():
+    model = parse("g (float[2] x) => (float[2] y) { y = Relu<body = b () => (float[2] z) { z = Neg(x) }>(x) }")
+    assert refusal(gl.obfuscate, model, key=KEY) == "nothing-to-gate"
+
+
 def test_damage_is_told_from_a_wrong_key():
     hidden = gl.obfuscate(MODELS["deep"], key=KEY).to_bytes()
     assert refusal(gl.unlock, hidden, key=gl.keygen()) == "wrong-key"

@@ -51,3 +51,16 @@ def test_a_model_without_the_default_opset_is_not_rewritten():
     result = gl.simplify(model)
     assert oracle.operators(result) == {"Neg": 2}
     assert "not-simplified" in [each.code for each in result.summary.diagnostics]
+
+
+@pytest.mark.parametrize("name", ["body", "__body"])
+def test_a_graph_on_an_operator_that_takes_none_is_refused(name):
+    graph = "b () => (float[2] z) { z = Neg(x) }"
+    model = oracle.parse(
+        f"g (float[2] x, float[2] s) => (float[2] y) {{ y = LayerNormalization<{name} = {graph}>(x, s) }}"
+    )
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        oracle.session(model)
+    with pytest.raises(gl.Error) as caught:
+        gl.simplify(model, dtype="fp16")
+    assert caught.value.code == "unknown-attribute"

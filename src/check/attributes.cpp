@@ -90,13 +90,15 @@ void check_value(const Node& node, const Attribute& attribute, Findings& finding
 
 void check_unlisted(const Node& node, const Attribute& attribute, const ops::Signature& signature, Grade grade,
                     Findings& findings) {
-  if (attribute.name.starts_with("__")) return;
+  // A runtime passes over some attributes that an operator lacks, but never over a graph.
+  const bool is_graph = attribute.get<Graph*>() != nullptr || attribute.get<std::vector<Graph*>>() != nullptr;
+  if (attribute.name.starts_with("__") && !is_graph) return;
   std::vector<std::string_view> names;
   for (const ops::AttributeSignature& listed : signature.attributes) names.push_back(listed.name);
   std::vector<std::string> notes = suggest(attribute.name, names);
   const std::string message = fmt::format("{} has no attribute {}", node.type(), quote(attribute.name));
   // One that a user added is stored out of the runtime's sight, and LayerNormalization takes any.
-  if (!attribute.plain || node.is(Op::LayerNormalization)) {
+  if (!is_graph && (!attribute.plain || node.is(Op::LayerNormalization))) {
     if (notes.empty()) return;
     notes.emplace_back("runtimes ignore it");
     return findings.add(Grade::Hazard, "ignored-attribute", message, node, std::move(notes));

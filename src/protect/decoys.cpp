@@ -87,6 +87,7 @@ const Tensor* own_tensor(const Value* value) {
 }
 
 bool converts_elements(const Node& node) {
+  if (node.has_subgraphs()) return false;
   return node.is(Op::DequantizeLinear) || node.is(Op::QuantizeLinear) || node.is(Op::Cast) || node.is(Op::Identity);
 }
 
@@ -171,7 +172,7 @@ std::optional<Site> swap_site(Node& node, const Swap& swap, Random& random) {
 
 std::optional<Site> site_at(Node& node, Random& random) {
   if (node.outputs().size() != 1 || node.output() == nullptr || !node.output()->is_used()) return std::nullopt;
-  if (node.input(0) == nullptr || node.input(0)->constant() != nullptr) return std::nullopt;
+  if (node.input(0) == nullptr || node.input(0)->constant() != nullptr || node.has_subgraphs()) return std::nullopt;
   for (const Layer& layer : kLayers) {
     if (node.is(layer.op)) return layer_site(node, layer, random);
   }
