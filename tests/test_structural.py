@@ -72,11 +72,12 @@ def inferred_shape(body):
     return [dim.dim_param if dim.dim_param in ("B", "S") else dim.dim_value or None for dim in dims]
 
 
-@pytest.mark.parametrize("order", [(1, 0, 2), (0, 2, 1)])
-def test_a_target_entry_may_copy_a_dimension_where_two_are_empty(order):
+@pytest.mark.parametrize("target", ["m, n, k", "n, k, m", "zero, k, m"])
+def test_a_target_entry_may_copy_a_dimension_where_two_are_empty(target):
     model = oracle.parse(
-        f"""g (float[N,M,K] x) => (int64[3] y) <int64[3] order = {{{", ".join(map(str, order))}}}> {{
-        s = Shape(x)  t = Gather(s, order)  r = Reshape(x, t)  y = Shape(r) }}"""
+        f"""g (float[N,M,K] x) => (int64[1] first, int64[1] last) <int64[1] zero = {{0}}> {{
+        n = Shape<end = 1>(x)  m = Shape<start = 1, end = 2>(x)  k = Shape<start = 2>(x)
+        t = Concat<axis = 0>({target})  r = Reshape(x, t)  first = Shape<end = 1>(r)  last = Shape<start = 2>(r) }}"""
     )
     feeds = [{"x": np.zeros(shape, np.float32)} for shape in [(2, 3, 4), (0, 3, 0), (0, 0, 4)]]
     oracle.assert_same_results(model, gl.simplify(model), feeds)

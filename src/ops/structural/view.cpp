@@ -62,12 +62,17 @@ bool vanishes_with(const Dim& dim, const Dim& symbol) {
 
 /// Whether the entries of `target` up to `i` only join or split the leading axes of `input`.
 bool regroups(const Shape& input, const Shape& target, std::size_t i) {
-  const Dim wanted = element_count(Shape(target.begin(), target.begin() + static_cast<std::ptrdiff_t>(i) + 1));
+  Shape bounds{1};
+  for (const Dim& dim : input) bounds.push_back(bounds.back() * dim);
   Dim leading = 1;
-  return std::all_of(input.begin(), input.end(), [&](const Dim& dim) {
-    leading = leading * dim;
-    return exact_div(leading, wanted).is_known() || exact_div(wanted, leading).is_known();
-  });
+  const auto nests = [&](const Dim& bound) {
+    return exact_div(bound, leading).is_known() || exact_div(leading, bound).is_known();
+  };
+  for (std::size_t j = 0; j <= i; ++j) {
+    leading = leading * (target[j] == 0 ? input[j] : target[j]);
+    if (!std::all_of(bounds.begin(), bounds.end(), nests)) return false;
+  }
+  return true;
 }
 
 /// Whether the Reshape fails, or copies a 0, whenever entry `i` of its target is 0.
