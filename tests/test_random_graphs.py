@@ -31,6 +31,8 @@ ROUNDING = set(
     Gemm Conv ConvTranspose AveragePool BatchNormalization ReduceSum ReduceMean ReduceProd ReduceL2
     """.split()  # noqa: SIM905
 )
+# The error of a sum follows the size of its terms, however they cancel.
+SUMS = {"MatMul", "Gemm", "Conv", "ConvTranspose"}
 # ONNX Runtime has these in float32 only, in some opset.
 NO_FLOAT64 = set(
     """
@@ -63,17 +65,26 @@ def widen(graph, g):
     graph.node.extend(nodes)
 
 
+def noise_like(source, name, error, seed):
+    return helper.make_node("RandomUniformLike", [source], [name], low=1 - error, high=1 + error, seed=seed)
+
+
 def widened(node, g):
-    name, before = node.output[0], []
-    for port, operand in enumerate(node.input):
-        if node.op_type in NO_FLOAT64 and operand and g.values[operand].dtype.kind == "f":
-            node.input[port] = f"{name}_in{port}"
-            before.append(helper.make_node("Cast", [operand], [node.input[port]], to=TensorProto.FLOAT))
+    name, before, operands = node.output[0], [], [g.values.get(operand) for operand in node.input]
+    dtype = g.values[name].dtype
     # ONNX Runtime computes float16 in float32, and any node may be where it rounds.
-    rounds = node.op_type in ROUNDING or g.values[name].dtype == np.float16
-    if g.values[name].dtype.kind != "f" or not (rounds or node.op_type in NO_FLOAT64):
+    rounds = dtype.kind == "f" and (node.op_type in ROUNDING or dtype == np.float16)
+    error = 2 * max(float(np.finfo(dtype).eps), 2**-23) if rounds else 0.0
+    if rounds and node.op_type in SUMS:
+        before.append(noise_like(node.input[0], f"{name}_jitter", error / 4, -float(name[1:])))
+        before.append(helper.make_node("Mul", [node.input[0], f"{name}_jitter"], [f"{name}_terms"]))
+        node.input[0] = f"{name}_terms"
+    for port, operand in enumerate(operands):
+        if node.op_type in NO_FLOAT64 and operand and operand.dtype.kind == "f":
+            before.append(helper.make_node("Cast", [node.input[port]], [f"{name}_in{port}"], to=TensorProto.FLOAT))
+            node.input[port] = f"{name}_in{port}"
+    if dtype.kind != "f" or not (rounds or node.op_type in NO_FLOAT64):
         return [*before, node]
-    error = 2 * max(float(np.finfo(g.values[name].dtype).eps), 2**-23) if rounds else 0.0
     node.output[0] = f"{name}_raw"
     after = [helper.make_node("Mul", [f"{name}_wide", f"{name}_noise"], [name])]
     if node.op_type == "Sigmoid":  # ONNX Runtime's has an absolute error, however small the result.
@@ -85,14 +96,7 @@ def widened(node, g):
         *before,
         node,
         helper.make_node("Cast", [f"{name}_raw"], [f"{name}_wide"], to=TensorProto.DOUBLE),
-        helper.make_node(
-            "RandomUniformLike",
-            [f"{name}_wide"],
-            [f"{name}_noise"],
-            low=1 - error,
-            high=1 + error,
-            seed=float(name[1:]),
-        ),
+        noise_like(f"{name}_wide", f"{name}_noise", error, float(name[1:])),
         *after,
     ]
 
@@ -205,6 +209,20 @@ def shrunk(g, outputs, level, options):
     return f"{report}\nbecame, by {result.summary.rewrites},\n{onnx.printer.to_text(oracle.to_proto(result).graph)}"
 
 
+def meets_the_stated_limit(g, outputs):
+    """Whether, in the last world, a Reshape joins or splits axes of an empty batch, and copies a size by a further 0.
+
+    docs/control-flow.md says that the shape of that empty result is not preserved.
+    """
+    for node in g.model(list(outputs)).graph.node:
+        if node.op_type == "Reshape":
+            source, target, result = (g.values[name].data for name in (*node.input, *node.output))
+            copies = (target[-1] == 0) & (target[0] != 0) & (np.array(result[-1].shape) != 0)
+            if copies.any() and source[-1].ndim != result[-1].ndim and result[-1].shape[0] == 0:
+                return True
+    return False
+
+
 def false_shape(g, outputs):
     """A report of the first inferred shape that is not what the value has in some world, if there is one."""
     model = g.model(list(outputs))
@@ -236,6 +254,9 @@ def try_seed(seed, tally):
     outputs = grow(g)
     options = {"opset": g.pick([max(g.opset, 18), 23])} if g.chance(0.2) else {}
     tally.update({"graphs": 1, "with an empty dimension": int(0 in g.worlds[-1].values())})
+    if 0 in g.worlds[-1].values() and meets_the_stated_limit(g, outputs):
+        tally["empty worlds left out for the stated limit of Reshape"] += 1
+        g.worlds.pop()
     if report := false_shape(g, outputs):
         return f"seed {seed}: {report}"
     fault = find_fault(g, outputs, LEVELS, options, tally)
