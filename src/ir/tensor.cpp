@@ -58,7 +58,7 @@ Tensor scannable(const Tensor& tensor) {
 
 }  // namespace
 
-Buffer::Buffer(std::size_t size) : data_(new std::byte[size]), size_(size) {}
+Buffer::Buffer(std::size_t size) : data_(new std::byte[size]), size_(size) { prefer_huge_pages(data(), size); }
 
 Buffer Buffer::zeros(std::size_t size) {
   Buffer buffer(size);
