@@ -1,5 +1,6 @@
 """What the tests of the graph API share."""
 
+import numpy as np
 import onnx
 import pytest
 from oracle import parse
@@ -28,6 +29,16 @@ LOOP = """g (float[2] x, float[2] live, bool flag) => (float[2] y)
 
 def load(text, **header):
     return gl.load(parse(text, **header))
+
+
+@pytest.fixture
+def model():
+    return load(CONV)
+
+
+@pytest.fixture
+def x():
+    return np.linspace(-1, 1, 16, dtype=np.float32).reshape(1, 1, 4, 4)
 
 
 def saved(model):

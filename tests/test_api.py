@@ -12,16 +12,6 @@ from oracle import assert_close, parse, run
 import graphlathe as gl
 
 
-@pytest.fixture
-def model():
-    return load(CONV)
-
-
-@pytest.fixture
-def x():
-    return np.linspace(-1, 1, 16, dtype=np.float32).reshape(1, 1, 4, 4)
-
-
 def test_a_node_knows_its_neighbours(model):
     conv, relu, add = model.graph.nodes
     assert (conv.type, conv.domain, conv.name, conv.input_count, conv.output_count) == ("Conv", "", "conv", 2, 1)

@@ -12,16 +12,6 @@ from oracle import assert_close, parse, run
 import graphlathe as gl
 
 
-@pytest.fixture
-def model():
-    return load(CONV)
-
-
-@pytest.fixture
-def x():
-    return np.linspace(-1, 1, 16, dtype=np.float32).reshape(1, 1, 4, 4)
-
-
 def test_a_constant_is_a_copy_or_a_read_only_view(model):
     conv = model.graph.find_node("conv")
     conv.constant("W")[:] = 0

@@ -161,7 +161,7 @@ Outcome run(Model& model, const SimplifyOptions& options) {
       rewrite_all(*copy, trial.options, users);
       trial.nodes = count_nodes(*copy);
     } catch (const Error&) {
-      trial.nodes.reset();  // The user did not ask for this run, so its failure only costs the remark.
+      // The user did not ask for this run, so its failure only costs the remark.
     }
   });
   outcome.warnings.insert(outcome.warnings.begin(), warnings.begin(), warnings.end());
