@@ -41,7 +41,10 @@ static int step(void) {
   const int now = ++steps;
   if (now == at) {
     fputs("[fault]\n", stderr);
-    kill(getpid(), is("FAULT", "kill") ? SIGKILL : is("FAULT", "interrupt") ? SIGINT : is("FAULT", "stop") ? SIGSTOP : 0);
+    kill(getpid(), is("FAULT", "kill")        ? SIGKILL
+                   : is("FAULT", "interrupt") ? SIGINT
+                   : is("FAULT", "stop")      ? SIGSTOP
+                                              : 0);
   }
   return at > 0 && now >= at && is("FAULT", "full");
 }

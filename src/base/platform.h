@@ -117,7 +117,7 @@ class OutputFile {
   std::string path_;
   bool is_stream_;
   std::unique_ptr<InterruptGuard> guard_;  // Where the file needs a name from the start, which must not be left behind.
-  std::string temporary_path_;  // Empty while the file has no name at all.
+  std::string temporary_path_;             // Empty while the file has no name at all.
   std::unique_ptr<os::File> file_;
 };
 

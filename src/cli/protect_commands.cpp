@@ -46,7 +46,8 @@ Status run_obfuscate(const Arguments& arguments) {
 
 Status run_seal(const Arguments& arguments) {
   const SealOptions options{read_key(arguments, KeyUse::Lock), arguments.list("--recipient"), save_options(arguments)};
-  const std::uint64_t size = arguments.during("sealing", [&] { return seal(arguments.text("MODEL"), arguments.text("--output"), options); });
+  const std::uint64_t size =
+      arguments.during("sealing", [&] { return seal(arguments.text("MODEL"), arguments.text("--output"), options); });
   Json json = success();
   json.set("file_bytes", size);
   arguments.print(fmt::format("sealed {}: {}", output_name(arguments), core::counted(size, "byte")), json);
@@ -72,7 +73,8 @@ Status run_unlock(const Arguments& arguments) {
   if (!arguments.has("--output")) core::fail_usage("bad-argument", "unlock needs -o PATH, or --print-token");
   const UnlockOptions options{read_key(arguments, KeyUse::Open), arguments.text("--predicate"),
                               arguments.has("--keep-gates"), save_options(arguments).threads};
-  const Protection undone = arguments.during("unlocking", [&] { return unlock(arguments.text("MODEL"), arguments.text("--output"), options); });
+  const Protection undone = arguments.during(
+      "unlocking", [&] { return unlock(arguments.text("MODEL"), arguments.text("--output"), options); });
   Json json = success();
   json.set("unsealed", undone.sealed);
   json.set("deobfuscated", undone.obfuscated);

@@ -160,7 +160,8 @@ Credentials parse_password(std::string_view text) {
   text = text.substr(0, text.find_last_not_of("\r\n") + 1);
   if (text.empty()) fail_usage("bad-key", "the password is empty");
   // Nobody could type such a password again.
-  if (text.find_first_of("\r\n") != std::string_view::npos || text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+  if (text.find_first_of("\r\n") != std::string_view::npos || text.starts_with("\xff\xfe") ||
+      text.starts_with("\xfe\xff")) {
     fail_usage("bad-key", "the password is not one line of text", {"if it is kept in a file, save that as UTF-8"});
   }
   return {.password = Secret::joined(text)};

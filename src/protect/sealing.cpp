@@ -65,7 +65,8 @@ std::uint64_t seal_files(const Model& model, const Envelope& envelope, const std
   Files files{{name.ends_with(".onnx") ? name : name + ".onnx", image_of(own)}};
   for (const auto& [location, file] : data_files(model)) {
     // An archive cannot hold such a name, so the data gets another.
-    if (location.starts_with("../") || location == files.front().first) return seal_model(model, true, envelope, output);
+    if (location.starts_with("../") || location == files.front().first)
+      return seal_model(model, true, envelope, output);
     files.emplace_back(location, image_of(file));
   }
   return write(std::move(files), true, model, envelope, output);

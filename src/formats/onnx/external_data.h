@@ -11,7 +11,8 @@ DataResolver data_beside(const InputFile& file);
 /// Whether `path` is one of the files that `model` was read from.
 bool is_source(const Model& model, const std::string& path);
 
-/// Throws if `output` is a file that holds weights of `model`, other than the model's own: replacing it would lose them.
+/// Throws if `output` is a file that holds weights of `model`, other than the model's own: replacing it would lose
+/// them.
 void require_not_data(const Model& model, const std::string& output);
 
 }  // namespace lathe::core::onnx

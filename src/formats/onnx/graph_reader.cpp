@@ -105,9 +105,11 @@ void GraphReader::define(Value& value, const TensorReader::Place& place) {
 /// To ONNX Runtime a Constant is one more initializer, and of initializers with one name the last counts.
 bool GraphReader::override_constant(Value& value) {
   const Value& known = **scopes_.back().names.find(value.name());
-  if (!is_constant_node(value) || known.is_input() || !(known.is_initializer() || is_constant_node(known))) return false;
+  if (!is_constant_node(value) || known.is_input() || !(known.is_initializer() || is_constant_node(known)))
+    return false;
   scopes_.back().overridden[&known] = &value;
-  model_.diagnostics.push_back(warning("duplicate-initializer", fmt::format("two constants are named {}", quote(value.name())),
+  model_.diagnostics.push_back(warning("duplicate-initializer",
+                                       fmt::format("two constants are named {}", quote(value.name())),
                                        place(*value.producer()), {"the last one counts, as in ONNX Runtime"}));
   return true;
 }

@@ -84,16 +84,14 @@ void Image::write_to(OutputFile& file) const {
   std::vector<Job> jobs;
   std::uint64_t done = 0;
   const auto add_blocks = [&](std::uint64_t end) {
-    for (; done < end; done += jobs.back().size)
-      jobs.push_back({done, std::min(kBlock - done % kBlock, end - done)});
+    for (; done < end; done += jobs.back().size) jobs.push_back({done, std::min(kBlock - done % kBlock, end - done)});
   };
   for (const Piece& piece : pieces_) {
     // A tensor that is computed in large steps is cut only between them.
     if (!piece.tensor || piece.tensor.granule() <= kBlock / 16) continue;
     add_blocks(piece.offset);
     const std::uint64_t end = piece.offset + piece.tensor.byte_size();
-    for (; done < end; done += jobs.back().size)
-      jobs.push_back({done, std::min(part_size(piece.tensor), end - done)});
+    for (; done < end; done += jobs.back().size) jobs.push_back({done, std::min(part_size(piece.tensor), end - done)});
   }
   add_blocks(size_);
   file.reserve(size_);

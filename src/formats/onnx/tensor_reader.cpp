@@ -81,7 +81,8 @@ struct TensorReader::Fields {
 };
 
 std::optional<std::uint64_t> offset_in(const InputFile& file, const char* at) {
-  const std::uint64_t offset = reinterpret_cast<std::uintptr_t>(at) - reinterpret_cast<std::uintptr_t>(file.view().data());
+  const std::uint64_t offset =
+      reinterpret_cast<std::uintptr_t>(at) - reinterpret_cast<std::uintptr_t>(file.view().data());
   return offset <= file.view().size() ? std::optional(offset) : std::nullopt;
 }
 

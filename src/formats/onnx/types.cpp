@@ -20,8 +20,7 @@ Shape decode_shape(std::string_view message) {
   Shape shape;
   for (WireReader dims(message); dims.next();) {
     if (dims.field() != field::shape::kDim) continue;
-    if (shape.size() == kMaxRank)
-      fail("limit", "a shape has more than " + std::to_string(kMaxRank) + " dimensions");
+    if (shape.size() == kMaxRank) fail("limit", "a shape has more than " + std::to_string(kMaxRank) + " dimensions");
     Dim& dim = shape.emplace_back();
     for (WireReader in(dims.bytes()); in.next();) {
       if (in.field() == field::dim::kNumber) dim = in.integer() >= 0 ? Dim(in.integer()) : Dim();
@@ -74,8 +73,7 @@ Type::Kind kind_in(std::uint32_t number) {
 }
 
 Type decode(std::string_view message, int depth) {
-  if (depth > kMaxNesting)
-    fail("limit", "types are nested more than " + std::to_string(kMaxNesting) + " deep");
+  if (depth > kMaxNesting) fail("limit", "types are nested more than " + std::to_string(kMaxNesting) + " deep");
   // One of the kinds: an occurrence of another starts afresh.
   Type::Kind kind = Type::Kind::Unknown;
   Submessage chosen;

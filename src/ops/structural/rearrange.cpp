@@ -176,12 +176,13 @@ void copy_block(const std::byte* from, std::byte* to, Axes axes) {
 
 void copy_in_parallel(const std::byte* from, std::byte* to, const Axes& axes) {
   const Axis outer = axes[0];
-  parallel_for(outer.size, std::max(kTile, kTaskBytes / outer.to / kTile * kTile), [&](std::size_t begin, std::size_t end) {
-    Axes part = axes;
-    part[0].size = static_cast<std::int64_t>(end - begin);
-    const auto first = static_cast<std::int64_t>(begin);
-    copy_block(from + first * outer.from, to + first * outer.to, std::move(part));
-  });
+  parallel_for(outer.size, std::max(kTile, kTaskBytes / outer.to / kTile * kTile),
+               [&](std::size_t begin, std::size_t end) {
+                 Axes part = axes;
+                 part[0].size = static_cast<std::int64_t>(end - begin);
+                 const auto first = static_cast<std::int64_t>(begin);
+                 copy_block(from + first * outer.from, to + first * outer.to, std::move(part));
+               });
 }
 
 std::size_t outermost_in_source(const Axes& axes) {
