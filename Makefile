@@ -40,7 +40,7 @@ test: setup  ## Runs the C++ and Python tests
 	LATHE_BUILD=$(BUILD) $(BIN)/python -m pytest -q -n auto --dist loadfile
 
 sanitize: packages  ## Runs the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer
-	cmake --preset sanitize -DLATHE_BATCHES=ON
+	cmake --preset sanitize
 	cmake --build build/sanitize --target lathe_tests
 	build/sanitize/lathe_tests --gtest_brief=1
 
@@ -60,7 +60,7 @@ lint: .venv/ready  ## Runs clang-format, ruff, mypy and clang-tidy
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	rm -rf build/lint
-	cmake --preset dev -B build/lint -DPython_EXECUTABLE=$(BIN)/python -DLATHE_BATCHES=ON
+	cmake --preset dev -B build/lint -DPython_EXECUTABLE=$(BIN)/python
 	find build/lint -name 'unity_*.cxx' | xargs -P $(CORES) -n 1 clang-tidy -p build/lint --quiet --extra-arg=-w
 	clang-tidy --quiet $(filter examples/%.cpp,$(CPP_FILES)) -- -std=c++20 -Iinclude
 

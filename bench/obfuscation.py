@@ -16,7 +16,7 @@ import onnxruntime as ort
 
 import graphlathe as gl
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 import gates
 import oracle
 

@@ -62,6 +62,8 @@ if(LATHE_PYTHON)
   file(GLOB binding_sources CONFIGURE_DEPENDS python/src/*.cpp)
   lathe_list_files(bindings.inc LATHE_BINDINGS _bindings "${binding_sources}")
   nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS ${binding_sources})
+  get_target_property(nanobind_library _native LINK_LIBRARIES)
+  set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD OFF)
   target_include_directories(_native PRIVATE ${generated})
   target_link_libraries(_native PRIVATE lathe_core)
 

@@ -9,8 +9,8 @@
 #include "graphlathe/check.h"
 #include "graphlathe/pipeline.h"
 #include "graphlathe/rules.h"
-#include "rewrite/parser.h"
-#include "rewrite/trial.h"
+#include "rules/parser.h"
+#include "rules/trial.h"
 
 namespace lathe::fuzz {
 namespace {
@@ -99,12 +99,12 @@ struct Folder {
 };
 
 /// A few of the thousand trials that the checker makes.
-void try_on_samples(const core::rewrite::Rule& rule) {
+void try_on_samples(const core::rules::Rule& rule) {
   using enum ElementType;
-  core::rewrite::Random random;
+  core::rules::Random random;
   for (const ElementType type : {Float32, Float64, Int32, Bool, Float32, Float64}) {
-    const core::rewrite::Recipe recipe{type, core::rewrite::Magnitudes::Small, random.pick({9, 11, 17, 23})};
-    const auto trial = core::rewrite::Trial::run(rule, draw_sample(rule.pattern, recipe, random));
+    const core::rules::Recipe recipe{type, core::rules::Magnitudes::Small, random.pick({9, 11, 17, 23})};
+    const auto trial = core::rules::Trial::run(rule, draw_sample(rule.pattern, recipe, random));
     if (trial && !trial->left.empty() && !trial->right.empty()) trial->describe(0);
   }
 }
@@ -160,8 +160,8 @@ void try_variables(std::string_view input) {
 void try_rules(std::string_view input) {
   const std::string_view text = input.substr(0, input.find('\0'));
   const std::string_view identity = text.substr(text.find(':') + 1);
-  attempt([&] { core::rewrite::parse_pattern(identity.substr(0, identity.find(" = "))); });
-  const std::vector<core::rewrite::Rule> rules = core::rewrite::parse_rules(text, "user.rules", true);
+  attempt([&] { core::rules::parse_pattern(identity.substr(0, identity.find(" = "))); });
+  const std::vector<core::rules::Rule> rules = core::rules::parse_rules(text, "user.rules", true);
   for (const auto& rule : rules) {
     const auto is_custom = [](const auto& slot) { return !slot.operation.domain.empty(); };
     const auto& slots = rule.pattern.slots;

@@ -16,7 +16,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 import graphlathe as gl
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
-sys.path.insert(0, str(TESTS))
+sys.path[:0] = [str(TESTS / "support"), str(TESTS / "simplify")]
 
 LARGEST = 24_000
 MOST_FUNCTIONS = 8  # More can stand for so many nodes that their offspring would take up all the time.
@@ -100,7 +100,7 @@ def harvested() -> Seeds:
         found.extend(seeds_of(source))
         pytest.skip("its model is taken")
 
-    files = [str(path) for name in HARVESTED for path in TESTS.glob(f"{name}.py")]
+    files = [str(path) for name in HARVESTED for path in TESTS.rglob(f"{name}.py")]
     with pytest.MonkeyPatch.context() as patch:
         for name in ("check", "convert", "load", "simplify"):
             patch.setattr(gl, name, take)
@@ -124,7 +124,7 @@ def onnx_seeds() -> Seeds:
         fired = gl.simplify(model, math="fast").summary.rewrites
         for text in [text for text, name in rules.items() if name in fired][:1]:
             yield "rules", text.encode() + b"\n\0" + model.SerializeToString()
-    for path in (TESTS / "traps").glob("*.onnxtxt"):
+    for path in (TESTS / "simplify/traps").glob("*.onnxtxt"):
         yield "onnx", oracle.parse(path.read_text()).SerializeToString()
     for seed in range(100):
         graph = RandomGraph(seed)
@@ -133,10 +133,10 @@ def onnx_seeds() -> Seeds:
 
 def operator_seeds() -> Seeds:
     """Two of ONNX's own tests of each operator. One has constant inputs, so that the kernel runs."""
-    import test_backend
+    import backend
 
     by_operator = {}
-    for case in test_backend.cases.__wrapped__():
+    for case in backend.cases():
         if len(case.encoded) < 1000 and len(nodes := case.model().graph.node) == 1:
             by_operator.setdefault(nodes[0].op_type, []).append(case)
     for cases in by_operator.values():

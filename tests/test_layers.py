@@ -1,9 +1,8 @@
 """Includes point one way, as docs/architecture.md lists the folders."""
 
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+from paths import ROOT
 
 
 def test_a_folder_includes_only_earlier_rows():
@@ -16,5 +15,16 @@ def test_a_folder_includes_only_earlier_rows():
         for file in (ROOT / "src" / folder).rglob("*.*")
         for included in re.findall(r'^#include "(\w+)/', file.read_text(), re.M)
         if included in level and included != folder and level[included] >= level[folder]
+    ]
+    assert not wrong
+
+
+def test_the_command_and_the_module_use_only_the_public_api():
+    wrong = [
+        f"{file.relative_to(ROOT)} includes {included}/"
+        for folder in ("src/cli", "python/src")
+        for file in (ROOT / folder).iterdir()
+        for included in re.findall(r'^#include "(\w+)/', file.read_text(), re.M)
+        if included not in ("graphlathe", "base", "cli")
     ]
     assert not wrong

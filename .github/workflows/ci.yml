@@ -40,7 +40,7 @@ jobs:
       - name: Test the wheel
         run: |
           python -m pip install "$(echo dist/*.whl)[onnx]" pytest
-          python -m pytest -q tests/test_cli.py tests/test_traps.py tests/test_verify.py
+          python -m pytest -q tests/cli/test_cli.py tests/simplify/test_traps.py tests/pipeline/test_verify.py
       - uses: actions/upload-artifact@v4
         with:
           name: dist-${{ matrix.os }}-${{ matrix.python }}

@@ -39,4 +39,14 @@ LATHE_API ModelInfo info(const Model& model);
 /// As a table for people.
 LATHE_API std::string to_string(const ModelInfo& info);
 
+/// Two models side by side, under these headings.
+LATHE_API std::string to_string(const ModelInfo& first, const ModelInfo& second, std::string_view first_heading,
+                                std::string_view second_heading);
+
+/// A line for each input and output.
+LATHE_API std::string describe_ports(const ModelInfo& info);
+
+/// As JSON, with the names of the members as keys.
+LATHE_API std::string to_json(const ModelInfo& info);
+
 }  // namespace lathe

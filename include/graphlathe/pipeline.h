@@ -32,6 +32,9 @@ struct Summary {
 /// As a table for people, without the diagnostics.
 LATHE_API std::string to_string(const Summary& summary);
 
+/// As the command prints it with `--json`.
+LATHE_API std::string to_json(const Summary& summary);
+
 /// A new model, and how it came about.
 struct SimplifyResult {
   Model model;

@@ -91,6 +91,9 @@ struct Obfuscation {
 /// The figures, as two lines for people.
 LATHE_API std::string to_string(const Obfuscation& obfuscation);
 
+/// As the command prints it with `--json`.
+LATHE_API std::string to_json(const Obfuscation& obfuscation);
+
 /// Puts parts of an ONNX model behind gates, each with a decoy. `model` stays as it is. No two results are alike.
 LATHE_API Obfuscation obfuscate(const Model& model, const ObfuscateOptions& options);
 

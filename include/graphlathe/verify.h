@@ -49,4 +49,7 @@ LATHE_API Verification verify(const std::filesystem::path& original, const std::
 /// For people, without the diagnostics.
 LATHE_API std::string to_string(const Verification& verification);
 
+/// As the command prints it with `--json`.
+LATHE_API std::string to_json(const Verification& verification);
+
 }  // namespace lathe

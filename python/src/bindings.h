@@ -8,11 +8,13 @@
 
 #include <nanobind/nanobind.h>
 
+#include <filesystem>
 #include <string_view>
 
 #include "graphlathe/error.h"
 
 namespace nb = nanobind;
+using Path = std::filesystem::path;
 
 namespace lathe::python {
 

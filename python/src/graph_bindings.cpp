@@ -21,14 +21,16 @@ nb::str text_of(const T& handle) {
   return to_python((handle.*Get)());
 }
 
-std::string describe(const Graph& graph) {
+std::string describe_handle(const Graph& graph) {
   return fmt::format("{}: {}, {}, {}", quote(graph.name()), core::counted(graph.inputs().size(), "input"),
                      core::counted(graph.nodes().size(), "node"), core::counted(graph.outputs().size(), "output"));
 }
 
-std::string describe(const Value& value) { return quote(value.name()) + " " + core::printable(value.type_text()); }
+std::string describe_handle(const Value& value) {
+  return quote(value.name()) + " " + core::printable(value.type_text());
+}
 
-std::string describe(const Node& node) {
+std::string describe_handle(const Node& node) {
   const auto names = [](const OptionalValues& values) {
     std::vector<std::string> list;
     for (const std::optional<Value>& value : values) list.push_back(value ? core::printable(value->name()) : "None");
@@ -49,7 +51,7 @@ nb::class_<T> handle_class(nb::module_& module, const char* name, const char* do
           "__eq__", [](const T& a, const T& b) { return a == b; }, nb::is_operator())
       .def("__hash__", [](const T& handle) { return handle.hash(); })
       .def("__repr__", [name](const T& handle) {
-        return fmt::format("<{} {}>", name, handle.valid() ? describe(handle) : "that is gone");
+        return fmt::format("<{} {}>", name, handle.valid() ? describe_handle(handle) : "that is gone");
       });
 }
 

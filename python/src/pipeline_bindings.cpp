@@ -8,19 +8,17 @@
 
 #include "bindings.h"
 #include "graphlathe/pipeline.h"
-#include "pipeline/summary.h"
 
 namespace lathe::python {
 namespace {
 
 using Names = std::vector<std::string>;
-using Path = std::filesystem::path;
 /// As JSON, and as text.
 using Findings = std::pair<std::string, std::string>;
 
 template <typename T>
 Findings findings(const T& found) {
-  return {core::pipeline::to_json(found).dump(), to_string(found)};
+  return {to_json(found), to_string(found)};
 }
 
 /// As JSON, as text, and the text of each part in the order of the fields.

@@ -7,13 +7,11 @@
 
 #include "bindings.h"
 #include "graphlathe/protect.h"
-#include "protect/summary.h"
 
 namespace lathe::python {
 namespace {
 
 using namespace nb::literals;
-using Path = std::filesystem::path;
 
 std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
@@ -21,7 +19,7 @@ std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.siz
 auto obfuscate_model(const Model& model, const std::optional<Key>& key, const std::string& predicate,
                      const std::string& ratio, int threads) {
   const Obfuscation result = obfuscate(model, {key, predicate, obfuscation_ratio(ratio), threads});
-  return std::tuple(result.model, core::protect::to_json(result).dump(), to_string(result), result.diagnostics);
+  return std::tuple(result.model, to_json(result), to_string(result), result.diagnostics);
 }
 
 nb::bytes token_bytes(const Model& model, const Key& key) {

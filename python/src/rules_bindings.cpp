@@ -27,7 +27,7 @@ nb::list listed() {
   return rows;
 }
 
-nb::list checked(const std::optional<std::filesystem::path>& file) {
+nb::list checked_rules(const std::optional<std::filesystem::path>& file) {
   const std::vector<RuleCheck> checks = [&] {
     const nb::gil_scoped_release released;
     return file ? check_rules(*file) : check_rules();

@@ -8,6 +8,11 @@
 
 namespace lathe {
 
+namespace core::protect {
+struct Obfuscated;
+}
+
+struct Obfuscation;
 class Handle;
 class Node;
 class Tensor;
@@ -19,6 +24,8 @@ struct Access {
   static core::Model& unwrap(const Model& model);
   /// Holds off other threads. One thread may take it several times.
   static std::unique_lock<std::recursive_mutex> lock(const Model& model);
+
+  static Obfuscation wrap(core::protect::Obfuscated result);
 
   static Tensor wrap(core::Tensor tensor);
   static const core::Tensor& unwrap(const Tensor& tensor);

@@ -10,7 +10,7 @@
 #include "api/session.h"
 #include "base/text.h"
 #include "ir/walk.h"
-#include "rewrite/pattern.h"
+#include "rules/pattern.h"
 
 namespace lathe {
 namespace {
@@ -169,7 +169,7 @@ std::vector<Node> Graph::find_nodes(std::string_view type) const {
 
 std::vector<Match> Graph::find_pattern(std::string_view pattern) const {
   const OpenGraph graph(*this);
-  const core::rewrite::Pattern compiled(pattern);
+  const core::rules::Pattern compiled(pattern);
   graph.session.facts.update_all();
   std::vector<Match> matches;
   core::for_each_node(*graph, [&](core::Node& node) {

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "api/access.h"
 #include "base/failure.h"
@@ -12,7 +11,9 @@
 #include "base/text.h"
 #include "formats/formats.h"
 #include "ir/walk.h"
+#include "protect/key_access.h"
 #include "protect/obfuscation.h"
+#include "protect/opening.h"
 #include "protect/record.h"
 #include "protect/sealing.h"
 
@@ -21,25 +22,6 @@ namespace lathe {
 namespace protect = core::protect;
 using File = std::shared_ptr<const core::InputFile>;
 
-/// The way to what the classes of protect.h keep private.
-struct KeyAccess {
-  static const protect::Credentials* unwrap(const Key& key) { return key.credentials_.get(); }
-  static const protect::Credentials* unwrap(const std::optional<Key>& key) { return key ? unwrap(*key) : nullptr; }
-  static Key wrap(protect::Credentials credentials) {
-    return Key(std::make_shared<const protect::Credentials>(std::move(credentials)));
-  }
-
-  /// `data` may be null.
-  static UnlockedModel wrap(const File& onnx, const File& data) {
-    UnlockedModel model;
-    model.onnx_ = onnx->view();
-    model.onnx_owner_ = onnx;
-    model.data_ = data ? data->view() : std::string_view();
-    model.data_owner_ = data;
-    return model;
-  }
-};
-
 namespace {
 
 const std::vector<protect::Secret>& identities_of(const Key& key) {
@@ -47,44 +29,6 @@ const std::vector<protect::Secret>& identities_of(const Key& key) {
   if (credentials.identities.empty()) core::fail_usage("bad-key", "a password or a token is no age identity");
   return credentials.identities;
 }
-
-void require_ratio(double ratio, const std::string& text) {
-  if (ratio > 0 && ratio <= 1) return;
-  core::fail_usage("bad-ratio", fmt::format("a ratio is small, medium, large or a number in (0, 1], not {}", text));
-}
-
-File open_model(const std::filesystem::path& path) {
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) protect::fail_not_onnx(path.string());
-  return core::InputFile::open(path.string());
-}
-
-std::unique_ptr<core::Model> read_onnx(const File& file) {
-  std::unique_ptr<core::Model> model = core::formats::read(file);
-  protect::require_onnx(*model);
-  core::fail_on_errors(model->diagnostics);
-  return model;
-}
-
-std::unique_ptr<core::Model> deobfuscate(std::unique_ptr<core::Model> model, const UnlockOptions& options) {
-  return protect::deobfuscate(std::move(model), {KeyAccess::unwrap(options.key), options.predicate},
-                              options.keep_gates);
-}
-
-/// The model in any ONNX file, with the seal that it came from, if any.
-struct Opened {
-  std::optional<protect::SealedFile> seal;
-  File file;
-
-  Opened(File source, const UnlockOptions& options) : file(std::move(source)) {
-    if (protect::is_sealed(file->view())) seal.emplace(file, KeyAccess::unwrap(options.key));
-  }
-  bool is_plain_file() const { return seal && seal->is_plain_file(); }
-  std::unique_ptr<core::Model> read() const { return seal ? seal->read() : read_onnx(file); }
-  void verify_rest() const {
-    if (seal) seal->payload().verify_rest();
-    file->require_unchanged();
-  }
-};
 
 File in_memory(const core::onnx::Image& image) {
   protect::Secret bytes(image.size());
@@ -110,10 +54,10 @@ core::onnx::Encoding encode_for_runtime(core::Model& model) {
 
 UnlockedModel unlock_in_memory(File file, const UnlockOptions& options) {
   const core::ThreadLimit limit(options.threads);
-  const Opened opened(std::move(file), options);
+  const protect::Opened opened(std::move(file), options);
   std::unique_ptr<core::Model> model = opened.read();
   if (opened.is_plain_file()) return KeyAccess::wrap(model->sources.at(1), nullptr);
-  model = deobfuscate(std::move(model), options);
+  model = protect::deobfuscate(std::move(model), options);
   const core::onnx::Encoding encoding = encode_for_runtime(*model);
   UnlockedModel unlocked =
       KeyAccess::wrap(in_memory(encoding.model), encoding.data ? in_memory(*encoding.data) : nullptr);
@@ -129,6 +73,11 @@ void decrypt_to(const protect::Payload& payload, const std::string& path) {
 }
 
 }  // namespace
+
+Obfuscation Access::wrap(protect::Obfuscated result) {
+  return {wrap(std::move(result.model)), result.gates,       result.operator_gates, result.covered_nodes,
+          result.eligible_nodes,         result.added_bytes, result.guess_bits,     std::move(result.diagnostics)};
+}
 
 Key Key::generate() {
   protect::Credentials credentials;
@@ -169,76 +118,50 @@ double obfuscation_ratio(std::string_view text) {
   if (ratio == 0 && core::from_chars(text.data(), text.data() + text.size(), ratio).ptr != text.data() + text.size()) {
     ratio = 0;
   }
-  require_ratio(ratio, core::quote(text));
+  protect::require_ratio(ratio, core::quote(text));
   return ratio;
 }
 
 Obfuscation obfuscate(const Model& model, const ObfuscateOptions& options) {
   const auto lock = Access::lock(model);
-  require_ratio(options.ratio, fmt::format("{}", options.ratio));
-  const core::ThreadLimit limit(options.threads);
-  protect::Obfuscated result =
-      protect::obfuscate(Access::unwrap(model), {KeyAccess::unwrap(options.key), options.predicate}, options.ratio);
-  return {Access::wrap(std::move(result.model)),
-          result.gates,
-          result.operator_gates,
-          result.covered_nodes,
-          result.eligible_nodes,
-          result.added_bytes,
-          result.guess_bits,
-          std::move(result.diagnostics)};
+  return Access::wrap(protect::obfuscate(Access::unwrap(model), options));
 }
 
 Token token(const Model& model, const Key& key) {
   const auto lock = Access::lock(model);
-  std::optional<protect::Record> record = protect::Record::of(Access::unwrap(model));
-  if (!record || (!record->needs_key() && !record->needs_password())) {
-    core::fail("no-token", "the model is not obfuscated with a key, and takes no token",
-               Access::unwrap(model).source_name);
-  }
-  record->accept_key(KeyAccess::unwrap(key));
-  Token result{};
-  std::memcpy(result.data(), record->token().data(), result.size());
-  return result;
+  return protect::token_of(Access::unwrap(model), key);
 }
 
 std::uint64_t seal(const std::filesystem::path& path, const std::filesystem::path& output, const SealOptions& options) {
   const core::ThreadLimit limit(options.save.threads);
   const protect::Envelope envelope = protect::make_envelope(KeyAccess::unwrap(options.key), options.recipients);
-  const File file = open_model(path);
+  const File file = protect::open_model(path);
   if (protect::is_sealed(file->view())) {
     core::fail("already-sealed", "the model is sealed already", file->name(), {"unlock it first"});
   }
-  return protect::seal_files(*read_onnx(file), envelope, output.string());
+  return protect::seal_files(*protect::read_onnx(file), envelope, output.string());
 }
 
 std::uint64_t seal(const Model& model, const std::filesystem::path& output, const SealOptions& options) {
   const auto lock = Access::lock(model);
-  const core::ThreadLimit limit(options.save.threads);
-  protect::require_onnx(Access::unwrap(model));
-  const protect::Envelope envelope = protect::make_envelope(KeyAccess::unwrap(options.key), options.recipients);
-  return protect::seal_model(Access::unwrap(model), options.save.external_data, envelope, output.string());
+  return protect::seal_model(Access::unwrap(model), options, output.string());
 }
 
 Model unlock(const std::filesystem::path& path, const UnlockOptions& options) {
-  const core::ThreadLimit limit(options.threads);
-  const Opened opened(open_model(path), options);
-  std::unique_ptr<core::Model> model = deobfuscate(opened.read(), options);
-  opened.verify_rest();
-  return Access::wrap(std::move(model));
+  return Access::wrap(protect::unlock_file(path, options));
 }
 
 Model unlock(const Model& model, const UnlockOptions& options) {
   const auto lock = Access::lock(model);
   const core::ThreadLimit limit(options.threads);
-  return Access::wrap(deobfuscate(Access::unwrap(model).clone(), options));
+  return Access::wrap(protect::deobfuscate(Access::unwrap(model).clone(), options));
 }
 
 Protection unlock(const std::filesystem::path& path, const std::filesystem::path& output,
                   const UnlockOptions& options) {
   const core::ThreadLimit limit(options.threads);
   protect::require_no_key_file(output.string());
-  const Opened opened(open_model(path), options);
+  const protect::Opened opened(protect::open_model(path), options);
   if (opened.is_plain_file()) {
     decrypt_to(opened.seal->payload(), output.string());
     return {.sealed = true};
@@ -252,7 +175,7 @@ Protection unlock(const std::filesystem::path& path, const std::filesystem::path
                                 : "the model is neither sealed nor obfuscated",
                opened.file->name());
   }
-  model = deobfuscate(std::move(model), options);
+  model = protect::deobfuscate(std::move(model), options);
   core::onnx::save_if(*model, output.string(), {}, [&](const std::string&) {
     opened.verify_rest();
     return true;
@@ -261,7 +184,7 @@ Protection unlock(const std::filesystem::path& path, const std::filesystem::path
 }
 
 UnlockedModel UnlockedModel::load(const std::filesystem::path& path, const UnlockOptions& options) {
-  return unlock_in_memory(open_model(path), options);
+  return unlock_in_memory(protect::open_model(path), options);
 }
 
 UnlockedModel UnlockedModel::from_bytes(std::string_view bytes, const UnlockOptions& options) {

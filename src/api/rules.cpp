@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "rewrite/rules.h"
+#include "rules/rules.h"
 #include "simplify/simplify.h"
 
 namespace lathe {
@@ -32,7 +32,7 @@ std::vector<RuleInfo> list_rules() {
   return rules;
 }
 
-std::vector<RuleCheck> check_rules(const std::filesystem::path& file) { return core::rewrite::check_rule_file(file); }
-std::vector<RuleCheck> check_rules() { return core::rewrite::check_builtin_rules(); }
+std::vector<RuleCheck> check_rules(const std::filesystem::path& file) { return core::rules::check_rule_file(file); }
+std::vector<RuleCheck> check_rules() { return core::rules::check_builtin_rules(); }
 
 }  // namespace lathe

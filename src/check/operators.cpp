@@ -64,7 +64,7 @@ bool allows(const ops::AllowedTypes& allowed, const Type& type) {
   }
 }
 
-std::string describe(const ops::AllowedTypes& allowed) {
+std::string describe_allowed(const ops::AllowedTypes& allowed) {
   std::vector<std::string> names;
   const ops::ElementSet set = allowed.tensor != 0 ? allowed.tensor : allowed.sequence;
   for (int number = 1; number < kElementTypeCount; ++number) {
@@ -244,7 +244,7 @@ class OperatorChecker {
     findings_.add(
         grade_, fmt::format("{}-type", noun),
         fmt::format("{} {} ({}) of {} cannot be {}", noun, port, parameter.name, node.type(), to_string(type)), node,
-        {"expected " + describe(parameter.allowed)});
+        {"expected " + describe_allowed(parameter.allowed)});
     return false;
   }
 

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "graphlathe/check.h"
-#include "pipeline/summary.h"
+#include "graphlathe/info.h"
 
 namespace lathe::cli {
 namespace {
@@ -45,12 +45,11 @@ Status run_extract(const Arguments& arguments) {
     return info(part);
   });
   arguments.report(model.warnings());
-  arguments.print(fmt::format("{}: {} of {}\n{}", core::printable(path), after.nodes,
-                              core::counted(before.nodes, "node"), core::pipeline::interface(after)),
-                  Json::object({{"ok", true},
-                                {"before", core::pipeline::to_json(before)},
-                                {"after", core::pipeline::to_json(after)},
-                                {"diagnostics", model.warnings()}}));
+  arguments.print(
+      fmt::format("{}: {} of {}\n{}", core::printable(path), after.nodes, core::counted(before.nodes, "node"),
+                  describe_ports(after)),
+      Json::object(
+          {{"ok", true}, {"before", json_of(before)}, {"after", json_of(after)}, {"diagnostics", model.warnings()}}));
   return Status::Done;
 }
 

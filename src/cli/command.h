@@ -84,6 +84,12 @@ struct Command {
   std::function<Status(const Arguments&)> run;  // Empty for a group, which is declared before its commands.
 };
 
+/// What the library found, as a part of a command's JSON.
+template <typename Findings>
+Json json_of(const Findings& findings) {
+  return Json::parse(to_json(findings)).value();
+}
+
 /// Without the blanks at its ends.
 std::string trimmed(std::string_view text);
 

@@ -1,7 +1,6 @@
 #include "base/failure.h"
 #include "cli/key_flags.h"
 #include "graphlathe/info.h"
-#include "pipeline/summary.h"
 
 namespace lathe::cli {
 namespace {
@@ -22,7 +21,7 @@ struct Description {
   }
 
   Json json() const {
-    Json result = figures ? core::pipeline::to_json(*figures) : Json::object();
+    Json result = figures ? json_of(*figures) : Json::object();
     result.set("sealed", protection.sealed);
     result.set("obfuscated", figures ? Json(protection.obfuscated) : Json());
     return result;
@@ -65,8 +64,7 @@ Status run_info(const Arguments& arguments) {
   const Json json =
       Json::object({{"ok", true}, {"model", first.json()}, {"other", second.json()}, {"diagnostics", warnings}});
   arguments.report(warnings);
-  arguments.print(
-      core::pipeline::compare(*first.figures, *second.figures, arguments.text("MODEL"), arguments.text("OTHER")), json);
+  arguments.print(to_string(*first.figures, *second.figures, arguments.text("MODEL"), arguments.text("OTHER")), json);
   return Status::Done;
 }
 

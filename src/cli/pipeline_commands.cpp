@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "cli/key_flags.h"
 #include "graphlathe/pipeline.h"
-#include "pipeline/summary.h"
 
 namespace lathe::cli {
 namespace {
@@ -132,7 +131,7 @@ Status run_pipeline(const Arguments& arguments, ShipOptions options) {
     summary = ship(arguments.text("MODEL"), arguments.text("--output"), options);
   });
   arguments.report(summary.diagnostics);
-  arguments.print(to_string(summary), core::pipeline::to_json(summary));
+  arguments.print(to_string(summary), json_of(summary));
   return Status::Done;
 }
 
@@ -174,7 +173,7 @@ Status run_verify(const Arguments& arguments) {
                           convert_options(arguments));
   });
   arguments.report(verification.diagnostics);
-  arguments.print(to_string(verification), core::pipeline::to_json(verification));
+  arguments.print(to_string(verification), json_of(verification));
   constexpr std::array kStatuses = {Status::Done, Status::Faulty, Status::Unverified};
   return kStatuses[static_cast<std::size_t>(verification.outcome)];
 }

@@ -6,8 +6,6 @@
 #include "base/text.h"
 #include "cli/key_flags.h"
 #include "cli/terminal.h"
-#include "protect/keys.h"
-#include "protect/summary.h"
 
 namespace lathe::cli {
 namespace {
@@ -27,7 +25,6 @@ Status run_keygen(const Arguments& arguments) {
 
 Status run_obfuscate(const Arguments& arguments) {
   const SaveOptions save = save_options(arguments);
-  core::protect::require_no_key_file(arguments.text("--output"));
   const double ratio = obfuscation_ratio(arguments.text("--ratio", "small"));
   const std::optional<Key> key = read_key(arguments, KeyUse::Lock);
   const Obfuscation result = arguments.during("obfuscating", [&] {
@@ -38,7 +35,7 @@ Status run_obfuscate(const Arguments& arguments) {
   });
   arguments.report(result.diagnostics);
   Json json = success();
-  json.set("obfuscation", core::protect::to_json(result));
+  json.set("obfuscation", json_of(result));
   json.set("diagnostics", result.diagnostics);
   arguments.print(fmt::format("{}\nwrote {}", to_string(result), output_name(arguments)), json);
   return Status::Done;

@@ -42,7 +42,7 @@ Status run_list(const Arguments& arguments) {
   return Status::Done;
 }
 
-Status run_check(const Arguments& arguments) {
+Status run_rules_check(const Arguments& arguments) {
   const std::vector<RuleCheck> checks = arguments.during(
       "checking", [&] { return arguments.has("FILE") ? check_rules(arguments.text("FILE")) : check_rules(); });
   std::vector<std::string> lines;
@@ -88,7 +88,7 @@ std::vector<Command> rules_commands() {
        "Find the level that each rule meets, or a counterexample",
        "graphlathe rules check my.rules",
        {{"FILE", "", "A file of rules (default: the built-in ones)"}},
-       run_check},
+       run_rules_check},
   };
 }
 

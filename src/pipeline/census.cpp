@@ -1,12 +1,10 @@
 #include "pipeline/census.h"
 
-#include "api/access.h"
 #include "base/platform.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
 
-namespace lathe {
-namespace core::pipeline {
+namespace lathe::core::pipeline {
 namespace {
 
 bool is_constant(const Node& node) {
@@ -100,16 +98,13 @@ ModelInfo take_census(const Model& model) {
   return info;
 }
 
-}  // namespace core::pipeline
-
-ModelInfo info(const Model& model) {
-  const Model copy = model.clone();
-  core::Model& inner = Access::unwrap(copy);
-  if (inner.format != Format::Onnx) return core::pipeline::take_census(inner);
-  core::ops::infer_model(inner);
-  ModelInfo figures = core::pipeline::take_census(inner);
-  figures.flops = core::pipeline::count_flops(inner);
+ModelInfo figures_of(const Model& model) {
+  if (model.format != Format::Onnx) return take_census(model);
+  const std::unique_ptr<Model> copy = model.clone();
+  ops::infer_model(*copy);
+  ModelInfo figures = take_census(*copy);
+  figures.flops = count_flops(*copy);
   return figures;
 }
 
-}  // namespace lathe
+}  // namespace lathe::core::pipeline

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "pipeline/figures.h"
+#include "protect/summary.h"
 #include "simplify/simplify.h"
 
 namespace lathe::core::pipeline {
@@ -210,10 +211,11 @@ std::string drawings(const std::vector<Change>& changes) {
   return html;
 }
 
-std::string notes(const Summary& summary) {
+std::string notes(const Shipped& shipped) {
+  const Summary& summary = shipped.summary;
   std::string html;
   for (const std::string& remark : summary.remarks) html += "<p>" + escaped(remark) + "</p>";
-  if (summary.obfuscation) html += preformatted(to_string(*summary.obfuscation));
+  if (shipped.obfuscated) html += preformatted(protect::describe_gates(*shipped.obfuscated));
   if (summary.sealed) html += "<p>The result is sealed as an age file.</p>";
   if (!summary.diagnostics.empty()) html += preformatted(to_string(summary.diagnostics));
   return html.empty() ? "" : "<h2>Notes and warnings</h2>" + html + "\n";
@@ -221,11 +223,12 @@ std::string notes(const Summary& summary) {
 
 }  // namespace
 
-std::string render_report(std::string_view title, const Summary& summary, const std::vector<Change>& changes) {
+std::string render_report(std::string_view title, const Shipped& shipped, const std::vector<Change>& changes) {
+  const Summary& summary = shipped.summary;
   return std::string(kHead) +
          fmt::format("<title>{0}</title></head><body><h1>{0}</h1><p class=faint>graphlathe: {1} &rarr; {2}</p>\n",
                      escaped(title), format_line(summary.before), format_line(summary.after)) +
-         cards(summary) + verification(summary) + notes(summary) + ports(summary.after) + operators(summary) +
+         cards(summary) + verification(summary) + notes(shipped) + ports(summary.after) + operators(summary) +
          rewrites(summary) + drawings(changes) + "</body></html>\n";
 }
 

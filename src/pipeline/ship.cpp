@@ -1,6 +1,7 @@
 // From one file to another. Nothing is put in place until it has been verified.
 
-#include "api/access.h"
+#include "pipeline/ship.h"
+
 #include "base/failure.h"
 #include "base/process.h"
 #include "formats/formats.h"
@@ -10,38 +11,33 @@
 #include "pipeline/report.h"
 #include "pipeline/stages.h"
 #include "protect/keys.h"
+#include "protect/opening.h"
 
-namespace lathe {
+namespace lathe::core::pipeline {
 namespace {
-
-using core::pipeline::announce;
-using core::pipeline::Verifier;
 
 /// Writes a compiled model, protected as the options ask.
 class Delivery {
  public:
-  Delivery(const Model& model, std::string output, const ShipOptions& options, Summary& summary)
-      : model_(model), output_(std::move(output)), options_(options), summary_(summary) {
+  Delivery(const Model& model, std::string output, const ShipOptions& options, Shipped& shipped)
+      : model_(&model), output_(std::move(output)), options_(options), summary_(shipped.summary) {
     if (options.obfuscate) {
       announce(options, "obfuscating");
-      model_ = summary.obfuscation.emplace(obfuscate(model_, *options.obfuscate)).model;
-      for (const Diagnostic& warning : summary.obfuscation->diagnostics) summary.diagnostics.push_back(warning);
+      model_ = shipped.obfuscated.emplace(protect::obfuscate(model, *options.obfuscate)).model.get();
+      for (const Diagnostic& warning : shipped.obfuscated->diagnostics) summary_.diagnostics.push_back(warning);
     }
-    summary.sealed = options.seal.has_value();
-    announce(options, summary.sealed ? "sealing" : "writing");
+    summary_.sealed = options.seal.has_value();
+    announce(options, summary_.sealed ? "sealing" : "writing");
   }
 
   /// These return the size of what they wrote; the second, nothing where the result does not pass.
-  std::uint64_t write() const {
-    return options_.seal ? seal_to(output_) : core::onnx::save(Access::unwrap(model_), output_, options_.save);
-  }
+  std::uint64_t write() const { return options_.seal ? seal_to(output_) : onnx::save(*model_, output_, options_.save); }
 
   std::optional<std::uint64_t> write_verified(const Verifier& verifier) {
     if (!options_.seal) return save_verified(verifier);
     if (options_.seal->key) return seal_verified(verifier);
     // Only the recipients can open it, so it is verified before it is sealed.
-    const Model opened = options_.obfuscate ? unlock(model_, opening()) : model_;
-    return passes(opened, verifier) ? std::optional(write()) : std::nullopt;
+    return passes(*protect::deobfuscate(model_->clone(), opening()), verifier) ? std::optional(write()) : std::nullopt;
   }
 
  private:
@@ -52,7 +48,7 @@ class Delivery {
   }
 
   std::uint64_t seal_to(const std::string& path) const {
-    return seal(model_, path, {options_.seal->key, options_.seal->recipients, options_.save});
+    return protect::seal_model(*model_, {options_.seal->key, options_.seal->recipients, options_.save}, path);
   }
 
   bool passes(const std::string& path, const Verifier& verifier) {
@@ -62,34 +58,34 @@ class Delivery {
 
   bool passes(const Model& opened, Verifier verifier) {
     if (options_.obfuscate && options_.obfuscate->key) {
-      const Token bytes = token(opened, *options_.obfuscate->key);
+      const Token bytes = protect::token_of(opened, *options_.obfuscate->key);
       verifier.fixed_feed[std::string(kTokenInput)].assign(bytes.begin(), bytes.end());
     }
-    const core::ScratchFolder scratch;
-    opened.save(scratch / "opened.onnx", options_.save);
+    const ScratchFolder scratch;
+    onnx::save(opened, scratch / "opened.onnx", options_.save);
     return passes(scratch / "opened.onnx", verifier);
   }
 
   std::optional<std::uint64_t> save_verified(const Verifier& verifier) {
-    return core::onnx::save_if(Access::unwrap(model_), output_, options_.save, [&](const std::string& staged) {
-      return options_.obfuscate ? passes(unlock(staged, opening()), verifier) : passes(staged, verifier);
+    return onnx::save_if(*model_, output_, options_.save, [&](const std::string& staged) {
+      return options_.obfuscate ? passes(*protect::unlock_file(staged, opening()), verifier) : passes(staged, verifier);
     });
   }
 
   std::optional<std::uint64_t> seal_verified(const Verifier& verifier) {
-    core::onnx::require_not_data(Access::unwrap(model_), output_);
-    core::OutputFile file(output_);
-    const core::ScratchFolder scratch;
+    onnx::require_not_data(*model_, output_);
+    OutputFile file(output_);
+    const ScratchFolder scratch;
     const std::uint64_t size = seal_to(scratch / "sealed");
-    const Model unsealed = unlock(scratch / "sealed", {.key = options_.seal->key, .keep_gates = true});
-    if (!passes(options_.obfuscate ? unlock(unsealed, opening()) : unsealed, verifier)) return std::nullopt;
-    file.copy(0, *core::InputFile::open(scratch / "sealed"), 0, size);
-    if (core::onnx::is_source(Access::unwrap(model_), output_)) file.sync();
+    auto unsealed = protect::unlock_file(scratch / "sealed", {.key = options_.seal->key, .keep_gates = true});
+    if (!passes(*protect::deobfuscate(std::move(unsealed), opening()), verifier)) return std::nullopt;
+    file.copy(0, *InputFile::open(scratch / "sealed"), 0, size);
+    if (onnx::is_source(*model_, output_)) file.sync();
     file.commit();
     return size;
   }
 
-  Model model_;
+  const Model* model_;
   std::string output_;
   const ShipOptions& options_;
   Summary& summary_;
@@ -99,23 +95,23 @@ class Delivery {
 Verification verify_in_float32(const Verifier& verifier, ShipOptions options) {
   options.simplify.dtype.reset();
   options.report.clear();
-  const core::ScratchFolder scratch;
-  const auto compiled = core::pipeline::compile(core::formats::read(verifier.original, options.load), options);
-  core::onnx::save(*compiled.model, scratch / "float32.onnx", options.save);
+  const ScratchFolder scratch;
+  const auto compiled = compile(formats::read(verifier.original, options.load), options);
+  onnx::save(*compiled.model, scratch / "float32.onnx", options.save);
   announce(options, "verifying in float32");
   return verifier.run(scratch / "float32.onnx");
 }
 
 /// The report is opened before the model is written, so that a path that cannot be had fails the run in time.
-void open_report(std::optional<core::OutputFile>& file, const std::filesystem::path& path,
-                 const std::filesystem::path& output, const core::Model& model) {
+void open_report(std::optional<OutputFile>& file, const std::filesystem::path& path,
+                 const std::filesystem::path& output, const Model& model) {
   std::error_code ignored;
   const std::string place = std::filesystem::weakly_canonical(std::filesystem::absolute(path), ignored).string();
   const std::string taken = std::filesystem::weakly_canonical(std::filesystem::absolute(output), ignored).string();
-  if (place == taken || place == taken + ".data" || core::onnx::is_source(model, path.string())) {
-    core::fail_usage("bad-argument", "the report would overwrite a file of the model or of the result");
+  if (place == taken || place == taken + ".data" || onnx::is_source(model, path.string())) {
+    fail_usage("bad-argument", "the report would overwrite a file of the model or of the result");
   }
-  core::protect::require_no_key_file(path.string());
+  protect::require_no_key_file(path.string());
   file.emplace(path.string());
 }
 
@@ -124,15 +120,17 @@ class Shipment {
  public:
   Shipment(std::string input, std::string output, const ShipOptions& options)
       : input_(std::move(input)), output_(std::move(output)), options_(options) {
-    core::protect::require_no_key_file(output_);
+    protect::require_no_key_file(output_);
     if (options.verify) shared_.emplace(input_);
   }
 
   /// Nothing where another attempt would do better, unless this is the last.
-  std::optional<Summary> attempt(bool is_last) {
+  std::optional<Shipped> attempt(bool is_last) {
     announce(options_, "reading");
-    auto [model, summary, outcome, changes] = core::pipeline::compile(read(), options_, overflows_);
-    std::optional<core::OutputFile> report;
+    auto [model, compiled, outcome, changes] = compile(read(), options_, overflows_);
+    Shipped shipped{std::move(compiled)};
+    Summary& summary = shipped.summary;
+    std::optional<OutputFile> report;
     if (!options_.report.empty()) open_report(report, options_.report, output_, *model);
 
     const std::size_t known = overflows_.size();
@@ -142,24 +140,24 @@ class Shipment {
     }
     std::optional<std::uint64_t> size;
     if (!summary.verification || summary.verification->ok()) {
-      Delivery delivery(Access::wrap(std::move(model)), output_, options_, summary);
+      Delivery delivery(*model, output_, options_, shipped);
       size = options_.verify ? delivery.write_verified(verifier) : delivery.write();
     }
     if (!size && !is_last && overflows_.size() > known) return std::nullopt;
     summary.after.file_bytes = size.value_or(0);
     if (!size) explain(*summary.verification, verifier, outcome.rewrite_count);
     if (report) {
-      report->write(0, core::pipeline::render_report(input_, summary, changes));
+      report->write(0, render_report(input_, shipped, changes));
       report->commit();
     }
     if (!size) throw Error(summary.verification->diagnostics);
-    return summary;
+    return shipped;
   }
 
  private:
-  std::unique_ptr<core::Model> read() const {
-    if (shared_ && shared_->content()) return core::formats::read(shared_->content(), options_.load);
-    return core::formats::read(input_, options_.load);
+  std::unique_ptr<Model> read() const {
+    if (shared_ && shared_->content()) return formats::read(shared_->content(), options_.load);
+    return formats::read(input_, options_.load);
   }
 
   Verifier verifier_for(Format format) {
@@ -184,34 +182,36 @@ class Shipment {
   std::string input_;
   std::string output_;
   const ShipOptions& options_;
-  std::optional<core::SharedInput> shared_;
+  std::optional<SharedInput> shared_;
   std::vector<std::string> overflows_;
 };
 
 }  // namespace
 
-Summary ship(const std::filesystem::path& input, const std::filesystem::path& output, const ShipOptions& options) {
+Shipped ship(const std::filesystem::path& input, const std::filesystem::path& output, const ShipOptions& options) {
   constexpr int kMostAttempts = 4;
   Shipment shipment(input.string(), output.string(), options);
   for (int attempts = 1;; ++attempts) {
-    if (auto summary = shipment.attempt(attempts == kMostAttempts)) return *summary;
+    if (auto shipped = shipment.attempt(attempts == kMostAttempts)) return std::move(*shipped);
   }
 }
 
 Verification verify(const std::filesystem::path& original, const std::filesystem::path& result,
                     const VerifyOptions& options, const LoadOptions& load, const ConvertOptions& conversion) {
-  const core::SharedInput first(original.string());
-  const core::SharedInput second(result.string());
-  const Model before = Model::load(first.path(), load);
-  const Model after = Model::load(second.path());
-  if (after.format() != Format::Onnx) {
-    core::fail_usage("not-onnx", "the result must be an ONNX model", {"the original comes first, then the result"});
+  const SharedInput first(original.string());
+  const SharedInput second(result.string());
+  const auto before = formats::read(first.path(), load);
+  fail_on_errors(before->diagnostics);
+  const auto after = formats::read(second.path());
+  fail_on_errors(after->diagnostics);
+  if (after->format != Format::Onnx) {
+    fail_usage("not-onnx", "the result must be an ONNX model", {"the original comes first, then the result"});
   }
-  if (protection(before).obfuscated || protection(after).obfuscated) {
-    core::fail("key-needed", "an obfuscated model gives wrong answers without its key", "",
-               {"unlock it first, or give the result's --key-file, --password or --predicate"});
+  if (protect::protection_of(*before).obfuscated || protect::protection_of(*after).obfuscated) {
+    fail("key-needed", "an obfuscated model gives wrong answers without its key", "",
+         {"unlock it first, or give the result's --key-file, --password or --predicate"});
   }
-  return Verifier{first.path(), before.format(), options, load, conversion}.run(second.path());
+  return Verifier{first.path(), before->format, options, load, conversion}.run(second.path());
 }
 
-}  // namespace lathe
+}  // namespace lathe::core::pipeline

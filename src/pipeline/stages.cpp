@@ -4,18 +4,16 @@
 
 #include <utility>
 
-#include "api/access.h"
 #include "base/failure.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "check/check.h"
 #include "formats/formats.h"
 #include "pipeline/census.h"
-#include "simplify/half_precision.h"
+#include "precision/float16.h"
 #include "simplify/input_shapes.h"
 
-namespace lathe {
-namespace core::pipeline {
+namespace lathe::core::pipeline {
 namespace {
 
 template <typename T>
@@ -62,7 +60,7 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const
   announce(options, "simplifying");
   std::optional<Snapshot> snapshot;
   if (!options.report.empty()) {
-    if (summary.before.format == Format::Onnx) summary.before.flops = info(Access::wrap(model->clone())).flops;
+    if (summary.before.format == Format::Onnx) summary.before.flops = figures_of(*model).flops;
     snapshot.emplace(*model);
   }
   simplify::Outcome outcome = simplify::run(*model, simplification);
@@ -72,7 +70,7 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const
   append(summary.diagnostics, outcome.warnings);
   std::vector<Change> changes = snapshot ? snapshot->changes(*model) : std::vector<Change>();
   if (simplification.dtype) {
-    const auto [halved, kept] = simplify::halve_precision(*model, simplification.distinct_dims, overflows);
+    const auto [halved, kept] = precision::halve_precision(*model, simplification.distinct_dims, overflows);
     summary.remarks.push_back(fmt::format("{} now in float16; {} kept in float32", counted(halved, "node"), kept));
   }
   summary.after = take_census(*model);
@@ -81,28 +79,4 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const
   return {std::move(model), std::move(summary), std::move(outcome), std::move(changes)};
 }
 
-}  // namespace core::pipeline
-
-namespace {
-
-SimplifyResult compile_copy(const Model& model, const ShipOptions& options) {
-  std::unique_ptr<core::Model> copy;
-  {
-    const auto lock = Access::lock(model);
-    copy = Access::unwrap(model).clone();
-  }
-  core::pipeline::Compiled compiled = core::pipeline::compile(std::move(copy), options);
-  return {Access::wrap(std::move(compiled.model)), std::move(compiled.summary)};
-}
-
-}  // namespace
-
-SimplifyResult simplify(const Model& model, const SimplifyOptions& options) {
-  return compile_copy(model, {.convert = std::nullopt, .simplify = options});
-}
-
-SimplifyResult convert(const Model& model, const ConvertOptions& conversion, const SimplifyOptions& simplification) {
-  return compile_copy(model, {.convert = conversion, .simplify = simplification});
-}
-
-}  // namespace lathe
+}  // namespace lathe::core::pipeline

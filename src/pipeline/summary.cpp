@@ -1,4 +1,4 @@
-#include "pipeline/summary.h"
+// What a run found, as text for people.
 
 #include <fmt/core.h>
 
@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/text.h"
+#include "graphlathe/pipeline.h"
 #include "pipeline/figures.h"
 #include "protect/summary.h"
 
@@ -18,7 +19,7 @@ using Row = std::vector<std::string>;
 constexpr std::size_t kLineWidth = 100;
 
 /// Columns of text go left, those from `first_figure` on right.
-std::string table(const std::vector<Row>& rows, std::size_t first_figure) {
+std::string text_table(const std::vector<Row>& rows, std::size_t first_figure) {
   std::vector<std::size_t> widths;
   for (const Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -50,7 +51,7 @@ std::string wrapped(std::string_view heading, const std::vector<std::string>& it
   return text;
 }
 
-std::string notes(const std::vector<std::string>& remarks) {
+std::string note_lines(const std::vector<std::string>& remarks) {
   std::string lines;
   for (const std::string& remark : remarks) lines += "note: " + printable(remark) + "\n";
   return lines;
@@ -80,71 +81,35 @@ std::string side_by_side(const ModelInfo& first, const ModelInfo& second, const 
     if (!a[i].figure && !b[i].figure) continue;
     rows.push_back({std::string(a[i].label), a[i].text(), b[i].text(), change(a[i], b[i])});
   }
-  return table(rows, 1);
-}
-
-Json to_json(const std::vector<PortInfo>& ports) {
-  Json list = Json::array();
-  for (const PortInfo& port : ports) list.push(Json::object({{"name", port.name}, {"type", port.type}}));
-  return list;
+  return text_table(rows, 1);
 }
 
 }  // namespace
 
-std::string interface(const ModelInfo& info) {
+}  // namespace core::pipeline
+
+std::string describe_ports(const ModelInfo& info) {
+  using namespace core::pipeline;  // NOLINT(google-build-using-namespace)
   std::vector<Row> rows;
-  for (const PortInfo& port : info.inputs) rows.push_back({"input", printable(port.name), printable(port.type)});
-  for (const PortInfo& port : info.outputs) rows.push_back({"output", printable(port.name), printable(port.type)});
-  return table(rows, 3);
+  for (const PortInfo& port : info.inputs)
+    rows.push_back({"input", core::printable(port.name), core::printable(port.type)});
+  for (const PortInfo& port : info.outputs)
+    rows.push_back({"output", core::printable(port.name), core::printable(port.type)});
+  return text_table(rows, 3);
 }
 
-Json to_json(const Verification& verification) {
-  constexpr std::array<std::string_view, 3> kOutcomes = {"same", "differs", "unverified"};
-  return Json::object({{"ok", verification.ok()},
-                       {"outcome", kOutcomes[static_cast<std::size_t>(verification.outcome)]},
-                       {"runtime", verification.runtime},
-                       {"runs", verification.runs},
-                       {"largest_error", verification.largest_error},
-                       {"remarks", verification.remarks},
-                       {"diagnostics", verification.diagnostics}});
-}
-
-Json to_json(const ModelInfo& info) {
-  return Json::object({{"format", format_name(info.format)},
-                       {"opsets", info.opsets},
-                       {"inputs", to_json(info.inputs)},
-                       {"outputs", to_json(info.outputs)},
-                       {"operators", info.operators},
-                       {"nodes", info.nodes},
-                       {"parameters", info.parameters},
-                       {"weight_bytes", info.weight_bytes},
-                       {"file_bytes", info.file_bytes},
-                       {"flops", info.flops}});
-}
-
-Json to_json(const Summary& summary) {
-  return Json::object({{"ok", true},
-                       {"before", to_json(summary.before)},
-                       {"after", to_json(summary.after)},
-                       {"rewrites", summary.rewrites},
-                       {"remarks", summary.remarks},
-                       {"obfuscation", summary.obfuscation ? protect::to_json(*summary.obfuscation) : Json()},
-                       {"sealed", summary.sealed},
-                       {"verification", summary.verification ? to_json(*summary.verification) : Json()},
-                       {"diagnostics", summary.diagnostics}});
-}
-
-std::string compare(const ModelInfo& first, const ModelInfo& second, std::string_view first_heading,
-                    std::string_view second_heading) {
-  const Row heading = {"", printable(first_heading), printable(second_heading)};
-  std::string ports = interface(first);
-  if (const std::string other = interface(second); other != ports) {
+std::string to_string(const ModelInfo& first, const ModelInfo& second, std::string_view first_heading,
+                      std::string_view second_heading) {
+  using namespace core::pipeline;  // NOLINT(google-build-using-namespace)
+  const Row heading = {"", core::printable(first_heading), core::printable(second_heading)};
+  std::string ports = describe_ports(first);
+  if (const std::string other = describe_ports(second); other != ports) {
     ports = fmt::format("{}:\n{}\n\n{}:\n{}", heading[1], ports, heading[2], other);
   }
   return ports + "\n\n" + side_by_side(first, second, heading, false);
 }
 
-}  // namespace core::pipeline
+std::string to_string(const Obfuscation& obfuscation) { return core::protect::describe_gates(obfuscation); }
 
 std::string to_string(const ModelInfo& info) {
   using namespace core::pipeline;  // NOLINT(google-build-using-namespace)
@@ -156,13 +121,13 @@ std::string to_string(const ModelInfo& info) {
   for (const Total& total : totals(info)) {
     if (total.figure) rows.push_back({std::string(total.label), total.text()});
   }
-  return fmt::format("{}\n\n{}\n\n{}", format_line(info), interface(info), table(rows, 1));
+  return fmt::format("{}\n\n{}\n\n{}", format_line(info), describe_ports(info), text_table(rows, 1));
 }
 
 std::string to_string(const Verification& verification) {
   if (verification.outcome == Verification::Outcome::Differs) return "the results differ";
   if (verification.outcome == Verification::Outcome::Unverified) return "not verified";
-  return core::pipeline::notes(verification.remarks) +
+  return core::pipeline::note_lines(verification.remarks) +
          fmt::format("verified: the same results in {} on {}; the largest error is {:.2g}",
                      core::counted(verification.runs, "run"), core::printable(verification.runtime),
                      verification.largest_error);
@@ -175,8 +140,8 @@ std::string to_string(const Summary& summary) {
   for (const auto& [name, count] : most_first(summary.rewrites)) {
     rewrites.push_back(fmt::format("{} {}", core::printable(name), count));
   }
-  text +=
-      "\n\n" + (rewrites.empty() ? "rewrites: none" : wrapped("rewrites", rewrites)) + "\n" + notes(summary.remarks);
+  text += "\n\n" + (rewrites.empty() ? "rewrites: none" : wrapped("rewrites", rewrites)) + "\n" +
+          note_lines(summary.remarks);
   if (summary.obfuscation) text += to_string(*summary.obfuscation) + "\n";
   if (summary.sealed) text += "sealed as an age file\n";
   if (summary.verification) text += to_string(*summary.verification) + "\n";

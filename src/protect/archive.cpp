@@ -29,11 +29,11 @@ struct Field {
 };
 
 constexpr Field kName{0, 100}, kMode{100, 8}, kOwner{108, 8}, kGroup{116, 8}, kSize{124, 12}, kTime{136, 12};
-constexpr Field kChecksum{148, 8}, kKind{156, 1}, kUstarMagic{257, 6}, kVersion{263, 2}, kPrefix{345, 155};
+constexpr Field kChecksum{148, 8}, kKind{156, 1}, kUstarMagic{257, 6}, kUstarVersion{263, 2}, kPrefix{345, 155};
 
 std::uint64_t padding(std::uint64_t size) { return (kBlock - size % kBlock) % kBlock; }
 
-std::uint64_t checksum(std::string block) {
+std::uint64_t header_checksum(std::string block) {
   kChecksum.set(block, "        ");
   std::uint64_t sum = 0;
   for (const char c : block) sum += static_cast<unsigned char>(c);
@@ -48,8 +48,8 @@ std::string header_block(std::string_view name, std::uint64_t size, std::string_
   kSize.set_number(block, size <= kMaxOctalSize ? size : 0);
   kKind.set(block, kind);
   kUstarMagic.set(block, "ustar");
-  kVersion.set(block, "00");
-  kChecksum.set_number(block, checksum(block));
+  kUstarVersion.set(block, "00");
+  kChecksum.set_number(block, header_checksum(block));
   return block;
 }
 
@@ -76,7 +76,8 @@ std::optional<std::uint64_t> number(std::string_view text, int base) {
 }
 
 bool is_header(std::string_view block) {
-  return kUstarMagic.in(block).starts_with("ustar") && number(kChecksum.in(block), 8) == checksum(std::string(block));
+  return kUstarMagic.in(block).starts_with("ustar") &&
+         number(kChecksum.in(block), 8) == header_checksum(std::string(block));
 }
 
 std::optional<std::uint64_t> size_in(std::string_view block) {
@@ -112,7 +113,7 @@ Extension parse_pax(std::string_view records) {
   return extension;
 }
 
-onnx::Image image_of(std::string bytes) {
+onnx::Image member_image(std::string bytes) {
   onnx::Image image;
   image.append(std::move(bytes));
   return image;
@@ -124,11 +125,11 @@ std::vector<onnx::Image> make_archive(Files files) {
   std::vector<onnx::Image> parts;
   std::uint64_t owed = 0;
   for (auto& [name, content] : files) {
-    parts.push_back(image_of(std::string(owed, '\0') + header(name, content.size())));
+    parts.push_back(member_image(std::string(owed, '\0') + header(name, content.size())));
     owed = padding(content.size());
     parts.push_back(std::move(content));
   }
-  parts.push_back(image_of(std::string(owed + 2 * kBlock, '\0')));
+  parts.push_back(member_image(std::string(owed + 2 * kBlock, '\0')));
   return parts;
 }
 

@@ -3,14 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/failure.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "formats/onnx/onnx.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
 #include "protect/age_header.h"
 #include "protect/gates.h"
+#include "protect/key_access.h"
 #include "protect/placement.h"
 #include "protect/record.h"
 #include "protect/skeleton.h"
@@ -23,8 +26,8 @@ constexpr std::int64_t kConstantsVersion = 4;  // The first IR version whose ini
 constexpr std::int64_t kFunctionsVersion = 8;
 constexpr std::size_t kMostGuessBits = 128;  // Gates near the token's 256 bits in number are not all independent.
 
-std::unique_ptr<Predicate> parse_predicate(const Secrets& secrets) {
-  return secrets.predicate.empty() ? nullptr : std::make_unique<Predicate>(secrets.predicate);
+std::unique_ptr<Predicate> parse_predicate(const std::string& text) {
+  return text.empty() ? nullptr : std::make_unique<Predicate>(text);
 }
 
 void require_obfuscatable(const Model& model, bool with_predicate) {
@@ -72,27 +75,34 @@ void describe(const Placement& placement, bool with_key, Obfuscated& result) {
 
 }  // namespace
 
-Obfuscated obfuscate(const Model& model, const Secrets& secrets, double ratio) {
-  const std::unique_ptr<Predicate> predicate = parse_predicate(secrets);
-  if (secrets.credentials == nullptr && !predicate) {
+void require_ratio(double ratio, const std::string& text) {
+  if (ratio > 0 && ratio <= 1) return;
+  fail_usage("bad-ratio", fmt::format("a ratio is small, medium, large or a number in (0, 1], not {}", text));
+}
+
+Obfuscated obfuscate(const Model& model, const ObfuscateOptions& options) {
+  require_ratio(options.ratio, fmt::format("{}", options.ratio));
+  const ThreadLimit limit(options.threads);
+  const std::unique_ptr<Predicate> predicate = parse_predicate(options.predicate);
+  if (!options.key && !predicate) {
     fail_usage("key-needed", "obfuscating needs a key, a password or a predicate",
                {"`graphlathe keygen -o KEY` makes a key"});
   }
   require_obfuscatable(model, predicate != nullptr);
-  const Record record(secrets.credentials, predicate.get());
+  const Record record(KeyAccess::unwrap(options.key), predicate.get());
   WeightIndex original_weights;
   original_weights.add(model);
   Obfuscated result{working_copy(model, original_weights, predicate != nullptr)};
   Model& gated = *result.model;
 
   Random random;
-  const Placement placement = place_gates(gated, ratio, random);
+  const Placement placement = place_gates(gated, options.ratio, random);
   if (placement.sites.empty()) {
     fail("nothing-to-gate", "the model has no activation, pool or layer with weights of its own", model.source_name,
          {"weights that are also inputs count only after `graphlathe simplify --freeze-initializers`",
           "`graphlathe seal` protects any model"});
   }
-  describe(placement, secrets.credentials != nullptr, result);
+  describe(placement, options.key.has_value(), result);
   build_gates(gated, placement.sites, record.token(), predicate.get(), random);
   anonymize(gated);
 
@@ -104,14 +114,25 @@ Obfuscated obfuscate(const Model& model, const Secrets& secrets, double ratio) {
   return result;
 }
 
-std::unique_ptr<Model> deobfuscate(std::unique_ptr<Model> model, const Secrets& secrets, bool keep_gates) {
-  if (keep_gates && secrets.predicate.empty()) return model;
+Token token_of(const Model& model, const Key& key) {
+  std::optional<Record> record = Record::of(model);
+  if (!record || (!record->needs_key() && !record->needs_password())) {
+    fail("no-token", "the model is not obfuscated with a key, and takes no token", model.source_name);
+  }
+  record->accept_key(KeyAccess::unwrap(key));
+  Token token{};
+  std::memcpy(token.data(), record->token().data(), token.size());
+  return token;
+}
+
+std::unique_ptr<Model> deobfuscate(std::unique_ptr<Model> model, const UnlockOptions& options) {
+  if (options.keep_gates && options.predicate.empty()) return model;
   std::optional<Record> record = Record::of(*model);
-  if (!record || (keep_gates && !record->needs_predicate())) return model;
-  const std::unique_ptr<Predicate> predicate = parse_predicate(secrets);
-  record->accept_key(secrets.credentials);
+  if (!record || (options.keep_gates && !record->needs_predicate())) return model;
+  const std::unique_ptr<Predicate> predicate = parse_predicate(options.predicate);
+  record->accept_key(KeyAccess::unwrap(options.key));
   record->accept_predicate(predicate.get());
-  if (keep_gates) {
+  if (options.keep_gates) {
     predicate->bind(*model);
     return model;
   }

@@ -11,12 +11,6 @@
 
 namespace lathe::core::protect {
 
-/// What the user gave.
-struct Secrets {
-  const Credentials* credentials = nullptr;
-  std::string predicate;
-};
-
 /// The fields are those of `lathe::Obfuscation`.
 struct Obfuscated {
   std::unique_ptr<Model> model;
@@ -29,11 +23,17 @@ struct Obfuscated {
   std::vector<Diagnostic> diagnostics;
 };
 
-Obfuscated obfuscate(const Model& model, const Secrets& secrets, double ratio);
+/// Throws a usage error unless `ratio`, which the user wrote as `text`, is in (0, 1].
+void require_ratio(double ratio, const std::string& text);
+
+Obfuscated obfuscate(const Model& model, const ObfuscateOptions& options);
+
+/// What to feed to a model that was obfuscated with `key`.
+Token token_of(const Model& model, const Key& key);
 
 /// The original of an obfuscated model; with `keep_gates`, the model with its predicate bound, if one is given.
 /// Any other model comes back as it is.
-std::unique_ptr<Model> deobfuscate(std::unique_ptr<Model> model, const Secrets& secrets, bool keep_gates);
+std::unique_ptr<Model> deobfuscate(std::unique_ptr<Model> model, const UnlockOptions& options);
 
 /// Of a model in memory.
 Protection protection_of(const Model& model);

@@ -13,7 +13,7 @@ namespace lathe::core::protect {
 namespace {
 
 constexpr std::string_view kVersion = "1";
-constexpr std::size_t kSaltSize = 16;
+constexpr std::size_t kRecordSaltSize = 16;
 constexpr int kPasswordWork = 18;
 
 std::string label(std::string_view purpose) { return fmt::format("graphlathe/{}/{}", kVersion, purpose); }
@@ -77,7 +77,7 @@ bool may_be_obfuscated(std::uint64_t size, const InputFile::Reader& read) {
 }
 
 Record::Record(const Credentials* credentials, const Predicate* predicate)
-    : lock_("none"), salt_(random_bytes(kSaltSize)) {
+    : lock_("none"), salt_(random_bytes(kRecordSaltSize)) {
   if (credentials != nullptr) {
     if (credentials->token) fail_usage("bad-key", "a token only unlocks the model that it belongs to");
     lock_ = credentials->password ? "password" : "key";

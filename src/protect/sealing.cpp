@@ -7,9 +7,12 @@
 #include <map>
 
 #include "base/failure.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "formats/onnx/external_data.h"
 #include "graphlathe/protect.h"
+#include "protect/key_access.h"
+#include "protect/obfuscation.h"
 #include "protect/record.h"
 
 namespace lathe::core::protect {
@@ -56,6 +59,15 @@ std::map<std::string, std::shared_ptr<const InputFile>> data_files(const Model& 
   return files;
 }
 
+std::uint64_t encode_and_seal(const Model& model, std::optional<bool> external_data, const Envelope& envelope,
+                              const std::string& output) {
+  const std::string data_name(UnlockedModel::kDataName);
+  onnx::Encoding encoding = onnx::encode(model, data_name, external_data);
+  Files files{{std::string(kModelName), std::move(encoding.model)}};
+  if (encoding.data) files.emplace_back(data_name, std::move(*encoding.data));
+  return write(std::move(files), false, model, envelope, output);
+}
+
 }  // namespace
 
 std::uint64_t seal_files(const Model& model, const Envelope& envelope, const std::string& output) {
@@ -66,19 +78,17 @@ std::uint64_t seal_files(const Model& model, const Envelope& envelope, const std
   for (const auto& [location, file] : data_files(model)) {
     // An archive cannot hold such a name, so the data gets another.
     if (location.starts_with("../") || location == files.front().first)
-      return seal_model(model, true, envelope, output);
+      return encode_and_seal(model, true, envelope, output);
     files.emplace_back(location, image_of(file));
   }
   return write(std::move(files), true, model, envelope, output);
 }
 
-std::uint64_t seal_model(const Model& model, std::optional<bool> external_data, const Envelope& envelope,
-                         const std::string& output) {
-  const std::string data_name(UnlockedModel::kDataName);
-  onnx::Encoding encoding = onnx::encode(model, data_name, external_data);
-  Files files{{std::string(kModelName), std::move(encoding.model)}};
-  if (encoding.data) files.emplace_back(data_name, std::move(*encoding.data));
-  return write(std::move(files), false, model, envelope, output);
+std::uint64_t seal_model(const Model& model, const SealOptions& options, const std::string& output) {
+  const ThreadLimit limit(options.save.threads);
+  require_onnx(model);
+  const Envelope envelope = make_envelope(KeyAccess::unwrap(options.key), options.recipients);
+  return encode_and_seal(model, options.save.external_data, envelope, output);
 }
 
 SealedFile::SealedFile(std::shared_ptr<const InputFile> file, const Credentials* credentials)

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graphlathe/protect.h"
 #include "ir/model.h"
 #include "protect/archive.h"
 
@@ -14,8 +15,7 @@ namespace lathe::core::protect {
 /// These return the size of the file `output`. The first keeps the bytes of `model`'s files, which it was just read
 /// from.
 std::uint64_t seal_files(const Model& model, const Envelope& envelope, const std::string& output);
-std::uint64_t seal_model(const Model& model, std::optional<bool> external_data, const Envelope& envelope,
-                         const std::string& output);
+std::uint64_t seal_model(const Model& model, const SealOptions& options, const std::string& output);
 
 /// A sealed file whose key is known.
 class SealedFile {

@@ -1,11 +1,23 @@
 #pragma once
 
-#include "base/json.h"
-#include "graphlathe/protect.h"
+#include <fmt/core.h>
+
+#include <string>
+
+#include "base/text.h"
 
 namespace lathe::core::protect {
 
-/// The figures of an obfuscation, under the names of its fields.
-Json to_json(const Obfuscation& obfuscation);
+/// The figures of an `Obfuscated`, or of the public `Obfuscation`, as two lines for people.
+template <typename Figures>
+std::string describe_gates(const Figures& figures) {
+  std::string text = fmt::format(
+      "{} over {} of {}; the file grows by {}\na blind guess sets all gates right once in 2^{}",
+      counted(figures.gates, "gate"), figures.covered_nodes, counted(figures.eligible_nodes, "eligible node"),
+      counted(figures.added_bytes, "byte"), figures.guess_bits);
+  if (figures.operator_gates > 0)
+    text += fmt::format("; the operator may give away {} of them", figures.operator_gates);
+  return text;
+}
 
 }  // namespace lathe::core::protect

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "ops/axes.h"
 #include "ops/ops.h"
 #include "rewrite/reshaping.h"
-#include "simplify/axes.h"
 #include "simplify/passes.h"
 
 namespace lathe::core::simplify {
@@ -106,7 +106,7 @@ std::optional<Grid> grid_of(const Value* value, int depth = kDeepest) {
 }
 
 bool gather_takes_all(const Node& gather, const Shape& data) {
-  const auto axis = front_axis(gather.get_int("axis", 0), data.size());
+  const auto axis = ops::front_axis(gather.get_int("axis", 0), data.size());
   const Shape* indices = gather.input(1)->shape();
   if (!axis || indices == nullptr || element_count(*indices) != data[*axis]) return false;
   const auto grid = grid_of(gather.input(1));
@@ -119,7 +119,7 @@ bool gather_nd_takes_all(const Node& gather, const Shape& data) {
   const std::size_t rank = gather.input(1)->rank().value_or(0);
   if (stack == nullptr || rank == 0 || gather.get_int("batch_dims", 0) != 0 || stack->inputs().size() > data.size())
     return false;
-  if (front_axis(stack->get_int("axis", 0), rank) != rank - 1) return false;
+  if (ops::front_axis(stack->get_int("axis", 0), rank) != rank - 1) return false;
   Shape shape = *gather.input(1)->shape();
   shape.back() = 1;
   Grid flat = Grid::counting(shape, 0, 0);

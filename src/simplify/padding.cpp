@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/ranges.h"
 #include "ops/ops.h"
-#include "rewrite/ranges.h"
 #include "simplify/passes.h"
 
 namespace lathe::core::simplify {
@@ -30,7 +30,7 @@ bool pool_can_pad(const Node& pool, const Value& x, double fill, const Ints& own
     return fill == 0 && (unpadded || pool.get_int("count_include_pad", 0) != 0);
   }
   // Each window has an element of x, and that is at least the fill.
-  return fill <= rewrite::range_of(x).low;
+  return fill <= analysis::range_of(x).low;
 }
 
 bool absorb_pad(Node& node, Rewriter& rewriter) {

@@ -10,14 +10,14 @@
 #include "base/text.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
-#include "rewrite/rules.h"
 #include "rewrite/worklist.h"
+#include "rules/rules.h"
 #include "simplify/control/control.h"
 #include "simplify/fusion/fusion.h"
 #include "simplify/input_shapes.h"
-#include "simplify/opset/opset.h"
 #include "simplify/passes.h"
 #include "simplify/selection.h"
+#include "target/opset.h"
 
 namespace lathe::core::simplify {
 namespace {
@@ -122,7 +122,7 @@ std::string reason_to_leave(const Model& model) {
 std::vector<Rewrite> builtin_rewrites() {
   Rewrites all{equal_weights(), common_subexpressions(), constant_folding(), shape_arithmetic(), wide_sizes()};
   for (Rewrites group :
-       {linear_layer_passes(), rewrite::builtin_rules(), control_rewrites(), fusion_rewrites(),
+       {linear_layer_passes(), rules::builtin_rules(), control_rewrites(), fusion_rewrites(),
         Rewrites{view_chains(), identity_gathers(), splitting(), pad_folding(), transpose_pushing()}}) {
     std::move(group.begin(), group.end(), std::back_inserter(all));
   }
@@ -139,11 +139,11 @@ Outcome run(Model& model, const SimplifyOptions& options) {
   std::vector<Diagnostic> warnings;
   Rewrites users;
   for (const auto& file : options.rules.files) {
-    for (Rewrite& rule : rewrite::load_rules(file, warnings)) users.push_back(std::move(rule));
+    for (Rewrite& rule : rules::load_rules(file, warnings)) users.push_back(std::move(rule));
   }
   fix_input_shapes(model, options.input_shapes, options.distinct_dims);
   if (options.inline_functions) inline_functions(model);
-  if (options.opset) raise_opset(model, *options.opset);
+  if (options.opset) target::raise_opset(model, *options.opset);
   if (const std::string reason = reason_to_leave(model); !reason.empty()) {
     return {.warnings = {warning("not-simplified", "the model is left as it is, since " + reason, model.source_name)}};
   }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "ops/axes.h"
 #include "ops/ops.h"
 #include "rewrite/reshaping.h"
-#include "simplify/axes.h"
 #include "simplify/passes.h"
 
 namespace lathe::core::simplify {
@@ -29,7 +29,7 @@ std::optional<Piece> sliced_piece(Node& node, const Shape& shape) {
   if (!starts || !ends || !axes || !steps || ends->size() != starts->size()) return std::nullopt;
   std::optional<Piece> piece;
   for (std::size_t i = 0; i < starts->size(); ++i) {
-    const auto axis = front_axis(i < axes->size() ? (*axes)[i] : static_cast<std::int64_t>(i), shape.size());
+    const auto axis = ops::front_axis(i < axes->size() ? (*axes)[i] : static_cast<std::int64_t>(i), shape.size());
     if (!axis || (i < steps->size() && (*steps)[i] != 1)) return std::nullopt;
     if ((*starts)[i] == 0 && at_most(shape[*axis], (*ends)[i])) continue;
     const auto size = shape[*axis].number();
@@ -42,7 +42,7 @@ std::optional<Piece> sliced_piece(Node& node, const Shape& shape) {
 
 std::optional<Piece> gathered_piece(Node& node, const Shape& shape) {
   const Tensor* indices = node.input(1) != nullptr ? node.input(1)->constant() : nullptr;
-  const auto axis = front_axis(node.get_int("axis", 0), shape.size());
+  const auto axis = ops::front_axis(node.get_int("axis", 0), shape.size());
   if (indices == nullptr || indices->rank() > 1 || indices->count() == 0 || !axis) return std::nullopt;
   const std::int64_t size = shape[*axis].number().value_or(0);
   if (indices->count() >= size || !is_integer(indices->type())) return std::nullopt;
@@ -81,7 +81,7 @@ std::vector<Piece> partition(const Piece& first, const Value& x, const Rewriter&
 /// to the next before the Transpose, a Split gives them as they are wanted.
 std::optional<Values> split_joined(const std::vector<Piece>& pieces, const Value& x, Rewriter& rewriter) {
   const Node* transpose = x.uses().size() == pieces.size() ? x.producer(Op::Transpose) : nullptr;
-  auto perm = transpose != nullptr ? perm_of(*transpose) : std::nullopt;
+  auto perm = transpose != nullptr ? ops::perm_of(*transpose) : std::nullopt;
   if (!perm || !std::all_of(pieces.begin(), pieces.end(), [](const Piece& piece) { return piece.drops_axis; }))
     return std::nullopt;
   const Value& cut = *transpose->input(0);
@@ -97,7 +97,7 @@ std::optional<Values> split_joined(const std::vector<Piece>& pieces, const Value
   for (std::int64_t& other : *perm) other -= other > axis ? 1 : 0;
   Value* source = rewrite::reshaped(rewriter, *reshape->input(0), joined);
   if (source == nullptr) return std::nullopt;
-  return rewriter.split(rewriter.transpose(source, *perm), inverse(*perm)[static_cast<std::size_t>(axis)],
+  return rewriter.split(rewriter.transpose(source, *perm), ops::inverse(*perm)[static_cast<std::size_t>(axis)],
                         Ints(pieces.size(), size));
 }
 

@@ -6,8 +6,8 @@
 #include <unordered_set>
 
 #include "ir/walk.h"
+#include "ops/axes.h"
 #include "ops/ops.h"
-#include "simplify/axes.h"
 #include "simplify/padding.h"
 #include "simplify/passes.h"
 
@@ -37,14 +37,18 @@ std::size_t data_ports(const Node& node) {
 bool keeps_order(const Shape& shape, const Ints& perm) {
   Ints moved = perm;
   std::erase_if(moved, [&](std::int64_t axis) { return shape[static_cast<std::size_t>(axis)] == 1; });
-  return is_identity(moved);
+  return ops::is_identity(moved);
 }
 
 class Region {
  public:
   /// Each value v of the region is to become Transpose(v, perm).
   Region(Rewriter& rewriter, Value& seed, Graph& graph, Ints perm, bool with_kept)
-      : rewriter_(rewriter), graph_(graph), perm_(std::move(perm)), new_axis_(inverse(perm_)), with_kept_(with_kept) {
+      : rewriter_(rewriter),
+        graph_(graph),
+        perm_(std::move(perm)),
+        new_axis_(ops::inverse(perm_)),
+        with_kept_(with_kept) {
     add(&seed);
     for (std::size_t next = 0; next < values_.size(); ++next) {
       Value* value = values_[next];
@@ -107,7 +111,7 @@ class Region {
 
   std::optional<Ints> new_axes(std::optional<Ints> axes) const {
     for (std::size_t i = 0; axes && i < axes->size(); ++i) {
-      const auto axis = front_axis((*axes)[i], perm_.size());
+      const auto axis = ops::front_axis((*axes)[i], perm_.size());
       if (!axis) return std::nullopt;
       (*axes)[i] = new_axis_[*axis];
     }
@@ -124,7 +128,7 @@ class Region {
     for (std::int64_t axis = 0; axis < std::ssize(perm_) && !reduced.empty(); ++axis) {
       if (std::count(reduced.begin(), reduced.end(), axis) == 0) left.push_back(perm_[static_cast<std::size_t>(axis)]);
     }
-    return is_identity(left);
+    return ops::is_identity(left);
   }
 
   bool can_turn(const Node& node) const {
@@ -198,11 +202,11 @@ class Region {
     if (value.rank() != perm_.size()) return 2 * kNodeCost;
     if (is_single(value)) return 0;
     const Node* transpose = value.producer(Op::Transpose);
-    const auto first = transpose != nullptr ? perm_of(*transpose) : std::nullopt;
+    const auto first = transpose != nullptr ? ops::perm_of(*transpose) : std::nullopt;
     if (first) {
       const int one = cost_after(*transpose->input(0)) + cost_before(value);
       // One that leads from the region back into it has both its ends turned, and stays.
-      const bool cancels = is_identity(permuted(*first, perm_)) && !comes_from_within(value);
+      const bool cancels = ops::is_identity(ops::permuted(*first, perm_)) && !comes_from_within(value);
       return (cancels ? 0 : one) - (has_only_inner_uses(value) ? one : 0);
     }
     // After a Reshape, one that moves no element merges with it.
@@ -216,7 +220,7 @@ class Region {
     bool needs_old = false;
     for (const Use& use : value.uses()) {
       if (is_inner(use)) continue;
-      const auto second = use.node->is(Op::Transpose) ? perm_of(*use.node) : std::nullopt;
+      const auto second = use.node->is(Op::Transpose) ? ops::perm_of(*use.node) : std::nullopt;
       if (second == perm_ && !seen_.contains(use.node->output()))
         cost -= cost_after(value) + cost_before(*use.node->output());
       const bool merges =
@@ -238,21 +242,21 @@ class Region {
     if (const Tensor* constant = value.constant()) {
       Ints dims = constant->dims();
       dims.insert(dims.begin(), perm_.size() - dims.size(), 1);
-      if (keeps_order(to_shape(dims), perm_)) return rewriter_.constant(constant->reshaped(permuted(dims, perm_)));
+      if (keeps_order(to_shape(dims), perm_)) return rewriter_.constant(constant->reshaped(ops::permuted(dims, perm_)));
       return rewriter_.transpose(rewriter_.constant(constant->reshaped(dims)), perm_);
     }
     const Node* transpose = value.rank() == perm_.size() ? value.producer(Op::Transpose) : nullptr;
-    if (const auto first = transpose != nullptr ? perm_of(*transpose) : std::nullopt;
+    if (const auto first = transpose != nullptr ? ops::perm_of(*transpose) : std::nullopt;
         first && !comes_from_within(value)) {
-      return rewriter_.transpose(transpose->input(0), permuted(*first, perm_));
+      return rewriter_.transpose(transpose->input(0), ops::permuted(*first, perm_));
     }
-    return rewriter_.transpose(rewriter_.unsqueeze(&value, identity_perm(perm_.size() - *value.rank())), perm_);
+    return rewriter_.transpose(rewriter_.unsqueeze(&value, ops::identity_perm(perm_.size() - *value.rank())), perm_);
   }
 
   /// The value itself now holds the transposed elements, so those outside get it transposed back.
   void leave(Value& value, const std::vector<Use>& uses) {
     if (is_single(value)) return;
-    value.type.shape = permuted(*value.shape(), perm_);
+    value.type.shape = ops::permuted(*value.shape(), perm_);
     value.shape_values.reset();
     value.tensor = {};
     build_after(value);
@@ -284,8 +288,8 @@ class Region {
     } else if (node.is(Op::Pad)) {
       const Ints pads = *pads_of(node);
       const auto middle = pads.begin() + std::ssize(perm_);
-      Ints turned = permuted(Ints(pads.begin(), middle), perm_);
-      for (const std::int64_t size : permuted(Ints(middle, pads.end()), perm_)) turned.push_back(size);
+      Ints turned = ops::permuted(Ints(pads.begin(), middle), perm_);
+      for (const std::int64_t size : ops::permuted(Ints(middle, pads.end()), perm_)) turned.push_back(size);
       set_list(node, "pads", 1, turned);
       if (node.input(3) != nullptr) node.set_inputs({node.input(0), node.input(1), node.input(2)});
     } else if (quantizes(node)) {
@@ -328,9 +332,9 @@ bool turn_regions(Node& sink, Rewriter& rewriter) {
     }
   };
   for (Node* transpose : transposes) {
-    const auto perm = transpose->is_unused() ? std::nullopt : perm_of(*transpose);
-    if (!perm || is_identity(*perm)) continue;
-    judge(*transpose->output(), transpose->graph(), inverse(*perm));
+    const auto perm = transpose->is_unused() ? std::nullopt : ops::perm_of(*transpose);
+    if (!perm || ops::is_identity(*perm)) continue;
+    judge(*transpose->output(), transpose->graph(), ops::inverse(*perm));
     if (!transpose->is_unused()) judge(*transpose->input(0), transpose->graph(), *perm);
   }
   return changed;

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/axes.h"
 #include "ops/ops.h"
 #include "rewrite/reshaping.h"
-#include "simplify/axes.h"
 #include "simplify/passes.h"
 
 namespace lathe::core::simplify {
@@ -77,7 +77,7 @@ struct Factoring {
 
   Shape shape_of(const Groups& groups) const {
     Shape shape;
-    for (const Ints& group : groups) shape.push_back(element_count(permuted(sizes, group)));
+    for (const Ints& group : groups) shape.push_back(element_count(ops::permuted(sizes, group)));
     return shape;
   }
 };
@@ -90,9 +90,9 @@ std::optional<Ints> arrangement(const Groups& groups, const Groups& like) {
     const Ints& group = groups[static_cast<std::size_t>(index)];
     return group.empty() ? -1 : std::find(order.begin(), order.end(), group.front()) - order.begin();
   };
-  Ints perm = identity_perm(groups.size());
+  Ints perm = ops::identity_perm(groups.size());
   std::stable_sort(perm.begin(), perm.end(), [&](std::int64_t a, std::int64_t b) { return position(a) < position(b); });
-  if (Factoring::flat(permuted(groups, perm)) != order) return std::nullopt;
+  if (Factoring::flat(ops::permuted(groups, perm)) != order) return std::nullopt;
   const auto empties = std::count(groups.begin(), groups.end(), Ints());
   if (like.size() != groups.size() || std::count(like.begin(), like.end(), Ints()) != empties) return perm;
   Ints placed;
@@ -144,7 +144,7 @@ Run run_chain(Chain chain, const Substitution& sizes) {
     const Node& node = *chain[i];
     const auto target = node.is(Op::Reshape) ? ops::values_of(*node.input(1)) : std::nullopt;
     if (node.is(Op::Transpose)) {
-      run.shapes.push_back(permuted(run.shapes.back(), *perm_of(node)));
+      run.shapes.push_back(ops::permuted(run.shapes.back(), *ops::perm_of(node)));
     } else if (target) {
       run_reshape(node, substituted(*target, sizes), run);
     } else {
@@ -183,7 +183,7 @@ std::optional<Factoring> follow(Chain chain, const std::vector<Shape>& shapes) {
   Factoring factoring(shapes.front());
   for (std::size_t i = 0; i < chain.size(); ++i) {
     if (chain[i]->is(Op::Transpose)) {
-      factoring.current = permuted(factoring.current, *perm_of(*chain[i]));
+      factoring.current = ops::permuted(factoring.current, *ops::perm_of(*chain[i]));
     } else if (!factoring.reshape(shapes[i + 1])) {
       return std::nullopt;
     }
@@ -197,8 +197,8 @@ struct Plan {
   Ints perm;
 
   std::size_t length(const Shape& input, const Shape& result) const {
-    if (is_identity(perm)) return input != result ? 1 : 0;
-    return (before != input ? 1U : 0U) + 1 + (permuted(before, perm) != result ? 1 : 0);
+    if (ops::is_identity(perm)) return input != result ? 1 : 0;
+    return (before != input ? 1U : 0U) + 1 + (ops::permuted(before, perm) != result ? 1 : 0);
   }
 };
 
@@ -209,7 +209,7 @@ std::vector<Plan> plans_for(const Factoring& f) {
   std::vector<Plan> plans;
   if (const auto perm = arrangement(f.input, f.current)) plans.push_back({f.shape_of(f.input), *perm});
   if (const auto back = arrangement(f.current, f.input))
-    plans.push_back({f.shape_of(permuted(f.current, *back)), inverse(*back)});
+    plans.push_back({f.shape_of(ops::permuted(f.current, *back)), ops::inverse(*back)});
   // In general, the axes to move are the longest runs of factors that stay together.
   Groups runs;
   for (std::size_t i = 0; i < from.size(); ++i) {
@@ -247,7 +247,7 @@ bool shorten_chain(Node& last, Rewriter& rewriter) {
     if (input == nullptr || input->shape() == nullptr || node->output() == nullptr ||
         node->output()->shape() == nullptr)
       break;
-    if (node->is(Op::Transpose) ? !perm_of(*node) : node->is(Op::Reshape) && node->input(1) == nullptr) break;
+    if (node->is(Op::Transpose) ? !ops::perm_of(*node) : node->is(Op::Reshape) && node->input(1) == nullptr) break;
     chain.insert(chain.begin(), node);
     node = input->uses().size() == 1 && &input->graph() == &last.graph() ? input->producer() : nullptr;
   }

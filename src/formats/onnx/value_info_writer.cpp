@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kLongestLabel = 80;
 
 /// The inferred type, but with the declared names, and the declared sizes where nothing was inferred.
-Type merged(const Type& inferred, const Type& declared) {
+Type with_declared(const Type& inferred, const Type& declared) {
   if (declared.kind != Type::Kind::Unknown && (!inferred.is_tensor() || !declared.is_tensor())) return declared;
   if (declared.element != ElementType::Undefined && inferred.element != declared.element) return declared;
   Type result = map_dims(inferred, [](const Dim& dim) { return dim.has_anonymous() ? Dim() : dim; });
@@ -76,7 +76,8 @@ void ValueInfoWriter::write_input(std::uint32_t field, std::string_view name, co
 void ValueInfoWriter::write_output(std::uint32_t field, std::string_view name, const Value& value,
                                    const std::optional<Declaration>& declared) {
   if (!declared) return write(field, name, value.type, declared);
-  write(field, name, model_.carries_inferred_types ? merged(value.type, declared->type) : declared->type, declared);
+  write(field, name, model_.carries_inferred_types ? with_declared(value.type, declared->type) : declared->type,
+        declared);
 }
 
 void ValueInfoWriter::write_inferred(std::uint32_t field, std::string_view name, const Value& value) {

@@ -69,6 +69,8 @@ void add_entries(std::string_view block, std::map<std::string, std::string>& ent
   }
 }
 
+}  // namespace
+
 /// A part of a tensor.
 struct Box {
   Ints starts;
@@ -108,6 +110,8 @@ struct Box {
     return offset;
   }
 };
+
+namespace {
 
 Box parse_box(std::string_view message) {
   Box box;

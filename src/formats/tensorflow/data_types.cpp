@@ -5,8 +5,6 @@
 namespace lathe::core::tensorflow {
 namespace {
 
-using enum ElementType;
-
 constexpr std::int64_t kReferenceOffset = 100;
 
 struct DataType {
@@ -16,41 +14,41 @@ struct DataType {
 
 /// In the order of their numbers.
 constexpr DataType kDataTypes[] = {
-    {"DT_INVALID", Undefined},
-    {"DT_FLOAT", Float32},
-    {"DT_DOUBLE", Float64},
-    {"DT_INT32", Int32},
-    {"DT_UINT8", UInt8},
-    {"DT_INT16", Int16},
-    {"DT_INT8", Int8},
-    {"DT_STRING", String},
-    {"DT_COMPLEX64", Complex64},
-    {"DT_INT64", Int64},
-    {"DT_BOOL", Bool},
-    {"DT_QINT8", Int8},
-    {"DT_QUINT8", UInt8},
-    {"DT_QINT32", Int32},
-    {"DT_BFLOAT16", BFloat16},
-    {"DT_QINT16", Int16},
-    {"DT_QUINT16", UInt16},
-    {"DT_UINT16", UInt16},
-    {"DT_COMPLEX128", Complex128},
-    {"DT_HALF", Float16},
-    {"DT_RESOURCE", Undefined},
-    {"DT_VARIANT", Undefined},
-    {"DT_UINT32", UInt32},
-    {"DT_UINT64", UInt64},
-    {"DT_FLOAT8_E5M2", Float8E5M2},
-    {"DT_FLOAT8_E4M3FN", Float8E4M3FN},
-    {"DT_FLOAT8_E4M3FNUZ", Float8E4M3FNUZ},
-    {"DT_FLOAT8_E4M3B11FNUZ", Undefined},
-    {"DT_FLOAT8_E5M2FNUZ", Float8E5M2FNUZ},
+    {"DT_INVALID", ElementType::Undefined},
+    {"DT_FLOAT", ElementType::Float32},
+    {"DT_DOUBLE", ElementType::Float64},
+    {"DT_INT32", ElementType::Int32},
+    {"DT_UINT8", ElementType::UInt8},
+    {"DT_INT16", ElementType::Int16},
+    {"DT_INT8", ElementType::Int8},
+    {"DT_STRING", ElementType::String},
+    {"DT_COMPLEX64", ElementType::Complex64},
+    {"DT_INT64", ElementType::Int64},
+    {"DT_BOOL", ElementType::Bool},
+    {"DT_QINT8", ElementType::Int8},
+    {"DT_QUINT8", ElementType::UInt8},
+    {"DT_QINT32", ElementType::Int32},
+    {"DT_BFLOAT16", ElementType::BFloat16},
+    {"DT_QINT16", ElementType::Int16},
+    {"DT_QUINT16", ElementType::UInt16},
+    {"DT_UINT16", ElementType::UInt16},
+    {"DT_COMPLEX128", ElementType::Complex128},
+    {"DT_HALF", ElementType::Float16},
+    {"DT_RESOURCE", ElementType::Undefined},
+    {"DT_VARIANT", ElementType::Undefined},
+    {"DT_UINT32", ElementType::UInt32},
+    {"DT_UINT64", ElementType::UInt64},
+    {"DT_FLOAT8_E5M2", ElementType::Float8E5M2},
+    {"DT_FLOAT8_E4M3FN", ElementType::Float8E4M3FN},
+    {"DT_FLOAT8_E4M3FNUZ", ElementType::Float8E4M3FNUZ},
+    {"DT_FLOAT8_E4M3B11FNUZ", ElementType::Undefined},
+    {"DT_FLOAT8_E5M2FNUZ", ElementType::Float8E5M2FNUZ},
     // TensorFlow gives each of these a byte, where ONNX packs them.
-    {"DT_INT4", Undefined},
-    {"DT_UINT4", Undefined},
-    {"DT_INT2", Undefined},
-    {"DT_UINT2", Undefined},
-    {"DT_FLOAT4_E2M1FN", Undefined},
+    {"DT_INT4", ElementType::Undefined},
+    {"DT_UINT4", ElementType::Undefined},
+    {"DT_INT2", ElementType::Undefined},
+    {"DT_UINT2", ElementType::Undefined},
+    {"DT_FLOAT4_E2M1FN", ElementType::Undefined},
 };
 
 }  // namespace
@@ -74,7 +72,7 @@ std::int64_t without_reference(std::int64_t data_type) {
 }
 
 Type value_type(ElementType element) {
-  return element == Undefined ? Type{.kind = Type::Kind::Opaque} : Type::tensor(element);
+  return element == ElementType::Undefined ? Type{.kind = Type::Kind::Opaque} : Type::tensor(element);
 }
 
 }  // namespace lathe::core::tensorflow

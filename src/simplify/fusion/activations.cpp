@@ -48,9 +48,9 @@ std::vector<Gate> gates_around(Node& anchor) {
   return gates;
 }
 
-bool is_near(const std::optional<Cubic>& found, const Cubic& wanted, ElementType type) {
+bool is_near_cubic(const std::optional<Cubic>& found, const Cubic& wanted, ElementType type) {
   return found && std::equal(found->begin(), found->end(), wanted.begin(),
-                             [type](double a, double b) { return fusion::is_near(a, b, type); });
+                             [type](double a, double b) { return is_near(a, b, type); });
 }
 
 // Gelu: x/2 * (1 + erf(x/sqrt 2)), or x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3))).
@@ -64,7 +64,8 @@ std::optional<Gate> match_gelu(Node& anchor) {
     const double sign = gate.slope < 0 ? -1 : 1;
     const Cubic wanted = anchor.is(Op::Erf) ? Cubic{0, sign / std::numbers::sqrt2}
                                             : Cubic{0, sign * kTanhScale, 0, sign * kTanhScale * kCubeScale};
-    if (gate.is(0.5, sign * 0.5) && is_near(gate.argument(anchor.input(0)), wanted, gate.x->element())) return gate;
+    if (gate.is(0.5, sign * 0.5) && is_near_cubic(gate.argument(anchor.input(0)), wanted, gate.x->element()))
+      return gate;
   }
   return std::nullopt;
 }

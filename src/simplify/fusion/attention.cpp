@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/axes.h"
 #include "ops/signature.h"
-#include "simplify/axes.h"
 
 namespace lathe::core::simplify::fusion {
 namespace {
@@ -34,7 +34,7 @@ struct ProductAxes {
 std::optional<Ints> subscript_perm(std::string_view from, std::string_view to) {
   Ints perm;
   for (const char letter : to) perm.push_back(static_cast<std::int64_t>(from.find(letter)));
-  const Ints axes = identity_perm(from.size());
+  const Ints axes = ops::identity_perm(from.size());
   return std::is_permutation(perm.begin(), perm.end(), axes.begin(), axes.end()) ? std::optional(perm) : std::nullopt;
 }
 
@@ -119,7 +119,7 @@ bool match_weights(Attention& found, Node& softmax, Rewriter& rewriter) {
   found.value = found.end->input(1 - side);
   if (found.end->is(Op::MatMul)) return side == 0;
   const auto product = einsum_as_product(*found.end, side);
-  if (!product || !is_identity(product->left)) return false;
+  if (!product || !ops::is_identity(product->left)) return false;
   found.value = rewriter.transpose(found.value, product->right);
   found.end_perm = product->result;
   return true;
@@ -143,7 +143,7 @@ bool shapes_suit(const Attention& found) {
   return found.mask == nullptr || (found.mask->shape() != nullptr && broadcasts_into(*found.mask->shape(), scores));
 }
 
-std::optional<Attention> match(Node& softmax, Rewriter& rewriter) {
+std::optional<Attention> match_attention(Node& softmax, Rewriter& rewriter) {
   if (!is_last_axis(softmax, softmax.get_int("axis", -1))) return std::nullopt;
   Attention found;
   found.nodes = {&softmax};
@@ -162,10 +162,10 @@ std::optional<Attention> match(Node& softmax, Rewriter& rewriter) {
 
 /// The keys with their axes back in order.
 Value* untransposed_key(const Attention& found, Rewriter& rewriter) {
-  Ints perm = identity_perm(found.key->shape()->size());
+  Ints perm = ops::identity_perm(found.key->shape()->size());
   Value* source = found.key;
   const Node* transpose = source->producer(Op::Transpose);
-  if (const auto own = transpose != nullptr ? perm_of(*transpose) : std::nullopt) {
+  if (const auto own = transpose != nullptr ? ops::perm_of(*transpose) : std::nullopt) {
     perm = *own;
     source = transpose->input(0);
   }
@@ -201,7 +201,7 @@ void set_attribute(Attributes& attributes, Attribute attribute) {
 bool fuse_attention(Node& anchor, Rewriter& rewriter) {
   if (anchor.is(Op::Attention)) return absorb_query_scale(anchor, rewriter);
   if (!ops::runs_on_cpu(Op::Attention, rewriter.opset(), ElementType::Float32)) return false;
-  auto found = match(anchor, rewriter);
+  auto found = match_attention(anchor, rewriter);
   if (!found) return false;
   const Shape sizes = {element_count(*found->query->shape()), element_count(*found->value->shape())};
   if (sizes[0] == 0 || sizes[1] == 0) return false;

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "base/checked.h"
+#include "ops/axes.h"
 #include "ops/ops.h"
 #include "ops/signature.h"
-#include "simplify/axes.h"
 #include "simplify/fusion/pattern.h"
 
 namespace lathe::core::simplify::fusion {
@@ -51,7 +51,7 @@ std::optional<AxisRun> averaged_axes(const Node* mean) {
   if (mean == nullptr || mean->get_int("keepdims", 1) == 0) return std::nullopt;
   std::vector<std::size_t> axes;
   for (const std::int64_t given : ops::ints_of(*mean, "axes", 1).value_or(Ints())) {
-    const auto axis = front_axis(given, mean->input(0)->rank().value_or(0));
+    const auto axis = ops::front_axis(given, mean->input(0)->rank().value_or(0));
     if (!axis) return std::nullopt;
     axes.push_back(*axis);
   }
@@ -211,7 +211,7 @@ void take_in_casts(Normalization& found) {
   found.nodes.push_back(down);
 }
 
-std::optional<Normalization> match(Node& root, bool through_casts) {
+std::optional<Normalization> match_normalization(Node& root, bool through_casts) {
   const auto deviation = match_deviation(root);
   if (!deviation) return std::nullopt;
   auto matched = match_quotient(*deviation);
@@ -289,10 +289,10 @@ bool fuse_standard(const Normalization& found, Op op, Rewriter& rewriter) {
   if (scale == nullptr) return false;
   const Attributes attributes = {{"axis", -std::int64_t{std::ssize(found.normalized())}},
                                  {"epsilon", static_cast<float>(found.epsilon)}};
-  Ints perm = identity_perm(found.rank());
+  Ints perm = ops::identity_perm(found.rank());
   std::rotate(perm.data() + found.axes.first, perm.data() + found.axes.end, perm.data() + perm.size());
   const Values inputs = {rewriter.transpose(found.x, perm), scale, trimmed(rewriter, found, found.bias)};
-  return rewriter.replace(*found.end, rewriter.transpose(rewriter.op(op, inputs, attributes), inverse(perm)));
+  return rewriter.replace(*found.end, rewriter.transpose(rewriter.op(op, inputs, attributes), ops::inverse(perm)));
 }
 
 /// ONNX Runtime fuses the pattern only with Pow, Sqrt and Div, and the scale last.
@@ -315,7 +315,7 @@ bool respell(const Normalization& found, Rewriter& rewriter) {
 }  // namespace
 
 bool fuse_normalization(Node& anchor, Rewriter& rewriter) {
-  auto found = match(anchor, false);
+  auto found = match_normalization(anchor, false);
   // The operators compute in float32.
   if (!found || found->x->element() == ElementType::Float64) return false;
   // A scale may be computed after the anchor.
@@ -332,12 +332,12 @@ bool fuse_normalization(Node& anchor, Rewriter& rewriter) {
   const bool as_instance = found->mean != nullptr && unweighted && found->axes == AxisRun{2, found->rank()};
   if (as_instance && !as_layer && fuse_instance(*found, rewriter)) return true;
   if (!available) return respell(*found, rewriter);
-  found = match(anchor, true);
+  found = match_normalization(anchor, true);
   return found && fuse_standard(*found, op, rewriter);
 }
 
 Nodes fusible_normalization(Node& anchor) {
-  const auto found = match(anchor, true);
+  const auto found = match_normalization(anchor, true);
   return found && found->is_trailing() && found->scale != nullptr ? found->nodes : Nodes();
 }
 

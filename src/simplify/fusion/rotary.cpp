@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
+#include "ops/axes.h"
 #include "ops/ops.h"
 #include "ops/signature.h"
 #include "rewrite/reshaping.h"
-#include "simplify/axes.h"
 #include "simplify/fusion/pattern.h"
 
 namespace lathe::core::simplify::fusion {
@@ -206,7 +206,7 @@ Value* as_cache(Rewriter& rewriter, Value* table, const Rotation& found, std::si
   const std::int64_t rank = std::ssize(*table->shape());
   const std::int64_t heads = static_cast<std::int64_t>(head_axis) + rank - 4;
   if (rank == 4 || head_axis == 2) half = rewriter.squeeze(half, {heads});
-  if (half->rank() < 3) half = rewriter.unsqueeze(half, identity_perm(3 - half->rank().value_or(3)));
+  if (half->rank() < 3) half = rewriter.unsqueeze(half, ops::identity_perm(3 - half->rank().value_or(3)));
   if (half->shape() != nullptr && half->shape()->front() == found.x->shape()->front()) return half;
   Value* batch = size_of_axis(rewriter, found.x, 0);
   return rewriter.op(Op::Expand, {half, rewriter.concat({batch, rewriter.ints({1, 1})}, 0)});

@@ -229,7 +229,7 @@ Value* from_tensor(const Site& s) {
   return s.in(0);
 }
 
-Value* resized(const Site& s) {
+Value* resized_list(const Site& s) {
   Value* sequence = grown(s, as_sequence(s.b, list_of(s)), s.in(1));
   return repeat(s, sequence, s.op(Op::Sub, {length(s, sequence), index_scalar(s, s.in(1))}),
                 [](Builder& b, Value* so_far, Value*) { return b.op(Op::SequenceErase, {so_far}); });
@@ -253,7 +253,7 @@ constexpr Lowering kListLowerings[] = {
     {"TensorListSetItem TensorListPushBack TensorArrayWriteV3", write},
     {"TensorListGetItem TensorArrayReadV3", [](const Site& s) { return item_at(s, s.in(1)); }},
     {"TensorListPopBack", pop},
-    {"TensorListResize", resized},
+    {"TensorListResize", resized_list},
     {"TensorListStack", stacked},
     {"TensorListGather TensorArrayGatherV3", gathered, kOneShape},
     {"TensorListConcat TensorListConcatV2 TensorArrayConcatV3", concatenated, "At least one item; not the lengths"},

@@ -1,0 +1,73 @@
+// What a run found, for programs. The keys are public.
+
+#include "base/json.h"
+
+#include <array>
+
+#include "graphlathe/pipeline.h"
+#include "pipeline/figures.h"
+
+namespace lathe {
+namespace {
+
+using core::Json;
+
+Json json_of(const std::vector<PortInfo>& ports) {
+  Json list = Json::array();
+  for (const PortInfo& port : ports) list.push(Json::object({{"name", port.name}, {"type", port.type}}));
+  return list;
+}
+
+Json json_of(const Verification& verification) {
+  constexpr std::array<std::string_view, 3> kOutcomes = {"same", "differs", "unverified"};
+  return Json::object({{"ok", verification.ok()},
+                       {"outcome", kOutcomes[static_cast<std::size_t>(verification.outcome)]},
+                       {"runtime", verification.runtime},
+                       {"runs", verification.runs},
+                       {"largest_error", verification.largest_error},
+                       {"remarks", verification.remarks},
+                       {"diagnostics", verification.diagnostics}});
+}
+
+Json json_of(const ModelInfo& info) {
+  return Json::object({{"format", core::pipeline::format_name(info.format)},
+                       {"opsets", info.opsets},
+                       {"inputs", json_of(info.inputs)},
+                       {"outputs", json_of(info.outputs)},
+                       {"operators", info.operators},
+                       {"nodes", info.nodes},
+                       {"parameters", info.parameters},
+                       {"weight_bytes", info.weight_bytes},
+                       {"file_bytes", info.file_bytes},
+                       {"flops", info.flops}});
+}
+
+Json json_of(const Obfuscation& obfuscation) {
+  return Json::object({{"gates", obfuscation.gates},
+                       {"operator_gates", obfuscation.operator_gates},
+                       {"covered_nodes", obfuscation.covered_nodes},
+                       {"eligible_nodes", obfuscation.eligible_nodes},
+                       {"added_bytes", obfuscation.added_bytes},
+                       {"guess_bits", obfuscation.guess_bits}});
+}
+
+Json json_of(const Summary& summary) {
+  return Json::object({{"ok", true},
+                       {"before", json_of(summary.before)},
+                       {"after", json_of(summary.after)},
+                       {"rewrites", summary.rewrites},
+                       {"remarks", summary.remarks},
+                       {"obfuscation", summary.obfuscation ? json_of(*summary.obfuscation) : Json()},
+                       {"sealed", summary.sealed},
+                       {"verification", summary.verification ? json_of(*summary.verification) : Json()},
+                       {"diagnostics", summary.diagnostics}});
+}
+
+}  // namespace
+
+std::string to_json(const ModelInfo& info) { return json_of(info).dump(); }
+std::string to_json(const Obfuscation& obfuscation) { return json_of(obfuscation).dump(); }
+std::string to_json(const Verification& verification) { return json_of(verification).dump(); }
+std::string to_json(const Summary& summary) { return json_of(summary).dump(); }
+
+}  // namespace lathe

@@ -1,0 +1,47 @@
+#include "graphlathe/pipeline.h"
+
+#include "api/access.h"
+#include "pipeline/census.h"
+#include "pipeline/ship.h"
+#include "pipeline/stages.h"
+
+namespace lathe {
+namespace {
+
+SimplifyResult compile_copy(const Model& model, const ShipOptions& options) {
+  std::unique_ptr<core::Model> copy;
+  {
+    const auto lock = Access::lock(model);
+    copy = Access::unwrap(model).clone();
+  }
+  core::pipeline::Compiled compiled = core::pipeline::compile(std::move(copy), options);
+  return {Access::wrap(std::move(compiled.model)), std::move(compiled.summary)};
+}
+
+}  // namespace
+
+ModelInfo info(const Model& model) {
+  const auto lock = Access::lock(model);
+  return core::pipeline::figures_of(Access::unwrap(model));
+}
+
+SimplifyResult simplify(const Model& model, const SimplifyOptions& options) {
+  return compile_copy(model, {.convert = std::nullopt, .simplify = options});
+}
+
+SimplifyResult convert(const Model& model, const ConvertOptions& conversion, const SimplifyOptions& simplification) {
+  return compile_copy(model, {.convert = conversion, .simplify = simplification});
+}
+
+Summary ship(const std::filesystem::path& input, const std::filesystem::path& output, const ShipOptions& options) {
+  auto [summary, obfuscated] = core::pipeline::ship(input, output, options);
+  if (obfuscated) summary.obfuscation = Access::wrap(std::move(*obfuscated));
+  return summary;
+}
+
+Verification verify(const std::filesystem::path& original, const std::filesystem::path& result,
+                    const VerifyOptions& options, const LoadOptions& load, const ConvertOptions& conversion) {
+  return core::pipeline::verify(original, result, options, load, conversion);
+}
+
+}  // namespace lathe

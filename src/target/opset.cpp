@@ -1,0 +1,189 @@
+#include "target/opset.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/failure.h"
+#include "base/text.h"
+#include "ir/walk.h"
+#include "ops/calls.h"
+#include "ops/ops.h"
+#include "ops/signature.h"
+#include "target/upgrade.h"
+
+namespace lathe::core::target {
+namespace {
+
+constexpr int kOldestSource = 7;
+constexpr int kOldestTarget = 13;
+/// Finding a node's place costs the length of its graph, so only the first few of a kind get one.
+constexpr int kPlacesOfAKind = 8;
+
+/// The checker lets a withdrawn operator pass, and a fault in a function, but the steps read a node's ports.
+void require_ports(const Node& node, int from) {
+  const ops::Signature* signature = ops::find_signature(node.op(), from);
+  if (signature == nullptr) return;
+  for (const bool inputs : {true, false}) {
+    const auto parameters = inputs ? signature->inputs : signature->outputs;
+    for (std::size_t port = 0; port < parameters.size(); ++port) {
+      const bool given = (inputs ? node.input(port) : node.output(port)) != nullptr;
+      if (given || parameters[port].arity != ops::Parameter::Single) continue;
+      Upgrade::refuse(fmt::format("its {} {} is missing", inputs ? "input" : "output", parameters[port].name),
+                      "`graphlathe check` lists the model's faults");
+    }
+  }
+}
+
+/// Refuses a node that has had its steps and still does not suit the new opset.
+void require_valid(const Node& node, Op old_op, int from, int to) {
+  const ops::Signature* signature = ops::find_signature(node.op(), to);
+  if (signature != nullptr && signature == ops::find_signature(node.op(), from)) return;
+  if (signature == nullptr || signature->deprecated) Upgrade::refuse("the standard has no such operator there");
+  for (const Attribute& attribute : node.attributes()) {
+    if (signature->attribute(attribute.name) == nullptr) {
+      Upgrade::refuse(fmt::format("it has no attribute {} there", quote(attribute.name)));
+    }
+  }
+  const Value* data = node.input(node.is(Op::Where) ? 1 : 0);
+  const ElementType type = data != nullptr ? data->element() : ElementType::Undefined;
+  if (type == ElementType::Undefined || signature->input(0) == nullptr) return;
+  const auto advice = [&] { return fmt::format("choose an opset below {}", signature->since); };
+  if (!node.is(Op::Where) && !ops::contains(signature->input(0)->allowed.tensor, type)) {
+    Upgrade::refuse(fmt::format("it takes no {} there", to_string(type)), advice());
+  }
+  if (ops::runs_on_cpu(old_op, from, type) && !ops::runs_on_cpu(node.op(), to, type)) {
+    Upgrade::refuse(fmt::format("ONNX Runtime does not run it on {} there", to_string(type)), advice());
+  }
+}
+
+class Raiser {
+ public:
+  explicit Raiser(int to) : to_(to) {}
+
+  void raise(Graph& graph, int from) {
+    std::vector<Node*> nodes;
+    for_each_node(graph, [&](Node& node) {
+      if (is_default_domain(node.domain()) && graph.model().function(node) == nullptr) nodes.push_back(&node);
+    });
+    for (Node* node : nodes) raise(*node, from);
+  }
+
+  void finish() const { fail_on_errors(faults_); }
+
+ private:
+  void raise(Node& node, int from) {
+    const Op op = node.op();
+    Upgrade upgrade(node, from, to_);
+    try {
+      require_ports(node, from);
+      for (const UpgradeStep& step : upgrade_steps()) {
+        if (step.op != upgrade.node().op() || step.since <= from || step.since > to_) continue;
+        if (ops::find_signature(op, from) == nullptr) Upgrade::refuse("the old opset has no such operator");
+        step.apply(upgrade);
+      }
+      require_valid(upgrade.node(), op, from, to_);
+    } catch (const Refusal& refusal) {
+      std::string message =
+          fmt::format("cannot convert {} from opset {} to {}: {}", printable(node.type()), from, to_, refusal.reason);
+      const bool placed = ++counts_[message] <= kPlacesOfAKind;
+      faults_.push_back(error("opset-unconvertible", std::move(message), placed ? place(upgrade.node()) : "",
+                              {refusal.advice.empty() ? "keep the model's own opset" : refusal.advice}));
+    }
+  }
+
+  int to_;
+  std::vector<Diagnostic> faults_;
+  std::map<std::string, int> counts_;
+};
+
+void require_reachable(const Model& model, int opset) {
+  const int from = model.opset();
+  if (opset < from) {
+    fail_usage("opset-lower", fmt::format("the model has opset {}, and cannot be lowered to {}", from, opset),
+               {"export it again at the opset that you need"});
+  }
+  if (opset < kOldestTarget || opset > ops::newest_runtime_opset()) {
+    fail_usage("opset-range", fmt::format("expected an opset from {} to {}, found {}", std::max(from, kOldestTarget),
+                                          ops::newest_runtime_opset(), opset));
+  }
+  if (from != 0 && from < kOldestSource) {
+    fail("opset-too-old", fmt::format("expected a model of opset {} or newer, found {}", kOldestSource, from),
+         model.source_name, {"bring it to opset 7 with onnx.version_converter first"});
+  }
+}
+
+}  // namespace
+
+void raise_opset(Model& model, int opset) {
+  if (opset == model.opset()) return;
+  require_reachable(model, opset);
+  // Up to IR version 3 every initializer is an input, and yet a constant.
+  if (model.ir_version < 4) for_each_graph(model.graph(), [](Graph& graph) { graph.freeze_initializers(); });
+  ops::infer_model(model, true);
+
+  Raiser raiser(opset);
+  raiser.raise(model.graph(), model.opset());
+  for (Function& function : model.functions) {
+    const int from = ops::opset_of(function);
+    if (from == 0 || from >= opset) continue;
+    raiser.raise(*function.body, from);
+    for (OpsetImport& import : function.opsets) {
+      if (is_default_domain(import.domain)) import.version = opset;
+    }
+  }
+  raiser.finish();
+  model.set_opset("", opset);
+  model.ir_version = std::max<std::int64_t>(model.ir_version, ops::ir_version_for(opset));
+}
+
+const Attribute* Upgrade::attribute(std::string_view name) const {
+  const Attribute* found = node_->attribute(name);
+  if (found != nullptr && found->get<AttributeReference>() != nullptr) {
+    refuse(fmt::format("its attribute {} comes from the function's caller", quote(name)), "inline the functions too");
+  }
+  return found;
+}
+
+Value* Upgrade::constant(Tensor tensor) const {
+  Graph& main = node_->model().graph();
+  // A function has no initializers.
+  if (!main.encloses(node_->graph())) return add(Op::Constant, {}, {{"value", std::move(tensor)}});
+  return main.add_initializer(node_->type(), std::move(tensor));
+}
+
+Value* Upgrade::scalar_like_input(float number) const {
+  const ElementType type = node_->input(0)->element();
+  if (is_float(type) || is_integer(type)) return constant(Tensor::scalar(type, number));
+  if (to < 15) refuse("the element type of its input is not known", "choose opset 15 or higher");
+  return add(Op::CastLike, {constant(Tensor::scalar(ElementType::Float32, number)), node_->input(0)});
+}
+
+Value* Upgrade::add(Op op, const Values& inputs, Attributes attributes) const {
+  Node* added = node_->graph().add_node(op, inputs, 1, node_);
+  for (Attribute& attribute : attributes) added->set(std::move(attribute));
+  return added->output();
+}
+
+void Upgrade::list_to_input(std::string_view name, std::size_t port) const {
+  if (attribute(name) == nullptr) return;
+  const Ints list = node_->get_ints(name);
+  const ops::Signature* signature = ops::find_signature(node_->op(), to);
+  const bool required = signature != nullptr && static_cast<int>(port) < signature->min_inputs;
+  if (!list.empty() || required) node_->set_input(port, constant(Tensor::vector(list)));
+  node_->remove_attribute(name);
+}
+
+void Upgrade::replace_with(Value* value) {
+  value->set_name(node_->output()->name());
+  value->producer()->set_name(node_->name());
+  value->type = node_->output()->type;
+  node_->output()->replace_uses_with(value);
+  node_->graph().erase(*node_);
+  node_ = value->producer();
+}
+
+void Upgrade::refuse(std::string reason, std::string advice) { throw Refusal{std::move(reason), std::move(advice)}; }
+
+}  // namespace lathe::core::target
