@@ -41,6 +41,8 @@ if(LATHE_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*_test.cpp)
   add_executable(lathe_tests ${test_sources})
   target_link_libraries(lathe_tests PRIVATE lathe_core GTest::gtest_main rapidcheck)
+  add_executable(lathe_facts tests/support/print_facts.cpp)
+  target_link_libraries(lathe_facts PRIVATE lathe_core)
   add_test(NAME lathe_tests COMMAND lathe_tests)
 endif()
 

@@ -41,6 +41,9 @@ struct SimplifyOptions {
   /// Stop after so many rewrites. Bisecting over it finds the first rewrite that changes a result.
   std::optional<std::uint64_t> max_rewrites{};
   int threads = 0;  ///< 0 for one per core.
+  /// Batches and sequences may be empty: use no operator that the runtime refuses them in, and keep the shapes of empty
+  /// results.
+  bool empty_inputs = false;
 };
 
 /// Which part of a TensorFlow or TFLite model is read.

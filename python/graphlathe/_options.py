@@ -22,6 +22,7 @@ class SimplifyKeywords(TypedDict, total=False):
     disable_rules: Names
     freeze_initializers: bool
     distinct_dims: bool
+    empty_inputs: bool
     inline_functions: bool
     dtype: Literal["fp16", "float16"] | None
     threads: int
@@ -88,6 +89,7 @@ def simplify_options(keywords: Mapping[str, Any]) -> _native.SimplifyOptions:
     options.opset = keywords.get("opset")
     options.freeze_initializers = bool(keywords.get("freeze_initializers"))
     options.distinct_dims = bool(keywords.get("distinct_dims"))
+    options.empty_inputs = bool(keywords.get("empty_inputs"))
     options.inline_functions = bool(keywords.get("inline_functions"))
     if keywords.get("dtype"):
         options.use_float16()

@@ -37,7 +37,8 @@ def simplify(model: Source, **options: Unpack[SimplifyKeywords]) -> Model:
     """A simplified copy of an ONNX model, whose `summary` says what was done.
 
     The options are those of `graphlathe simplify`: input_shapes (by input name), math, opset, rules (files),
-    only_rules, enable_rules, disable_rules, freeze_initializers, distinct_dims, inline_functions, dtype and threads.
+    only_rules, enable_rules, disable_rules, freeze_initializers, distinct_dims, empty_inputs, inline_functions, dtype
+    and threads.
     """
     refuse_unknown("simplify", options, SimplifyKeywords)
     return _with_summary(*_native.simplify(load(model), simplify_options(options)))

@@ -50,6 +50,7 @@ void bind_options(nb::module_& module) {
       .def_rw("opset", &SimplifyOptions::opset, nb::arg().none())
       .def_rw("freeze_initializers", &SimplifyOptions::freeze_initializers)
       .def_rw("distinct_dims", &SimplifyOptions::distinct_dims)
+      .def_rw("empty_inputs", &SimplifyOptions::empty_inputs)
       .def_rw("inline_functions", &SimplifyOptions::inline_functions)
       .def("use_float16", [](SimplifyOptions& options) { options.dtype = ElementType::Float16; })
       .def_rw("threads", &SimplifyOptions::threads);

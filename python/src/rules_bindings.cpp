@@ -46,7 +46,7 @@ nb::list checked_rules(const std::optional<std::filesystem::path>& file) {
 
 void bind_rules(nb::module_& module) {
   module.def("list_rules", listed);
-  module.def("check_rules", checked, nb::arg("file").none());
+  module.def("check_rules", checked_rules, nb::arg("file").none());
 }
 
 }  // namespace lathe::python

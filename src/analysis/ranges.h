@@ -1,36 +1,66 @@
 #pragma once
 
-// What the elements of a value can be. Each question looks at a bounded number of nodes, and keeps nothing.
+// What the elements of a value can be.
 
-#include <cmath>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
+#include "analysis/interval.h"
 #include "ir/graph.h"
 
 namespace lathe::core::analysis {
 
-/// Each element lies in [low, high], or is NaN where `may_be_nan` says so. An infinite bound can be reached.
-struct Range {
-  double low = -HUGE_VAL;
-  double high = HUGE_VAL;
-  bool may_be_nan = true;
-
-  bool is_finite() const { return !may_be_nan && std::isfinite(low) && std::isfinite(high); }
-  bool contains(double number) const { return low <= number && number <= high; }
-  bool is_only(double number) const { return !may_be_nan && low == number && high == number; }
-};
-
 enum class Assume : std::uint8_t {
+  /// The range holds on every input.
   Nothing,
-  OrdinaryProducts,  // Matrix products are finite and far from overflow, as on inputs of ordinary size.
-  Defaults,          // The graph's inputs are their defaults: this is how the checker's samples meet guards.
+  /// Inputs and weights are of ordinary size, and layers keep them so: what `--math safe` assumes. Signs and
+  /// finiteness then hold, and the bounds are estimates.
+  OrdinarySizes,
+  /// The graph's inputs are their defaults, as in the rule checker's samples.
+  Defaults,
 };
 
-Range range_of(const Value& value, Assume assume = Assume::Nothing);
+/// What is known of one value.
+struct Facts {
+  Range range;
+  /// It is taken to be ordinary because an input or a large constant is, with no layer in between. So it may be a mask.
+  bool is_presumed = false;
+  /// Its elements may be far smaller than ordinary ones without being 0, as those of an Exp are.
+  bool may_be_tiny = false;
 
-/// The number that every element provably is: of a constant, or of one that is expanded, cast or compared. It is
-/// quick to say no.
-std::optional<double> uniform_value(const Value& value);
+  /// Finite, and far from overflow even in a product of three.
+  bool is_ordinary() const { return !range.may_be_nan && range.magnitude() <= 1e12; }
+};
+
+/// Works out each value's facts when they are first asked for, from as much of the graph as they depend on, and keeps
+/// them. A rewrite keeps the meaning of the values that stay, and so their facts.
+class Ranges {
+ public:
+  explicit Ranges(Assume assume = Assume::Nothing) : assume_(assume) {}
+
+  Facts facts(const Value& value);
+  Range of(const Value& value) { return facts(value).range; }
+
+  /// The number that every element provably is: of a constant, or of one that is expanded, cast or compared. It is
+  /// quick to say no.
+  std::optional<double> uniform_value(const Value& value);
+
+  /// Drops what was kept, so that what has been learnt of the graph since counts.
+  void forget() { entries_.clear(); }
+
+ private:
+  class Transfer;
+  enum class State : std::uint8_t { Unseen, Open, Known };
+  struct Entry {
+    Facts facts;
+    State state = State::Unseen;
+  };
+
+  Entry& entry(const Value& value);
+
+  Assume assume_;
+  std::vector<Entry> entries_;  // By value id.
+};
 
 }  // namespace lathe::core::analysis

@@ -8,6 +8,7 @@
 #include "api/session.h"
 #include "base/failure.h"
 #include "base/text.h"
+#include "ir/dead_code.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
 
@@ -123,7 +124,7 @@ Model Model::extract(const std::vector<std::string>& inputs, const std::vector<s
 
   if (!ends.empty()) replace_outputs(graph, ends);
   append_inputs(graph, starts);
-  api::erase_unused(graph);
+  core::erase_dead(graph);
   prune_inputs(graph, graph.inputs().size() - starts.size(), !starts.empty());
   if (model.carries_inferred_types) core::ops::infer_model(model);
   return part;

@@ -9,6 +9,7 @@
 #include "api/descriptor.h"
 #include "api/session.h"
 #include "base/text.h"
+#include "ir/dead_code.h"
 #include "ir/walk.h"
 #include "rules/pattern.h"
 
@@ -169,7 +170,7 @@ std::vector<Node> Graph::find_nodes(std::string_view type) const {
 
 std::vector<Match> Graph::find_pattern(std::string_view pattern) const {
   const OpenGraph graph(*this);
-  const core::rules::Pattern compiled(pattern);
+  core::rules::Pattern compiled(pattern);
   graph.session.facts.update_all();
   std::vector<Match> matches;
   core::for_each_node(*graph, [&](core::Node& node) {
@@ -209,7 +210,7 @@ Node Graph::insert_after(const Value& value, std::string_view type, const Option
   return graph.session.wrap(node);
 }
 
-std::size_t Graph::erase_unused() const { return api::erase_unused(*OpenGraph(*this)); }
+std::size_t Graph::erase_unused() const { return core::erase_dead(*OpenGraph(*this)); }
 
 Value Graph::add_input(std::string_view name, const Descriptor& descriptor) const {
   const OpenGraph graph(*this);

@@ -200,29 +200,5 @@ core::Value& add_output(core::Node& node, std::string_view name) {
   return value;
 }
 
-std::size_t erase_unused(core::Graph& graph) {
-  std::size_t count = 0;
-  const std::vector<core::Node*> nodes = topological_order(graph).nodes;
-  for (auto each = nodes.rbegin(); each != nodes.rend(); ++each) {
-    core::Node& node = **each;
-    // A node without outputs is there for its effect, and TF1's back edges are no uses.
-    const bool is_pinned =
-        node.outputs().empty() || (node.domain() == core::kTensorFlowDomain && node.type().ends_with("NextIteration"));
-    if (!is_pinned && node.is_unused() && node.details().control_outputs.empty()) {
-      graph.erase(node);
-      ++count;
-    }
-    for (core::Graph* subgraph : node.subgraphs()) count += erase_unused(*subgraph);
-  }
-  // Before IR version 4 a constant was listed among the inputs.
-  for (std::size_t i = graph.inputs().size(); i-- > 0;) {
-    if (graph.inputs()[i]->constant() != nullptr && !graph.inputs()[i]->is_used()) graph.remove_input(i);
-  }
-  for (core::Value* initializer : graph.initializers()) {
-    if (!initializer->is_used() && !initializer->is_input()) graph.erase(*initializer);
-  }
-  return count;
-}
-
 }  // namespace api
 }  // namespace lathe

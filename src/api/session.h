@@ -125,7 +125,5 @@ void require_free_name(const core::Graph& graph, std::string_view name, const co
 core::Value* find_own_value(const core::Graph& graph, std::string_view name);
 /// A new output, under a name that is made up if `name` is empty.
 core::Value& add_output(core::Node& node, std::string_view name);
-/// See `Graph::erase_unused`.
-std::size_t erase_unused(core::Graph& graph);
 
 }  // namespace lathe::api

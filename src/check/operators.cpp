@@ -13,6 +13,7 @@
 #include "ir/walk.h"
 #include "ops/calls.h"
 #include "ops/signature.h"
+#include "target/target.h"
 
 namespace lathe::core::check {
 namespace {
@@ -249,22 +250,15 @@ class OperatorChecker {
   }
 
   void check_kernel(const Node& node, const Signature& signature) {
-    // The runtime rewrites these two, and needs no kernel.
-    if (!findings_.wants(Grade::Hazard) || node.is(Op::Constant) || node.is(Op::CastLike)) return;
-    for (const bool inputs : {true, false}) {
-      const Values& ports = inputs ? node.inputs() : node.outputs();
-      for (std::size_t port = 0; port < ports.size(); ++port) {
-        const Parameter* parameter = inputs ? signature.input(port) : signature.output(port);
-        const ElementType type = ports[port] != nullptr ? ports[port]->element() : ElementType::Undefined;
-        if (parameter == nullptr || type == ElementType::Undefined || ops::contains(parameter->on_cpu, type)) continue;
-        if (!reported_.emplace(node.type(), to_string(type)).second) return;
-        return findings_.add(
-            Grade::Hazard, "no-cpu-kernel",
-            fmt::format("ONNX Runtime has no CPU kernel of its own for {} on {}", node.type(), to_string(type)), node,
-            {fmt::format("that is the type of {}, in version {} of the operator", parameter->name, signature.since),
-             "it refuses the model, unless it can spell the operator out in others"});
-      }
-    }
+    if (!findings_.wants(Grade::Hazard)) return;
+    const target::Target& runtime = target::default_target();
+    const std::string objection = runtime.objection(node);
+    const std::string_view type = to_string(ops::data_type(node));
+    if (objection.empty() || !reported_.emplace(node.type(), type).second) return;
+    findings_.add(
+        Grade::Hazard, "no-cpu-kernel",
+        fmt::format("{} has no CPU kernel for {} on {}", runtime.name(), node.type(), type), node,
+        {fmt::format("it {}, in version {} of the operator, and refuses the model", objection, signature.since)});
   }
 
   const Model& model_;

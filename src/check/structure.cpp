@@ -14,6 +14,7 @@
 #include "ir/walk.h"
 #include "ops/calls.h"
 #include "ops/signature.h"
+#include "target/target.h"
 
 namespace lathe::core::check {
 namespace {
@@ -29,9 +30,10 @@ void check_header(const Model& model, Findings& findings) {
     findings.add(Grade::Blocking, "missing-opset", "the model imports no opset", file,
                  {"without opset_import, no operator has a meaning"});
   }
-  if (model.opset() > ops::newest_runtime_opset()) {
+  if (model.opset() > target::default_target().newest_opset()) {
     findings.add(Grade::Hazard, "opset-too-new", fmt::format("ONNX Runtime may not load opset {}", model.opset()), file,
-                 {fmt::format("the release that this graphlathe knows loads up to {}", ops::newest_runtime_opset())});
+                 {fmt::format("the release that this graphlathe knows loads up to {}",
+                              target::default_target().newest_opset())});
   }
   std::set<std::string_view> keys;
   for (const MetadataEntry& entry : model.metadata) {

@@ -27,6 +27,7 @@ Flags simplify_flags() {
       {"--disable-rules", "NAMES", "Never apply these rules", Count::Repeated},
       {"--freeze-initializers", "", "Take initializers that are also inputs as constants"},
       {"--distinct-dims", "", "Do not take input dimensions with one name as equal"},
+      {"--empty-inputs", "", "Batches and sequences may be empty: keep that working, at some cost in nodes"},
       {"--inline-functions", "", "Replace calls of model-local functions by their bodies"},
       {"--dtype", "fp16", "Compute in float16 where that cannot overflow; inputs and outputs keep their types"},
       {"--report", "FILE.html", "Write a page on what was done"},
@@ -92,6 +93,7 @@ SimplifyOptions simplify_options(const Arguments& arguments) {
   options.rules.disable = arguments.list("--disable-rules");
   options.freeze_initializers = arguments.has("--freeze-initializers");
   options.distinct_dims = arguments.has("--distinct-dims");
+  options.empty_inputs = arguments.has("--empty-inputs");
   options.inline_functions = arguments.has("--inline-functions");
   if (arguments.choice("--dtype", {"fp16", "float16"})) options.dtype = ElementType::Float16;
   options.threads = save_options(arguments).threads;

@@ -1,6 +1,7 @@
 #include "ir/dim.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -101,6 +102,27 @@ bool absorbs(const Dim& a, const Dim& b) {
   return own != nullptr && own->kind == Kind::Broadcast && (absorbs(own->a, b) || absorbs(own->b, b));
 }
 
+double largest_magnitude(const Atom& atom) {
+  constexpr double kLargestDimension = 0x1p24;
+  if (atom.kind == Kind::Symbol) return kLargestDimension;
+  const double first = largest_magnitude(atom.a);
+  if (atom.kind == Kind::FloorDiv) return std::ceil(first / std::max(1.0, DimAlgebra::range(atom.b).low));
+  const double second = largest_magnitude(atom.b);
+  return atom.kind == Kind::Min && atom.range.low >= 0 ? std::min(first, second) : std::max(first, second);
+}
+
+double largest_magnitude(const Term& term) {
+  constexpr double kLargestCount = 0x1p31 - 1;
+  double distinct = 1;
+  double others = 1;
+  for (std::size_t i = 0; i < term.factors.size(); ++i) {
+    const double size = largest_magnitude(*term.factors[i]);
+    const bool is_another_dimension = size <= 0x1p24 && (i == 0 || term.factors[i]->hash != term.factors[i - 1]->hash);
+    (is_another_dimension ? distinct : others) *= size;
+  }
+  return std::fabs(static_cast<double>(term.coefficient)) * std::min(distinct, kLargestCount) * others;
+}
+
 }  // namespace
 
 Dim Dim::substitute(const std::function<Dim(const Dim&)>& symbol) const {
@@ -199,8 +221,17 @@ Dim max(const Dim& a, const Dim& b) {
 Dim broadcast(const Dim& a, const Dim& b) {
   if (a == 1) return b;
   if (b.is_number() && b != 1) return b;
+  if (Dim merged = DimAlgebra::merge_namesakes(a, b); merged.is_known()) return merged;
   if (absorbs(a, b)) return a;
   return absorbs(b, a) ? b : DimAlgebra::apply(Kind::Broadcast, a, b);
+}
+
+double largest_magnitude(const Dim& dim) {
+  const Polynomial* polynomial = DimAlgebra::polynomial(dim);
+  if (polynomial == nullptr) return dim.is_number() ? std::fabs(static_cast<double>(*dim.number())) : HUGE_VAL;
+  double total = 0;
+  for (const Term& term : polynomial->terms) total += largest_magnitude(term);
+  return total;
 }
 
 bool at_most(const Dim& a, const Dim& b) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -12,6 +13,9 @@ namespace lathe::core {
 
 struct Polynomial;
 
+/// Counts the times that two dimensions of the inputs were found equal only because they share a name.
+using NameReliance = std::atomic<std::uint64_t>;
+
 /// A dimension, or an element of a small integer tensor: a number, an expression in symbols, or unknown.
 ///
 /// A symbol stands for the size of some dimension, so it is never negative, and may be 0 or 1. Arithmetic on an
@@ -23,6 +27,8 @@ class Dim {
   Dim(std::int64_t number) : number_(number), is_number_(true) {}  // NOLINT(google-explicit-constructor)
   /// Equal to every other symbol of that name.
   static Dim named(std::string_view name);
+  /// The same, for one of several dimensions that have the name. Finding it equal to another counts in `reliance`.
+  static Dim shared(std::string_view name, std::size_t occurrence, std::shared_ptr<NameReliance> reliance);
   /// Equal only to itself. `Model::new_symbol` hands these out.
   static Dim anonymous(std::uint64_t id);
 
@@ -74,6 +80,10 @@ Dim min(const Dim& a, const Dim& b);
 Dim max(const Dim& a, const Dim& b);
 /// The size that two dimensions broadcast to, given that they do.
 Dim broadcast(const Dim& a, const Dim& b);
+
+/// What the absolute value stays below if no dimension exceeds 2^24, and no product of different ones 2^31. That is
+/// taken for granted only to tell whether integer arithmetic on sizes wraps around.
+double largest_magnitude(const Dim& dim);
 
 /// Provably `a <= b`.
 bool at_most(const Dim& a, const Dim& b);

@@ -125,6 +125,8 @@ std::unique_ptr<Model> Model::clone() const {
   copy->carries_inferred_types = carries_inferred_types;
   copy->diagnostics = diagnostics;
   copy->remarks = remarks;
+  copy->premises.empty_inputs = premises.empty_inputs;
+  copy->premises.stored_sizes_hold = premises.stored_sizes_hold;
   copy->symbol_count_ = symbol_count_;
   Cloner cloner(/*keep_facts=*/true);
   cloner.copy_graph(graph(), copy->graph());

@@ -53,6 +53,22 @@ class Listener {
   virtual void use_dropped(Value& value) = 0;
 };
 
+/// What inference and rewrites may take for granted, and whether they did.
+struct Premises {
+  /// Batches and sequences may be empty, and no result may then fail or change its shape.
+  bool empty_inputs = false;
+  /// Whether the sizes that the file declares were stored for the inputs' present shapes.
+  bool stored_sizes_hold = true;
+  /// Set by inference where dimensions of the inputs share a name, and are taken as equal.
+  std::shared_ptr<NameReliance> name_reliance;
+
+  bool relied_on_names = false;
+  /// A Reshape's shape was inferred as if its batch and another dimension were never both 0.
+  bool relied_on_one_empty_axis = false;
+
+  std::uint64_t name_comparisons() const { return name_reliance ? name_reliance->load(std::memory_order_relaxed) : 0; }
+};
+
 /// Owns its graphs, nodes and values, and so never moves.
 class Model {
  public:
@@ -105,6 +121,9 @@ class Model {
   std::vector<Diagnostic> diagnostics;
   /// What the reader or a lowering chose on the user's behalf, for the summary.
   std::vector<std::string> remarks;
+  /// Meanwhile a node's position is not the one in any file, so diagnostics go by its name.
+  bool is_being_rewritten = false;
+  Premises premises;
   Listener* listener = nullptr;
 
  private:

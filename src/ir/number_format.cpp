@@ -153,4 +153,21 @@ std::uint64_t encode_integer(ElementType type, std::int64_t value) {
   return static_cast<std::uint64_t>(value) & low_bits(bit_width(type));
 }
 
+double largest_finite(ElementType type) {
+  if (type == ElementType::Float64) return std::numeric_limits<double>::max();
+  if (type == ElementType::Float32) return std::numeric_limits<float>::max();
+  return is_float(type) ? decode_real(type, encode_real(type, HUGE_VAL, /*saturate=*/true)) : HUGE_VAL;
+}
+
+int precision(ElementType type) {
+  switch (type) {
+    case ElementType::Bool: return 1;
+    case ElementType::BFloat16: return 8;
+    case ElementType::Float16: return 11;
+    case ElementType::Float32: return 24;
+    case ElementType::Float64: return 53;
+    default: return is_integer(type) && bit_width(type) >= 8 ? bit_width(type) - (is_unsigned(type) ? 0 : 1) : 0;
+  }
+}
+
 }  // namespace lathe::core

@@ -23,4 +23,9 @@ std::int64_t decode_integer(ElementType type, std::uint64_t bits);
 std::uint64_t encode_real(ElementType type, double value, bool saturate = false);
 std::uint64_t encode_integer(ElementType type, std::int64_t value);
 
+/// The largest finite number of a float type; infinity for all others.
+double largest_finite(ElementType type);
+/// The significant bits of a type that runtimes compute in; 0 for all others.
+int precision(ElementType type);
+
 }  // namespace lathe::core

@@ -46,11 +46,11 @@ bool leads(const Term& a, const Term& b) {
   return std::lexicographical_compare(a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(), by_hash);
 }
 
-Dim symbol(std::string_view name, std::uint64_t id) {
-  return DimAlgebra::of(std::make_shared<Atom>(Atom{.name = std::string(name),
-                                                    .newest_anonymous = id,
-                                                    .hash = hash_combine(hash_bytes(name), id),
-                                                    .range = {0, HUGE_VAL}}));
+Atom symbol(std::string_view name, std::uint64_t id) {
+  return {.name = std::string(name),
+          .newest_anonymous = id,
+          .hash = hash_combine(hash_bytes(name), id),
+          .range = {0, HUGE_VAL}};
 }
 
 std::uint64_t newest_anonymous(const Dim& dim) {
@@ -157,12 +157,33 @@ Interval DimAlgebra::range(const Dim& dim) {
 }
 
 bool DimAlgebra::identical(const Atom& a, const Atom& b) {
-  return &a == &b || (a.hash == b.hash && a.kind == b.kind && a.newest_anonymous == b.newest_anonymous &&
-                      a.name == b.name && a.a.identical(b.a) && a.b.identical(b.b));
+  if (&a == &b) return true;
+  if (a.hash != b.hash || a.kind != b.kind || a.newest_anonymous != b.newest_anonymous || a.name != b.name)
+    return false;
+  if (a.reliance && b.reliance && a.occurrences != b.occurrences) a.reliance->fetch_add(1, std::memory_order_relaxed);
+  return a.a.identical(b.a) && a.b.identical(b.b);
 }
 
-Dim Dim::named(std::string_view name) { return symbol(name, 0); }
-Dim Dim::anonymous(std::uint64_t id) { return symbol({}, id); }
+Dim DimAlgebra::merge_namesakes(const Dim& a, const Dim& b) {
+  const Atom* first = atom(a);
+  const Atom* second = first != nullptr && first->reliance ? atom(b) : nullptr;
+  if (second == nullptr || !second->reliance || first->name != second->name) return {};
+  const std::uint64_t both = first->occurrences | second->occurrences;
+  if (both == first->occurrences || both == second->occurrences) return both == first->occurrences ? a : b;
+  const auto merged = std::make_shared<Atom>(*first);
+  merged->occurrences = both;
+  return of(merged);
+}
+
+Dim Dim::named(std::string_view name) { return DimAlgebra::of(std::make_shared<Atom>(symbol(name, 0))); }
+Dim Dim::anonymous(std::uint64_t id) { return DimAlgebra::of(std::make_shared<Atom>(symbol({}, id))); }
+
+Dim Dim::shared(std::string_view name, std::size_t occurrence, std::shared_ptr<NameReliance> reliance) {
+  const auto atom = std::make_shared<Atom>(symbol(name, 0));
+  atom->occurrences = std::uint64_t{1} << std::min<std::size_t>(occurrence, 63);
+  atom->reliance = std::move(reliance);
+  return DimAlgebra::of(atom);
+}
 
 std::optional<std::string_view> Dim::name() const {
   const Atom* atom = DimAlgebra::atom(*this);

@@ -28,6 +28,9 @@ struct Atom {
   std::uint64_t hash = 0;
   std::size_t size = 1;
   Interval range{};
+  // Of a symbol whose name several dimensions of the inputs share: a bit for each that it stands for.
+  std::uint64_t occurrences = 0;
+  std::shared_ptr<NameReliance> reliance;
 };
 
 using Factors = std::vector<std::shared_ptr<const Atom>>;
@@ -58,6 +61,8 @@ class DimAlgebra {
   static const Polynomial* polynomial(const Dim& dim) { return dim.polynomial_.get(); }
   static Interval range(const Dim& dim);
   static bool identical(const Atom& a, const Atom& b);
+  /// What two dimensions that share a name broadcast to, which relies on nothing yet; unknown for any other two.
+  static Dim merge_namesakes(const Dim& a, const Dim& b);
 };
 
 }  // namespace lathe::core

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "base/checked.h"
 #include "base/failure.h"
@@ -197,6 +198,18 @@ void Tensor::read(std::uint64_t offset, std::span<std::byte> out) const {
 
 std::vector<double> Tensor::to_reals() const { return decode_all(*this, decode_real); }
 Ints Tensor::to_ints() const { return decode_all(*this, decode_integer); }
+
+void Tensor::for_each_part(const std::function<void(std::span<const std::byte>)>& visit) const {
+  constexpr std::uint64_t kPartBytes = std::uint64_t{256} << 10U;
+  constexpr std::uint64_t kWholeElements = 48;  // Bytes; the widths of all types divide so many.
+  const std::uint64_t unit = std::lcm(granule(), kWholeElements);
+  const Buffer buffer(std::min(byte_size(), std::max(unit, kPartBytes / unit * unit)));
+  for (std::uint64_t offset = 0; offset < byte_size(); offset += buffer.size()) {
+    const auto part = buffer.bytes().first(std::min<std::uint64_t>(buffer.size(), byte_size() - offset));
+    read(offset, part);
+    visit(part);
+  }
+}
 
 std::optional<double> Tensor::splat() const {
   if (!is_real() || count() == 0) return std::nullopt;

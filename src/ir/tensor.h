@@ -93,10 +93,12 @@ class Tensor {
   /// For strings, the sum of their lengths.
   std::uint64_t byte_size() const;
 
-  /// The data. Unless it lies in memory, each call reads or computes it anew: keep the buffer, not the habit.
+  /// The data. Unless it lies in memory, each call reads or computes it anew, so keep the result.
   Buffer load() const;
   /// A part of the data. It costs the granules that it touches.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
+  /// Gives `visit` all the data in order, in parts that fit the cache and hold whole elements.
+  void for_each_part(const std::function<void(std::span<const std::byte>)>& visit) const;
   /// The unit in which the data can be read without waste.
   std::uint64_t granule() const;
   bool in_memory() const;

@@ -190,8 +190,7 @@ std::string place(const Graph& graph) {
 
 std::string place(const Node& node) {
   if (node.is_sink()) return within(place(node.graph()), "outputs");
-  // While a model is rewritten, a node's position is no longer the one in its file.
-  if (node.model().listener != nullptr) {
+  if (node.model().is_being_rewritten) {
     const std::string label = !node.name().empty()       ? " " + quote(node.name())
                               : node.output() != nullptr ? " that gives " + quote(node.output()->name())
                                                          : "";

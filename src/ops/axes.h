@@ -1,10 +1,10 @@
 #pragma once
 
-// Axes and permutations, as passes read them from nodes.
+// Axes and permutations, and how nodes state them.
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
+#include <vector>
 
 #include "ir/graph.h"
 
@@ -16,35 +16,28 @@ inline std::optional<std::size_t> front_axis(std::int64_t axis, std::size_t rank
   return index < rank ? std::optional(index) : std::nullopt;
 }
 
-inline Ints identity_perm(std::size_t rank) {
-  Ints perm(rank);
-  std::iota(perm.begin(), perm.end(), 0);
-  return perm;
-}
+/// The same for each, in their order.
+std::optional<Ints> front_axes(Ints axes, std::size_t rank);
 
-inline bool is_identity(const Ints& perm) { return std::is_sorted(perm.begin(), perm.end()); }
-
+/// The attribute `axis`, as an axis of the node's first input; nothing if that has no such axis, or no known rank.
+std::optional<std::size_t> axis_of(const Node& node);
+/// The axes that a reduction works on, from the front and in order; nothing if they are not known.
+std::optional<Ints> reduced_axes(const Node& reduction);
 /// The `perm` of a Transpose; nothing if it is not known, or no permutation.
-inline std::optional<Ints> perm_of(const Node& transpose) {
-  const auto rank = transpose.input(0) != nullptr ? transpose.input(0)->rank() : std::nullopt;
-  if (!rank) return std::nullopt;
-  const Ints axes = identity_perm(*rank);
-  Ints perm = transpose.get_ints("perm", Ints(axes.rbegin(), axes.rend()));
-  return std::is_permutation(perm.begin(), perm.end(), axes.begin(), axes.end()) ? std::optional(perm) : std::nullopt;
-}
+std::optional<Ints> perm_of(const Node& transpose);
+/// What a Pad adds to each axis of its input: all the begins, then all the ends. Nothing if that is not known.
+std::optional<Ints> pads_of(const Node& pad);
+
+/// `0, 1, ..., rank - 1`.
+Ints all_axes(std::size_t rank);
+inline bool is_identity(const Ints& perm) { return std::is_sorted(perm.begin(), perm.end()); }
+Ints inverse(const Ints& perm);
 
 /// `items` as a Transpose by `perm` orders them. Transposing by p and then by q is transposing by `permuted(p, q)`.
 template <typename T>
 std::vector<T> permuted(const std::vector<T>& items, const Ints& perm) {
   std::vector<T> result;
   for (const std::int64_t axis : perm) result.push_back(items[static_cast<std::size_t>(axis)]);
-  return result;
-}
-
-inline Ints inverse(const Ints& perm) {
-  Ints result(perm.size());
-  for (std::size_t i = 0; i < perm.size(); ++i)
-    result[static_cast<std::size_t>(perm[i])] = static_cast<std::int64_t>(i);
   return result;
 }
 

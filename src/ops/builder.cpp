@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/failure.h"
+#include "ops/axes.h"
 #include "ops/ops.h"
 #include "ops/signature.h"
 
@@ -16,11 +17,8 @@ bool takes_attribute(Op op, int opset, std::string_view name) {
 }
 
 /// Opsets before 11 take no negative axes.
-Ints counted_from_front(Ints axes, std::optional<std::size_t> rank, std::size_t added = 0) {
-  for (std::int64_t& axis : axes) {
-    if (axis < 0 && rank) axis += static_cast<std::int64_t>(*rank + added);
-  }
-  return axes;
+Ints counted_from_front(const Ints& axes, std::optional<std::size_t> rank, std::size_t added = 0) {
+  return rank ? front_axes(axes, *rank + added).value_or(axes) : axes;
 }
 
 }  // namespace
@@ -50,7 +48,7 @@ Node* Builder::node(Op op, const Values& inputs, Attributes attributes, std::siz
 
 Value* Builder::folded(Node& made) {
   Value* result = made.output();
-  if (!result->tensor || made.is(Op::DequantizeLinear)) return result;
+  if (!result->tensor || has_trait(made.op(), kQuantizes)) return result;
   Tensor tensor = result->tensor;
   graph_->erase(made);
   return constant(std::move(tensor));

@@ -4,8 +4,8 @@
 #include "base/checked.h"
 #include "base/limits.h"
 #include "ir/walk.h"
-#include "ops/families.h"
 #include "ops/ops.h"
+#include "ops/registry.h"
 #include "ops/signature.h"
 
 namespace lathe::core::ops {
@@ -19,22 +19,10 @@ constexpr std::int64_t kMaxTextBytes = std::int64_t{1} << 26;
 constexpr std::int64_t kMaxMultiplications = std::int64_t{1} << 38;
 
 bool types_suit(const Node& node, const Signature& signature) {
-  std::array<ElementType, 16> bound{};
-  for (std::size_t port = 0; port < node.inputs().size(); ++port) {
-    const Parameter* parameter = signature.input(port);
-    if (parameter == nullptr) return false;
-    if (node.input(port) == nullptr) {
-      if (parameter->arity != Parameter::Optional) return false;
-      continue;
-    }
-    const ElementType element = node.input(port)->element();
-    if (!contains(parameter->allowed.tensor, element)) return false;
-    if (parameter->type_variable < 0) continue;
-    ElementType& first = bound.at(static_cast<std::size_t>(parameter->type_variable));
-    if (first != ElementType::Undefined && first != element) return false;
-    first = element;
-  }
-  return static_cast<int>(node.inputs().size()) >= signature.min_inputs;
+  const auto is_typed = [](const Value* input) {
+    return input == nullptr || input->element() != ElementType::Undefined;
+  };
+  return std::all_of(node.inputs().begin(), node.inputs().end(), is_typed) && bind_types(signature, node.inputs());
 }
 
 /// What an element of the result takes at most, if it is put together from one string of each input.
@@ -53,7 +41,7 @@ std::int64_t longest_text(const Evaluation& evaluation) {
 std::int64_t multiplications(const Evaluation& evaluation) {
   if (evaluation.op != Op::MatMul && evaluation.op != Op::Gemm) return 0;
   const Ints& dims = evaluation.inputs[0].dims();
-  return dims.empty() ? 0 : evaluation.get_int("transA", 0) != 0 ? dims.front() : dims.back();
+  return dims.empty() ? 0 : evaluation.get_int("transA") != 0 ? dims.front() : dims.back();
 }
 
 bool is_affordable(const Type& type, const Evaluation& evaluation) {
@@ -67,17 +55,20 @@ bool is_affordable(const Type& type, const Evaluation& evaluation) {
          (*count == 0 || multiplications(evaluation) <= kMaxMultiplications / *count);
 }
 
-bool draws_numbers(const Node& node) {
-  if (!node.is(Op::Dropout)) return has_trait(node.op(), kRandom);
-  const Value* training = node.input(2);
-  return training != nullptr && training->constant_splat() != 0.0;
+/// Whether `holds` is true of the node or of one in its subgraphs.
+bool any_within(const Node& node, bool (*holds)(const Node&)) {
+  bool found = holds(node);
+  for (const Graph* graph : node.subgraphs()) {
+    for_each_node(*graph, [&](const Node& inner) { found = found || holds(inner); });
+  }
+  return found;
 }
 
 }  // namespace
 
 std::optional<std::vector<Tensor>> evaluate(const Node& node) {
   const Operator* known = find_operator(node.op());
-  if (known == nullptr || known->evaluate == nullptr || draws_numbers(node)) return std::nullopt;
+  if (known == nullptr || known->evaluate == nullptr || has_trait(node, kRandom)) return std::nullopt;
   Evaluation evaluation{node.op(), node.model().opset(), {}, {}, {}};
   for (const Value* input : node.inputs()) {
     if (input != nullptr && input->constant() == nullptr) return std::nullopt;
@@ -151,18 +142,12 @@ std::optional<Ints> ints_of(const Node& node, std::string_view name, std::size_t
 
 bool knows_opset(int opset) { return opset >= 7 && opset <= newest_opset(); }
 
-bool has_trait(Op op, Trait trait) {
-  const Operator* known = find_operator(op);
-  return known != nullptr && (known->traits & trait) != 0;
+bool is_random(const Node& node) {
+  return any_within(node, [](const Node& one) { return has_trait(one, kRandom); });
 }
 
 bool is_deterministic(const Node& node) {
-  const auto alone = [](const Node& one) { return !one.is(Op::Other) && !draws_numbers(one); };
-  bool deterministic = alone(node);
-  for (const Graph* graph : node.subgraphs()) {
-    for_each_node(*graph, [&](const Node& inner) { deterministic = deterministic && alone(inner); });
-  }
-  return deterministic;
+  return !any_within(node, [](const Node& one) { return find_operator(one) == nullptr || has_trait(one, kRandom); });
 }
 
 }  // namespace lathe::core::ops

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "base/failure.h"
 #include "base/limits.h"
 #include "ir/walk.h"
-#include "ops/families.h"
 #include "ops/ops.h"
+#include "ops/registry.h"
 #include "ops/signature.h"
 
 namespace lathe::core::ops {
@@ -69,7 +70,7 @@ void take_declared(Inference& inference) {
   const Node& node = inference.node;
   const auto follows_inputs = [](const Value* input) { return input != nullptr && !input->type.static_dims(); };
   const bool dynamic = std::any_of(node.inputs().begin(), node.inputs().end(), follows_inputs) || node.has_subgraphs();
-  const bool trust_sizes = !dynamic && is_static(node.model().graph());
+  const bool trust_sizes = !dynamic && node.model().premises.stored_sizes_hold && is_static(node.model().graph());
   for (std::size_t port = 0; port < node.outputs().size(); ++port) {
     if (node.output(port) == nullptr) continue;
     Type type = declared_type(*node.output(port));
@@ -82,6 +83,51 @@ void take_declared(Inference& inference) {
         input->type = map_dims(declared_type(*input), [](const Dim&) { return Dim(); });
     }
     infer_graph(*graph, inference.faults);
+  }
+}
+
+/// Other domains change without a new version, so a node that our shape function does not follow is not at fault.
+void infer_other_domain(const Operator* known, Inference& inference) {
+  if (known != nullptr) {
+    const std::vector<Inference::Output> implied = inference.outputs;
+    try {
+      known->infer(inference);
+    } catch (const Rejection&) {
+      inference.outputs = implied;
+    }
+  }
+  take_declared(inference);
+}
+
+/// Whether the node's first result is made of known numbers.
+bool is_decided(const Inference& inference) {
+  return !inference.outputs.empty() && inference.outputs[0].values && to_numbers(*inference.outputs[0].values);
+}
+
+/// Gives each dynamic dimension of the inputs a symbol.
+void name_dimensions(Model& model, bool distinct_dims) {
+  std::map<std::string, std::size_t, std::less<>> totals;
+  for (Value* input : model.graph().inputs()) {
+    const auto& declared = input->details().declared;
+    input->type = input->constant() != nullptr ? Type::of(input->tensor)
+                  : declared                   ? refine(declared->type, input->type)
+                                               : input->type;
+    for (const Dim& dim : input->type.shape.value_or(Shape())) {
+      if (dim.name()) ++totals[std::string(*dim.name())];
+    }
+  }
+  auto& reliance = model.premises.name_reliance = nullptr;
+  std::map<std::string, std::size_t, std::less<>> seen;
+  for (Value* input : model.graph().inputs()) {
+    input->type = map_dims(input->type, [&](const Dim& dim) {
+      if (dim.is_number()) return dim;
+      // The items of a sequence each have their own sizes, so those get no symbols.
+      if (!input->type.is_tensor()) return Dim();
+      if (!dim.name() || distinct_dims) return model.new_symbol();
+      if (totals.find(*dim.name())->second == 1) return dim;
+      if (!reliance) reliance = std::make_shared<NameReliance>();
+      return Dim::shared(*dim.name(), seen[std::string(*dim.name())]++, reliance);
+    });
   }
 }
 
@@ -161,13 +207,17 @@ void forget_value(Value* value) {
 bool infer(Node& node, std::vector<Diagnostic>* faults) {
   Inference inference(node, node.model().opset(), faults);
   const Signature* signature = find_signature(node);
-  const Operator* known = knows_opset(inference.opset) ? find_operator(node.op()) : nullptr;
+  const Operator* known = node.is(Op::Other) || knows_opset(inference.opset) ? find_operator(node) : nullptr;
+  Premises& premises = node.model().premises;
+  const std::uint64_t name_comparisons = premises.name_comparisons();
   if (signature != nullptr && !has_required_inputs(node, *signature)) return false;
   for (std::size_t port = 0; signature != nullptr && port < inference.outputs.size(); ++port) {
     inference.outputs[port].type = implied_type(node, *signature, port);
   }
   try {
-    if (signature != nullptr && known != nullptr) {
+    if (node.is(Op::Other)) {
+      infer_other_domain(known, inference);
+    } else if (signature != nullptr && known != nullptr) {
       known->infer(inference);
     } else {
       take_declared(inference);
@@ -179,6 +229,7 @@ bool infer(Node& node, std::vector<Diagnostic>* faults) {
     }
     return false;
   }
+  if (premises.name_comparisons() != name_comparisons && is_decided(inference)) premises.relied_on_names = true;
   bool learnt = false;
   for (std::size_t port = 0; port < inference.outputs.size(); ++port) {
     if (node.output(port) != nullptr) learnt |= record(*node.output(port), std::move(inference.outputs[port]));
@@ -203,18 +254,7 @@ void infer_graph(Graph& graph, std::vector<Diagnostic>* faults) {
 
 void infer_model(Model& model, bool distinct_dims, std::vector<Diagnostic>* faults) {
   for (Node* node = model.graph().first_node(); node != nullptr; node = node->next()) forget(*node);
-  for (Value* input : model.graph().inputs()) {
-    if (input->constant() != nullptr) {
-      input->type = Type::of(input->tensor);
-      continue;
-    }
-    // The items of a sequence each have their own sizes, so those get no symbols.
-    const Type stated = input->details().declared ? refine(input->details().declared->type, input->type) : input->type;
-    input->type = map_dims(stated, [&](const Dim& dim) {
-      if (dim.is_number() || (stated.is_tensor() && dim.name() && !distinct_dims)) return dim;
-      return stated.is_tensor() ? model.new_symbol() : Dim();
-    });
-  }
+  name_dimensions(model, distinct_dims);
   infer_graph(model.graph(), faults);
 }
 

@@ -94,14 +94,14 @@ Type without_shapes(Type type) {
   return type;
 }
 
-std::int64_t positive_attribute(const Inference& in, std::string_view name, std::int64_t fallback) {
-  const std::int64_t value = in.node.get_int(name, fallback);
+std::int64_t positive_attribute(const Inference& in, std::string_view name) {
+  const std::int64_t value = in.get_int(name);
   if (value < 1) in.reject(fmt::format("expected a positive {}, found {}", name, value));
   return value;
 }
 
 ElementType element_attribute(const Inference& in, std::string_view name, ElementType fallback) {
-  const std::int64_t number = in.node.get_int(name, 0);
+  const std::int64_t number = in.get_int(name);
   return number == 0 ? fallback : element_type_from_number(number).value_or(ElementType::Undefined);
 }
 
@@ -132,9 +132,7 @@ std::vector<Tensor> only(Tensor result) {
   return {std::move(result)};
 }
 
-std::size_t from_front(std::int64_t axis, std::size_t rank) {
-  return static_cast<std::size_t>(axis < 0 ? axis + static_cast<std::int64_t>(rank) : axis);
-}
+std::size_t from_front(std::int64_t axis, std::size_t rank) { return front_axis(axis, rank).value_or(rank); }
 
 std::vector<std::size_t> distinct_axes(const Inference& in, const Ints& axes, std::size_t rank) {
   std::vector<std::size_t> result;
@@ -145,12 +143,6 @@ std::vector<std::size_t> distinct_axes(const Inference& in, const Ints& axes, st
     seen[result.back()] = true;
   }
   return result;
-}
-
-Ints first_numbers(std::size_t count) {
-  Ints numbers(count);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
 }
 
 }  // namespace lathe::core::ops

@@ -8,7 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/operator.h"
+#include "ops/axes.h"
+#include "ops/registry.h"
 
 namespace lathe::core::ops {
 
@@ -46,7 +47,7 @@ std::optional<Shape> listed_sizes(const Inference& in, std::size_t port);
 bool carries_values(const Inference::Output& output);
 
 /// An integer attribute that must be at least 1.
-std::int64_t positive_attribute(const Inference& in, std::string_view name, std::int64_t fallback);
+std::int64_t positive_attribute(const Inference& in, std::string_view name);
 /// The element type that an attribute names, or `fallback` where it is absent or 0.
 ElementType element_attribute(const Inference& in, std::string_view name, ElementType fallback);
 
@@ -56,8 +57,6 @@ ElementType element_attribute(const Inference& in, std::string_view name, Elemen
 std::size_t from_front(std::int64_t axis, std::size_t rank);
 /// `axes` counted from the front. None may be out of range or repeated.
 std::vector<std::size_t> distinct_axes(const Inference& in, const Ints& axes, std::size_t rank);
-/// `0, 1, ..., count - 1`.
-Ints first_numbers(std::size_t count);
 
 /// An input's name in the operator's signature, for messages.
 std::string input_name(const Inference& in, std::size_t port);

@@ -4,7 +4,9 @@
 
 #include "base/failure.h"
 #include "base/limits.h"
+#include "ops/axes.h"
 #include "ops/ops.h"
+#include "ops/signature.h"
 
 namespace lathe::core::ops {
 
@@ -25,10 +27,13 @@ std::optional<Ints> Inference::ints(std::size_t port) const {
 }
 std::optional<Ints> Inference::ints(std::string_view name, std::size_t port) const { return ints_of(node, name, port); }
 
+std::int64_t Inference::get_int(std::string_view name) const { return ops::get_int(node, name); }
+std::string_view Inference::get_string(std::string_view name) const { return ops::get_string(node, name); }
+
 std::size_t Inference::axis(std::int64_t axis, std::size_t rank) const {
-  const auto count = static_cast<std::int64_t>(rank);
-  if (axis < -count || axis >= count) reject(fmt::format("axis {} is out of range for rank {}", axis, rank));
-  return static_cast<std::size_t>(axis < 0 ? axis + count : axis);
+  const auto counted = front_axis(axis, rank);
+  if (!counted) reject(fmt::format("axis {} is out of range for rank {}", axis, rank));
+  return *counted;
 }
 
 void Inference::set_shape(std::size_t port, std::optional<Shape> shape) {
@@ -72,19 +77,22 @@ const Attribute* Evaluation::attribute(std::string_view name) const {
   return nullptr;
 }
 
-std::int64_t Evaluation::get_int(std::string_view name, std::int64_t fallback) const {
+std::int64_t Evaluation::get_int(std::string_view name) const {
   const Attribute* found = attribute(name);
-  return found != nullptr ? found->as_int().value_or(fallback) : fallback;
+  return found != nullptr && found->as_int() ? *found->as_int()
+                                             : static_cast<std::int64_t>(default_of(op, opset, name).number);
 }
 
-float Evaluation::get_float(std::string_view name, float fallback) const {
+float Evaluation::get_float(std::string_view name) const {
   const Attribute* found = attribute(name);
-  return found != nullptr && found->get<float>() != nullptr ? *found->get<float>() : fallback;
+  const float* given = found != nullptr ? found->get<float>() : nullptr;
+  return given != nullptr ? *given : static_cast<float>(default_of(op, opset, name).number);
 }
 
-std::string_view Evaluation::get_string(std::string_view name, std::string_view fallback) const {
+std::string_view Evaluation::get_string(std::string_view name) const {
   const Attribute* found = attribute(name);
-  return found != nullptr && found->get<std::string>() != nullptr ? *found->get<std::string>() : fallback;
+  const std::string* given = found != nullptr ? found->get<std::string>() : nullptr;
+  return given != nullptr ? *given : default_of(op, opset, name).text;
 }
 
 Ints Evaluation::ints(std::string_view name, std::size_t port) const {

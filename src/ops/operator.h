@@ -3,11 +3,13 @@
 // What a file of an operator family needs in order to define its operators.
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "graphlathe/error.h"
 #include "ir/graph.h"
+#include "ops/traits.h"
 
 namespace lathe::core::ops {
 
@@ -39,6 +41,10 @@ class Inference {
   /// A list that is the attribute `name` in some opsets and the input `port` in others. Empty where neither is
   /// given, and nothing where the input's elements are not known.
   std::optional<Ints> ints(std::string_view name, std::size_t port) const;
+
+  /// As given, or else the default.
+  std::int64_t get_int(std::string_view name) const;
+  std::string_view get_string(std::string_view name) const;
 
   /// `axis` counted from the front. Rejects the node if it is not in [-rank, rank).
   std::size_t axis(std::int64_t axis, std::size_t rank) const;
@@ -80,9 +86,10 @@ struct Evaluation {
   bool has(std::size_t port) const { return port < inputs.size() && inputs[port]; }
   Ints output_dims(std::size_t port = 0) const;
   const Attribute* attribute(std::string_view name) const;
-  std::int64_t get_int(std::string_view name, std::int64_t fallback) const;
-  float get_float(std::string_view name, float fallback) const;
-  std::string_view get_string(std::string_view name, std::string_view fallback = {}) const;
+  /// As given, or else the default.
+  std::int64_t get_int(std::string_view name) const;
+  float get_float(std::string_view name) const;
+  std::string_view get_string(std::string_view name) const;
   /// The attribute `name`, or else the elements of the input `port`; empty if there is neither.
   Ints ints(std::string_view name, std::size_t port = SIZE_MAX) const;
 };
@@ -95,24 +102,28 @@ using ShapeFunction = void (*)(Inference&);
 /// A kernel with a large result that cannot fail returns it streamed or deferred, so that weights stay in their file.
 using Kernel = std::vector<Tensor> (*)(const Evaluation&);
 
-enum Trait : unsigned {
-  /// Each element of the result depends on the elements at that place of the broadcast inputs alone.
-  kElementwise = 1U << 0,
-  /// The order of the inputs does not matter.
-  kCommutative = 1U << 1,
-  /// May draw random numbers.
-  kRandom = 1U << 2,
-  /// Gives the elements of its first input, in the same order, under another shape.
-  kReshapes = 1U << 3,
-  /// Has `axes` and `keepdims`.
-  kReduces = 1U << 4,
+/// Which operator a row is about.
+struct OperatorName {
+  constexpr OperatorName(Op standard) : op(standard) {}  // NOLINT(google-explicit-constructor)
+  /// One that is not in ONNX's default domain. Its attributes have the defaults of those of `like`.
+  constexpr OperatorName(std::string_view domain, std::string_view type, Op like = Op::Other)
+      : op(like), domain(domain), type(type) {}
+
+  Op op;
+  std::string_view domain;
+  std::string_view type;  // Empty for a standard operator.
 };
 
+/// A row of the registry. Signatures and defaults are generated: see signature.h.
 struct Operator {
-  Op op;
+  OperatorName name;
   ShapeFunction infer;
   Kernel evaluate = nullptr;
-  unsigned traits = 0;
+  Traits traits = 0;
+  /// Further traits, which depend on the node's attributes or types.
+  Traits (*traits_of)(const Node&) = nullptr;
 };
+
+using Family = std::span<const Operator>;
 
 }  // namespace lathe::core::ops

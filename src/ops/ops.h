@@ -7,13 +7,14 @@
 
 #include "graphlathe/error.h"
 #include "ir/model.h"
-#include "ops/operator.h"
+#include "ops/registry.h"
 
 namespace lathe::core::ops {
 
 /// Works out the types and shape values of the node's outputs, and for a node with subgraphs all that is in them.
 /// What was known of an output before stays true, so a node's meaning must never be changed in place: make a new one.
-/// Behind an operator that we do not know, the declared types count. A node that cannot run leaves its outputs as
+/// Behind an operator of another domain, the declared types fill in what is not inferred.
+/// A node that cannot run leaves its outputs as
 /// they are, and adds to `faults` if that is given. Returns whether anything new was learnt of the outputs.
 bool infer(Node& node, std::vector<Diagnostic>* faults = nullptr);
 
@@ -46,7 +47,8 @@ std::optional<Ints> ints_of(const Node& node, std::string_view name, std::size_t
 /// Whether we know what the operators of this version of the default domain mean. In any other, all are opaque.
 bool knows_opset(int opset);
 
-bool has_trait(Op op, Trait trait);
+/// Whether the node, or one in its subgraphs, is known to draw random numbers.
+bool is_random(const Node& node);
 
 /// Whether two runs on equal inputs give equal outputs. Not so for random operators, Dropout in training, operators
 /// that we do not know, and nodes with one of those in a subgraph.

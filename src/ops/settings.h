@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "ops/axes.h"
+#include "ops/registry.h"
 #include "ops/signature.h"
 
 namespace lathe::core::ops {
@@ -18,11 +20,11 @@ namespace lathe::core::ops {
 using Datum = std::variant<std::monostate, Value*, std::int64_t, double, Ints, std::string>;
 
 std::optional<double> to_number(const Datum& datum);
-/// Known and equal. Reals are compared as attributes store them, in float32.
+/// Known and equal.
 bool same(const Datum& a, const Datum& b);
+/// The same, but a real that a rule writes also stands for what an attribute makes of it, in float32.
+bool spells(const Datum& literal, const Datum& found);
 
-/// Whether the inputs after the first are settings, which a pattern need not list.
-bool has_setting_inputs(Op op);
 std::string_view setting_name(const Parameter& input);
 /// The names of the attributes and the inputs after the first, over all opsets.
 std::vector<std::string_view> setting_names(Op op);
@@ -31,16 +33,13 @@ std::vector<std::string_view> setting_names(Op op);
 bool is_list(const Parameter& input);
 /// What a constant input sets.
 Datum from_input(const Value& value, bool as_list);
-/// The default that depends on neither the node nor the opset.
-Datum fixed_default(Op op, std::string_view name);
+/// The default that the signature states.
+Datum fixed_default(Op op, int opset, std::string_view name);
 
 /// As given, or else its default.
 Datum read_setting(const Node& node, std::string_view name);
-/// As `same`, but an axis may be counted from either end.
-bool setting_is(const Node& node, std::string_view name, const Datum& wanted);
-
-/// The axes that a reduction works on, from the front and in order.
-std::optional<Ints> reduced_axes(const Node& reduction);
+/// Whether `found`, which is the node's setting `name`, and `wanted` are the same axes, counted from either end.
+bool same_axes(const Node& node, std::string_view name, const Datum& found, const Datum& wanted);
 
 /// The number as `type` holds it; nothing where it overflows, vanishes or is no integer and has to be one.
 std::optional<double> in_type(double number, ElementType type);
@@ -50,8 +49,5 @@ bool same_settings(const Node& a, const Node& b, const std::vector<std::string_v
 
 /// The port of the input that goes by `name`, if the signature has one.
 std::optional<std::size_t> setting_port(const Signature& signature, std::string_view name);
-
-/// The largest finite number of a float type; infinity for all others.
-double largest_finite(ElementType type);
 
 }  // namespace lathe::core::ops

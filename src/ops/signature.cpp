@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <tuple>
+#include <utility>
 
 #include "ir/model.h"
 
@@ -11,6 +12,7 @@ namespace {
 
 using enum Parameter::Arity;
 
+#include "ops/registry.h"
 #include "ops/signature_table.inc"
 
 using Versions = std::span<const Signature>;
@@ -21,6 +23,18 @@ Versions versions_of(std::string_view domain, std::string_view name) {
       [](const Signature& a, const Signature& b) { return std::tie(a.domain, a.name) < std::tie(b.domain, b.name); });
   return {first, last};
 }
+
+Versions versions_of(Op op) {
+  static const auto by_op = [] {
+    std::array<Versions, kOpCount + 1> table;
+    for (std::size_t i = 0; i < kOpCount; ++i) table[i] = versions_of("", op_names()[i]);
+    return table;
+  }();
+  return by_op[static_cast<std::size_t>(op)];
+}
+
+/// Where starts with its condition.
+std::size_t first_data_port(Op op) { return has_trait(op, kMoves) && !has_role(traits_of(op), Role::Data, 0) ? 1 : 0; }
 
 const Signature* in_force(Versions versions, int opset) {
   for (std::size_t i = versions.size(); i-- > 0;) {
@@ -46,14 +60,7 @@ const AttributeSignature* Signature::attribute(std::string_view attribute_name) 
   return nullptr;
 }
 
-const Signature* find_signature(Op op, int opset) {
-  static const auto by_op = [] {
-    std::array<Versions, kOpCount + 1> table;
-    for (std::size_t i = 0; i < kOpCount; ++i) table[i] = versions_of("", op_names()[i]);
-    return table;
-  }();
-  return in_force(by_op[static_cast<std::size_t>(op)], opset);
-}
+const Signature* find_signature(Op op, int opset) { return in_force(versions_of(op), opset); }
 
 const Signature* find_signature(std::string_view domain, std::string_view type, int opset) {
   return in_force(versions_of(is_default_domain(domain) ? "" : domain, type), opset);
@@ -66,15 +73,47 @@ const Signature* find_signature(const Node& node) {
 
 std::span<const Signature> all_signatures() { return kSignatures; }
 
-bool runs_on_cpu(Op op, int opset, ElementType type) {
-  const Signature* signature = find_signature(op, opset);
-  if (signature == nullptr || signature->deprecated) return false;
-  const Parameter* data = signature->input(op == Op::Where ? 1 : 0);
-  return contains((data != nullptr ? data : signature->output(0))->on_cpu, type);
+const AttributeSignature& default_of(Op op, int opset, std::string_view name) {
+  static constexpr AttributeSignature kNone{};
+  const Versions versions = versions_of(op);
+  const Signature* current = in_force(versions, opset);
+  const AttributeSignature* found = current != nullptr ? current->attribute(name) : nullptr;
+  for (std::size_t i = versions.size(); found == nullptr && i-- > 0;) found = versions[i].attribute(name);
+  return found != nullptr ? *found : kNone;
+}
+
+std::optional<TypeBindings> bind_types(const Signature& signature, const Values& inputs, const Values& outputs) {
+  TypeBindings bound{};
+  const auto binds = [&](const Parameter* parameter, const Value* value) {
+    if (parameter == nullptr || value == nullptr) return parameter != nullptr && parameter->arity == Optional;
+    const ElementType element = value->element();
+    if (element == ElementType::Undefined) return true;
+    if (!contains(parameter->allowed.tensor, element)) return false;
+    if (parameter->type_variable < 0) return true;
+    const ElementType earlier = std::exchange(bound[static_cast<std::size_t>(parameter->type_variable)], element);
+    return earlier == ElementType::Undefined || earlier == element;
+  };
+  if (std::ssize(inputs) < signature.min_inputs) return std::nullopt;
+  for (std::size_t port = 0; port < inputs.size(); ++port) {
+    if (!binds(signature.input(port), inputs[port])) return std::nullopt;
+  }
+  for (std::size_t port = 0; port < outputs.size(); ++port) {
+    if (outputs[port] != nullptr && !binds(signature.output(port), outputs[port])) return std::nullopt;
+  }
+  return bound;
+}
+
+const Parameter& data_parameter(Op op, const Signature& signature) {
+  const Parameter* input = signature.input(first_data_port(op));
+  return input != nullptr ? *input : signature.outputs.front();
+}
+
+ElementType data_type(const Node& node) {
+  const Value* data = node.inputs().empty() ? node.output() : node.input(first_data_port(node.op()));
+  return data != nullptr ? data->element() : ElementType::Undefined;
 }
 
 int newest_opset() { return kNewestOpset; }
-int newest_runtime_opset() { return kNewestRuntimeOpset; }
 int ir_version_for(int opset) { return kIrVersionOfOpset[std::clamp(opset, 0, kNewestOpset)]; }
 
 }  // namespace lathe::core::ops

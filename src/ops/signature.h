@@ -1,8 +1,10 @@
 #pragma once
 
-// The official signatures of ONNX's operators, in every version, and the types that ONNX Runtime's CPU provider runs.
+// The official signatures of ONNX's operators, in every version.
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -34,7 +36,6 @@ struct Parameter {
   Arity arity;
   std::int8_t type_variable;  // Parameters with the same one have the same type; -1 binds none.
   AllowedTypes allowed;
-  ElementSet on_cpu;
 };
 
 /// ONNX's attribute types, by their numbers.
@@ -59,6 +60,9 @@ struct AttributeSignature {
   std::string_view name;
   AttributeType type;
   bool required;
+  bool has_default = false;
+  double number = 0;  // The default of an int or a float.
+  std::string_view text;
 };
 
 struct Signature {
@@ -88,13 +92,23 @@ const Signature* find_signature(const Node& node);
 /// Sorted by domain, name and version.
 std::span<const Signature> all_signatures();
 
-/// Whether `op` exists at `opset`, and ONNX Runtime's CPU provider runs it with `type` as its data: the first input,
-/// or for Where the second. Whatever makes a node asks this first.
-bool runs_on_cpu(Op op, int opset, ElementType type);
+/// The attribute in the version at `opset`, or else in the newest that has it: a version that lacks an attribute
+/// behaves as its default does. One without a default if no version has it.
+const AttributeSignature& default_of(Op op, int opset, std::string_view name);
 
-/// The newest opset in our tables, and the newest that ONNX Runtime loads.
+inline constexpr std::size_t kMaxTypeVariables = 4;
+/// The element type that each type variable stands for; undefined where that is not known.
+using TypeBindings = std::array<ElementType, kMaxTypeVariables>;
+
+/// Nothing where there are too few or too many inputs, or a known element type does not suit its parameter.
+std::optional<TypeBindings> bind_types(const Signature& signature, const Values& inputs, const Values& outputs = {});
+/// The parameter that an operator is said to run "on": the first data input, or else the first input or output.
+const Parameter& data_parameter(Op op, const Signature& signature);
+/// The element type of the node at that parameter.
+ElementType data_type(const Node& node);
+
+/// The newest opset in our tables.
 int newest_opset();
-int newest_runtime_opset();
 /// The IR version that came with `opset`.
 int ir_version_for(int opset);
 

@@ -36,7 +36,7 @@ double einsum_products(const Node& node) {
   std::map<char, double> sizes;
   std::size_t port = 0;
   std::size_t axis = 0;
-  for (const char letter : node.get_string("equation")) {
+  for (const char letter : ops::get_string(node, "equation")) {
     if (letter == '.') return elements(node.output());
     if (letter == '-') break;
     if (letter == ',') {
@@ -58,7 +58,7 @@ double products(const Node& node) {
     case Op::MatMul:
     case Op::MatMulInteger:
     case Op::QLinearMatMul: return results * elements(x, -1);
-    case Op::Gemm: return results * extent(x, node.get_int("transA", 0) != 0 ? 0 : 1);
+    case Op::Gemm: return results * extent(x, ops::get_int(node, "transA") != 0 ? 0 : 1);
     case Op::Conv:
     case Op::ConvInteger: return results * elements(node.input(1), 1);
     case Op::QLinearConv: return results * elements(node.input(3), 1);
@@ -74,21 +74,9 @@ double products(const Node& node) {
 
 /// One operation for each element that an operator works through.
 double passes(const Node& node) {
-  constexpr std::array kOverInput = {Op::AveragePool,
-                                     Op::BatchNormalization,
-                                     Op::GlobalAveragePool,
-                                     Op::GlobalMaxPool,
-                                     Op::GroupNormalization,
-                                     Op::InstanceNormalization,
-                                     Op::LayerNormalization,
-                                     Op::LogSoftmax,
-                                     Op::MaxPool,
-                                     Op::RMSNormalization,
-                                     Op::Softmax};
-  if (node.is(Op::Identity) || node.is(Op::Cast)) return 0;
+  if (node.is(Op::Cast)) return 0;
   if (ops::has_trait(node.op(), ops::kElementwise)) return elements(node.output());
-  const bool listed = std::find(kOverInput.begin(), kOverInput.end(), node.op()) != kOverInput.end();
-  return listed || ops::has_trait(node.op(), ops::kReduces) ? elements(node.input(0)) : 0;
+  return ops::has_trait(node.op(), ops::kReduces | ops::kPools | ops::kNormalizes) ? elements(node.input(0)) : 0;
 }
 
 }  // namespace

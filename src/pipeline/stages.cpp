@@ -12,6 +12,7 @@
 #include "pipeline/census.h"
 #include "precision/float16.h"
 #include "simplify/input_shapes.h"
+#include "target/legalize.h"
 
 namespace lathe::core::pipeline {
 namespace {
@@ -27,6 +28,7 @@ std::unique_ptr<Model> lower(Model& model, ConvertOptions conversion, SimplifyOp
   if (const auto shapes = std::exchange(simplification.input_shapes, {}); !shapes.empty()) {
     simplify::fix_input_shapes(model, shapes, simplification.distinct_dims);
   }
+  model.premises.empty_inputs = simplification.empty_inputs;
   return formats::lower(model, conversion);
 }
 
@@ -63,16 +65,23 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const
     if (summary.before.format == Format::Onnx) summary.before.flops = figures_of(*model).flops;
     snapshot.emplace(*model);
   }
-  simplify::Outcome outcome = simplify::run(*model, simplification);
+  const target::Target& target = target::default_target();
+  const auto origin = summary.before.format == Format::Onnx ? simplify::Origin::Onnx : simplify::Origin::Lowered;
+  simplify::Outcome outcome = simplify::run(*model, simplification, target, origin);
   summary.rewrites = outcome.rewrites;
-  summary.remarks = model->remarks;
-  append(summary.remarks, outcome.remarks);
+
   append(summary.diagnostics, outcome.warnings);
   std::vector<Change> changes = snapshot ? snapshot->changes(*model) : std::vector<Change>();
-  if (simplification.dtype) {
-    const auto [halved, kept] = precision::halve_precision(*model, simplification.distinct_dims, overflows);
-    summary.remarks.push_back(fmt::format("{} now in float16; {} kept in float32", counted(halved, "node"), kept));
+  if (simplification.dtype && outcome.legality) {
+    const auto [converted, kept] =
+        precision::convert_to_float16(*model, target, simplification.distinct_dims, overflows);
+    outcome.remarks.push_back(fmt::format("{} now in float16; {} kept in float32", counted(converted, "node"), kept));
   }
+  if (outcome.legality)
+    append(summary.diagnostics, target::legalize(*model, *outcome.legality, simplification.distinct_dims));
+  model->is_being_rewritten = false;
+  summary.remarks = model->remarks;
+  append(summary.remarks, outcome.remarks);
   summary.after = take_census(*model);
   summary.after.file_bytes = 0;
   if (snapshot) summary.after.flops = count_flops(*model);

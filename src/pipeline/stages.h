@@ -20,7 +20,8 @@ struct Compiled {
   std::vector<Change> changes;  // Only for a report.
 };
 
-/// Checks a model as it was read, lowers it if need be, and simplifies it. `overflows` is for `halve_precision`.
+/// Checks a model as it was read, lowers it if need be, simplifies it, reduces its precision and legalises it.
+/// `overflows` is for `convert_to_float16`.
 Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options,
                  const std::vector<std::string>& overflows = {});
 

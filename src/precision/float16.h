@@ -5,18 +5,20 @@
 #include <vector>
 
 #include "ir/model.h"
+#include "target/target.h"
 
 namespace lathe::core::precision {
 
-/// Nodes that work on floats.
-struct Halving {
-  std::uint64_t halved = 0;
-  std::uint64_t kept = 0;  // In float32, since they might overflow, or have no float16 form.
+/// What became of the nodes that give float32.
+struct Float16Counts {
+  std::uint64_t converted = 0;
+  std::uint64_t kept = 0;  // They might leave the range of float16, need their digits, or have no float16 form.
 };
 
 /// Makes an inferred model compute in float16 where its graph shows no danger in that. The inputs and outputs of the
 /// model, and of each subgraph, keep their types. `overflows` names values of an earlier result that a run showed to
 /// be too large.
-Halving halve_precision(Model& model, bool distinct_dims, const std::vector<std::string>& overflows);
+Float16Counts convert_to_float16(Model& model, const target::Target& target, bool distinct_dims,
+                                 const std::vector<std::string>& overflows);
 
 }  // namespace lathe::core::precision

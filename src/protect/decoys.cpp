@@ -6,7 +6,10 @@
 #include <numeric>
 
 #include "ir/model.h"
+#include "ops/axes.h"
+#include "ops/registry.h"
 #include "ops/signature.h"
+#include "target/target.h"
 
 namespace lathe::core::protect {
 namespace {
@@ -133,10 +136,10 @@ std::optional<Site> layer_site(Node& node, const Layer& layer, Random& random) {
   const Source source = source_of(node.input(layer.port));
   if (source.tensor == nullptr || source.tensor->rank() < (layer.input_axis ? 2U : 1U)) return std::nullopt;
   const Tensor& real = *source.tensor;
-  const auto resolved = [&](int axis) { return static_cast<std::size_t>(axis) + (axis < 0 ? real.rank() : 0); };
+  const auto resolved = [&](int axis) { return ops::front_axis(axis, real.rank()).value_or(0); };
   std::size_t output_axis = resolved(layer.output_axis);
   std::size_t input_axis = resolved(layer.input_axis.value_or(0));
-  if (node.is(Op::Gemm) && node.get_int("transB", 0) != 0) std::swap(output_axis, input_axis);
+  if (node.is(Op::Gemm) && ops::get_int(node, "transB") != 0) std::swap(output_axis, input_axis);
   if (real.count() < 2) return std::nullopt;
 
   const Ints order = random_cycle(real.dims()[output_axis], random);
@@ -164,7 +167,7 @@ std::optional<Site> swap_site(Node& node, const Swap& swap, Random& random) {
   const ElementType type = node.input(0)->element();
   const ElementType computed = type == ElementType::Float16 ? ElementType::Float32 : type;
   const Op decoy = swap.decoys[random.below(swap.decoys.size())];
-  if (!is_float(type) || !ops::runs_on_cpu(decoy, node.model().opset(), computed)) return std::nullopt;
+  if (!is_float(type) || !target::default_target().runs(decoy, node.model().opset(), computed)) return std::nullopt;
   return Site{&node, {&node}, {}, decoy};
 }
 

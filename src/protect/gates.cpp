@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "graphlathe/protect.h"
+#include "ir/dead_code.h"
 #include "ir/walk.h"
 #include "ops/signature.h"
 #include "protect/emitter.h"
@@ -150,15 +151,9 @@ void build_gates(Model& model, const std::vector<Site>& sites, std::string_view 
 
 void replace_site(const Site& site, Value* value) {
   site.output()->replace_uses_with(value);
-  for (auto node = site.nodes.rbegin(); node != site.nodes.rend(); ++node) {
-    if ((*node)->is_unused()) (*node)->graph().erase(**node);
-  }
+  erase_dead_from(site.nodes.back());
   for (const Weight& weight : site.weights) {
-    if (Node* constant = weight.value->producer()) {
-      constant->graph().erase(*constant);
-    } else {
-      weight.value->graph().erase(*weight.value);
-    }
+    if (weight.value->is_initializer()) weight.value->graph().erase(*weight.value);
   }
 }
 

@@ -17,6 +17,7 @@
 #include "protect/placement.h"
 #include "protect/record.h"
 #include "protect/skeleton.h"
+#include "target/legalize.h"
 
 namespace lathe::core::protect {
 namespace {
@@ -52,6 +53,7 @@ std::unique_ptr<Model> working_copy(const Model& model, const WeightIndex& weigh
   if (with_predicate) copy->set_opset(kPredicateDomain, 1);
   for_each_graph(copy->graph(), sort_nodes);
   ops::infer_model(*copy);
+  target::prepare_for_branches(*copy);
   return copy;
 }
 

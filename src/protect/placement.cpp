@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "ir/walk.h"
+#include "ops/registry.h"
 #include "protect/emitter.h"
 #include "protect/gates.h"
 
@@ -32,7 +33,7 @@ std::optional<std::int64_t> dividing_axis(const Site& site) {
   const auto given = std::count_if(node.inputs().begin(), node.inputs().end(), [](Value* v) { return v != nullptr; });
   if (site.nodes.size() != 1 || site.weights.size() + 1 != static_cast<std::size_t>(given)) return std::nullopt;
   if (site.weights.empty() || !is_float(site.weights[0].decoy.type())) return std::nullopt;
-  if (node.is(Op::Gemm) || (node.is(Op::Conv) && node.get_int("group", 1) == 1)) return 1;
+  if (node.is(Op::Gemm) || (node.is(Op::Conv) && ops::get_int(node, "group") == 1)) return 1;
   const std::size_t rank = node.output()->rank().value_or(0);
   if (node.is(Op::MatMul) && rank > 0) return static_cast<std::int64_t>(rank) - 1;
   return std::nullopt;

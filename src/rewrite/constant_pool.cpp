@@ -10,12 +10,9 @@ namespace {
 std::uint64_t full_hash(const Tensor& tensor) {
   if (tensor.type() == ElementType::String) return 0;
   std::uint64_t hash = 0;
-  const Buffer part(std::min<std::uint64_t>(tensor.byte_size(), 1 << 18));
-  for (std::uint64_t offset = 0; offset < tensor.byte_size(); offset += part.size()) {
-    const std::size_t size = std::min<std::uint64_t>(part.size(), tensor.byte_size() - offset);
-    tensor.read(offset, part.bytes().first(size));
-    hash = hash_combine(hash, hash_bytes(part.chars().substr(0, size)));
-  }
+  tensor.for_each_part([&](std::span<const std::byte> part) {
+    hash = hash_combine(hash, hash_bytes({reinterpret_cast<const char*>(part.data()), part.size()}));
+  });
   return hash;
 }
 

@@ -26,7 +26,7 @@ std::optional<Ints> constant_target(const Value& source, const Shape& shape, con
   if (free != 1) return free == 0 ? std::optional(target) : std::nullopt;
   const Shape old = target_of(old_reshape).value_or(Shape());
   const bool was_free = old.size() == shape.size() && std::count(old.begin(), old.end(), Dim(-1)) == 1 &&
-                        old_reshape->get_int("allowzero", 0) == 0;
+                        ops::get_int(*old_reshape, "allowzero") == 0;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (target[axis] == 0 && !is_positive(shape[axis]) && !(was_free && old[axis] != -1)) return std::nullopt;
   }
@@ -35,7 +35,7 @@ std::optional<Ints> constant_target(const Value& source, const Shape& shape, con
 
 /// `reshape` on another input. Where its target is 0 it copies a dimension of its input, which must not show.
 Value* retargeted(Value& source, const Node& reshape, ops::Builder& builder) {
-  if (reshape.get_int("allowzero", 0) != 0) return builder.like(reshape, {&source, reshape.input(1)});
+  if (ops::get_int(reshape, "allowzero") != 0) return builder.like(reshape, {&source, reshape.input(1)});
   const auto target = target_of(&reshape);
   if (!target) return nullptr;
   const Shape* old = reshape.input(0)->shape();

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/failure.h"
-#include "ir/walk.h"
+#include "ir/dead_code.h"
 #include "ops/ops.h"
-#include "ops/signature.h"
 
 namespace lathe::core::rewrite {
 namespace {
@@ -18,64 +18,6 @@ constexpr std::int64_t kOneGrowth = 1024;
 constexpr std::int64_t kAllGrowth = 4096;
 /// About what a node and the description of its output take in a file.
 constexpr std::int64_t kNodeBytes = 128;
-
-bool rounds(const Node& node) {
-  if (node.input(0) == nullptr || node.output() == nullptr || is_integer(node.input(0)->element())) return false;
-  if (node.is(Op::Cast) || node.is(Op::CastLike)) return is_integer(node.output()->element());
-  return node.is(Op::Floor) || node.is(Op::Ceil) || node.is(Op::Round);
-}
-
-/// Whether the node's outputs have its inputs' rounding errors, element by element.
-bool carries(const Node& node) {
-  constexpr std::array kMoves{Op::Identity, Op::Dropout, Op::Transpose, Op::Expand, Op::Slice,   Op::Concat,
-                              Op::Split,    Op::Gather,  Op::Tile,      Op::Cast,   Op::CastLike};
-  return ops::has_trait(node.op(), ops::kElementwise) || ops::has_trait(node.op(), ops::kReshapes) ||
-         std::find(kMoves.begin(), kMoves.end(), node.op()) != kMoves.end();
-}
-
-/// A phase, Atan(imaginary / real), jumps by a whole turn with the last bit of anything that it is computed from.
-bool takes_phase(const Node& node) {
-  return node.is(Op::Atan) && node.input(0) != nullptr && node.input(0)->producer(Op::Div) != nullptr;
-}
-
-/// The values whose elements `start` is computed from, less those already `seen`.
-Values all_sources(Value* start, std::vector<bool>& seen) {
-  Values sources;
-  for (Values pending{start}; !pending.empty();) {
-    Value* value = pending.back();
-    pending.pop_back();
-    if (value == nullptr || seen[value->id()]) continue;
-    seen[value->id()] = true;
-    const Node* producer = value->producer();
-    if (producer == nullptr || producer->is(Op::Shape) || producer->is(Op::Size)) continue;
-    sources.push_back(value);
-    pending.insert(pending.end(), producer->inputs().begin(), producer->inputs().end());
-  }
-  return sources;
-}
-
-ElementType data_type(const Node& node) {
-  const Value* data = node.input(node.is(Op::Where) ? 1 : 0);
-  if (data == nullptr) data = node.output();
-  return data != nullptr ? data->element() : ElementType::Undefined;
-}
-
-bool runs(const Node& node) {
-  const ElementType type = data_type(node);
-  return type == ElementType::Undefined || ops::runs_on_cpu(node.op(), node.model().opset(), type);
-}
-
-bool is_standard(const Node& node) {
-  const ops::Signature* signature = ops::find_signature(node);
-  if (signature == nullptr || signature->deprecated) return false;
-  for (std::size_t port = 0; port < node.inputs().size(); ++port) {
-    const ops::Parameter* parameter = signature->input(port);
-    if (parameter == nullptr) return false;
-    const ElementType type = node.input(port) != nullptr ? node.input(port)->element() : ElementType::Undefined;
-    if (type != ElementType::Undefined && !ops::contains(parameter->allowed.tensor, type)) return false;
-  }
-  return true;
-}
 
 }  // namespace
 
@@ -95,13 +37,10 @@ bool Rewriter::spend(std::int64_t bytes) {
 
 void Rewriter::start_round() {
   for (std::uint8_t& how : kept_) how &= kPinned;
-  rounded_.clear();
-  std::vector<bool> upstream(model().value_id_limit());
-  for_each_node(model().graph(), [&](Node& node) {
-    if (rounds(node)) mark_rounded(node.input(0));
-    if (!takes_phase(node)) return;
-    for (Value* source : all_sources(node.input(0), upstream)) mark_rounded(source);
-  });
+  ranges_.forget();
+  ordinary_ranges_.forget();
+  sensitivity_.emplace(model());
+  held_back_.clear();
   std::int64_t weights = 0;
   for (const Value* value : model().graph().initializers()) {
     if (value->tensor && value->is_used()) weights += static_cast<std::int64_t>(value->tensor.byte_size());
@@ -110,52 +49,46 @@ void Rewriter::start_round() {
   if (!growth_left_) growth_left_ = kAllGrowth + weights / kAllGrowthShare;
 }
 
-void Rewriter::mark_rounded(Value* start) {
-  for (Values pending{start}; !pending.empty();) {
-    Value* value = pending.back();
-    pending.pop_back();
-    if (value == nullptr || feeds_rounding(*value)) continue;
-    if (is_integer(value->element()) || value->element() == ElementType::Bool) continue;
-    if (value->id() >= rounded_.size()) rounded_.resize(model().value_id_limit() * 2);
-    rounded_[value->id()] = true;
-    const Node* producer = value->producer();
-    if (producer != nullptr && carries(*producer))
-      pending.insert(pending.end(), producer->inputs().begin(), producer->inputs().end());
-  }
-}
-
-bool Rewriter::made_nodes_run(const Node* old) const {
-  // A model in a type that the CPU provider lacks is meant for another runtime, and need only stay valid.
-  const bool must_run = old == nullptr || old->is(Op::Other) || runs(*old);
+bool Rewriter::made_nodes_may_stay() const {
   return std::all_of(made_.begin() + static_cast<std::ptrdiff_t>(accepted_), made_.end(), [&](const Node* node) {
-    return node->erased() || node->is(Op::Other) || (is_standard(*node) && (!must_run || runs(*node)));
+    // A copy of a seeded node would draw the same numbers again, and a new one others than the old.
+    const bool draws = !running_->is_users && ops::has_trait(*node, ops::kRandom);
+    return node->erased() || (!draws && legality_.objection(*node).empty());
   });
 }
 
-bool Rewriter::may_change(const Value& result) const {
-  return made_nodes_run(result.producer()) && (running_->level == Math::Exact || !feeds_rounding(result));
+bool Rewriter::may_replace(const Value& old, const Value& value) {
+  if (contradict(old.type, value.type)) return false;
+  const Node* cause = running_->level == Math::Exact ? nullptr : sensitivity_->cause(old);
+  if (cause != nullptr) held_back_.emplace(running_->name, cause);
+  return cause == nullptr;
+}
+
+void Rewriter::hand_over(Value& old, Value& value) {
+  sensitivity_->pass_on(old, value);
+  const bool was_open = std::exchange(is_open_, true);
+  old.replace_uses_with(&value);
+  is_open_ = was_open;
 }
 
 bool Rewriter::replace(Node& old, const Values& values) {
   LATHE_ASSERT(values.size() <= old.outputs().size());
-  if (!made_nodes_run(&old)) return false;
+  if (!made_nodes_may_stay()) return false;
   bool changes = false;
   for (std::size_t port = 0; port < values.size(); ++port) {
     const Value* from = old.output(port);
     if (from == nullptr || values[port] == nullptr || from == values[port]) continue;
-    if (contradict(from->type, values[port]->type)) return false;
-    if (running_->level != Math::Exact && feeds_rounding(*from)) return false;
+    if (!may_replace(*from, *values[port])) return false;
     changes |= from->is_used();
   }
   if (!changes) return false;
   accepted_ = made_.size();
-  const std::uint32_t first_made = made_.empty() ? UINT32_MAX : made_.front()->id();
   for (std::size_t port = 0; port < values.size(); ++port) {
     Value* from = old.output(port);
     Value* to = values[port];
     if (from == nullptr || to == nullptr) continue;
     Node* maker = to->producer();
-    if (maker != nullptr && maker->id() >= first_made && !to->is_used()) {
+    if (maker != nullptr && maker->id() >= first_made_id_ && !to->is_used()) {
       to->set_name(from->name());
       to->type = refine(from->type, to->type);
       if (!to->shape_values) to->shape_values = from->shape_values;
@@ -163,10 +96,31 @@ bool Rewriter::replace(Node& old, const Values& values) {
     } else if (to->name().empty()) {
       to->set_name(from->name());
     }
-    if (feeds_rounding(*from)) mark_rounded(to);
-    from->replace_uses_with(to);
+    hand_over(*from, *to);
   }
   return true;
+}
+
+bool Rewriter::replace_uses(Value& old, Value& value) {
+  if (&old == &value || !old.is_used() || !made_nodes_may_stay() || !may_replace(old, value)) return false;
+  accepted_ = made_.size();
+  hand_over(old, value);
+  return true;
+}
+
+bool Rewriter::edit(const std::function<void()>& change) {
+  LATHE_ASSERT(running_->level == Math::Exact && !is_open_);
+  if (!made_nodes_may_stay()) return false;
+  is_open_ = true;
+  change();
+  is_open_ = false;
+  LATHE_ASSERT(made_nodes_may_stay());
+  accepted_ = made_.size();
+  return true;
+}
+
+void Rewriter::note_change(const Node& node) const {
+  LATHE_ASSERT(running_ == nullptr || is_open_ || node.id() >= first_made_id_);
 }
 
 void Rewriter::keep(std::span<Node* const> nodes, Keeping how) {
@@ -177,19 +131,30 @@ void Rewriter::keep(std::span<Node* const> nodes, Keeping how) {
   }
 }
 
+void Rewriter::discard_made_nodes() {
+  // A copied body need not be in topological order.
+  for (bool erased = true; std::exchange(erased, false);) {
+    for (auto made = made_.rbegin(); made != made_.rend(); ++made) {
+      if (!is_dead(**made)) continue;
+      (*made)->graph().erase(**made);
+      erased = true;
+    }
+  }
+}
+
 bool Rewriter::attempt(const Rewrite& rewrite, bool forced, Node& node) {
   running_ = &rewrite;
   forced_ = forced;
   made_.clear();
   accepted_ = 0;
+  first_made_id_ = model().node_id_limit();
   move_to(node.graph(), node.is_sink() ? nullptr : &node);
   name_after(node.name());
   const bool changed = rewrite.apply(node, *this);
-  for (auto made = made_.rbegin(); made != made_.rend(); ++made) {
-    Node& one = **made;
-    if (one.erased()) continue;
-    if (changed && rounds(one)) mark_rounded(one.input(0));
-    if (!changed && one.is_unused()) one.graph().erase(one);
+  running_ = nullptr;
+  if (!changed) discard_made_nodes();
+  for (const Node* made : made_) {
+    if (changed && !made->erased()) sensitivity_->add(*made);
   }
   return changed;
 }

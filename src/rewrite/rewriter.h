@@ -1,12 +1,16 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "analysis/ranges.h"
+#include "analysis/sensitivity.h"
 #include "ops/builder.h"
 #include "rewrite/constant_pool.h"
+#include "target/legality.h"
 
 namespace lathe::core::rewrite {
 
@@ -36,26 +40,46 @@ struct Rewrite {
   bool whole_model = false;
 };
 
-/// What a rewrite works with. New nodes go before the node that it is tried on, and are named after it.
-/// A rewrite may also edit the graph directly; the worklist hears of every change.
+/// What a rewrite works with, and the gate for all that it does. New nodes go before the node that it is tried on, and
+/// are named after it. A node that was there before can change only through `replace` or `edit`.
 class Rewriter : public ops::Builder {
  public:
-  Rewriter(Model& model, Math math) : Builder(model.graph()), math_(math) {}
+  Rewriter(Model& model, Math math, const target::Legality& legality)
+      : Builder(model.graph()), math_(math), legality_(legality) {}
 
   /// The level that the user chose.
   Math math() const { return math_; }
   /// Whether the user named the running rewrite, which then fires whatever it costs.
   bool forced() const { return forced_; }
 
+  const target::Target& target() const { return legality_.target(); }
+  /// Whether the target runs `op` on `type` at the model's opset. A fusion asks this first.
+  bool can_run(Op op, ElementType type) const { return target().runs(op, opset(), type); }
+  /// Whether the gate would let such a node pass. It does in a type that only another runtime has, if the model is in
+  /// it.
+  bool admits(Op op, ElementType type) const { return legality_.admits(op, opset(), type); }
+
+  /// What holds on every input, and what holds on those that `--math safe` assumes.
+  analysis::Ranges& ranges() { return ranges_; }
+  analysis::Ranges& ordinary_ranges() { return ordinary_ranges_; }
+
   /// Gives the uses of `old`'s outputs to `values`, where null skips an output, and returns true; nodes left without
   /// uses go by themselves. It changes nothing and returns false where:
   /// - a type or shape contradicts the old one;
-  /// - a node made in this attempt is not one that ONNX Runtime's CPU provider runs, at this opset and type;
-  /// - the running rewrite is inexact, and element-wise operators carry the result into a rounding operator.
+  /// - a node made in this attempt is not legal for the target, or draws random numbers;
+  /// - the running rewrite is inexact, and the last bits of the result matter.
   bool replace(Node& old, const Values& values);
   bool replace(Node& old, Value* value) { return replace(old, Values{value}); }
-  /// The last two checks of `replace`, for a rewrite that edits the graph itself and changes `result`.
-  bool may_change(const Value& result) const;
+  /// The same for one value, which may be an initializer or an input.
+  bool replace_uses(Value& old, Value& value);
+
+  /// For an exact rewrite that changes nodes in place: runs `change` and returns true, unless a node that was made so
+  /// far may not stay. Those that `change` makes must be legal: see `admits`.
+  bool edit(const std::function<void()>& change);
+
+  /// By name, the rewrites that only the last bits of a result held back in this round, each with the node that they
+  /// matter to.
+  const std::map<std::string, const Node*>& held_back() const { return held_back_; }
 
   /// Marks a pattern that runtimes fuse. Rewrites of the algebra phase are not tried on its nodes, and must not
   /// consume them.
@@ -77,26 +101,34 @@ class Rewriter : public ops::Builder {
   void start_round();
   /// Runs `rewrite` on `node`.
   bool attempt(const Rewrite& rewrite, bool forced, Node& node);
-  /// For the worklist to report the nodes that an attempt makes.
+  /// For the worklist to report what an attempt does.
+  void note_change(const Node& node) const;
   void note_new(Node& node) { made_.push_back(&node); }
 
  private:
   enum Keeping : std::uint8_t { kThisRound = 1, kPinned = 2 };
 
   void keep(std::span<Node* const> nodes, Keeping how);
-  bool made_nodes_run(const Node* old) const;
-  bool feeds_rounding(const Value& value) const { return value.id() < rounded_.size() && rounded_[value.id()]; }
-  void mark_rounded(Value* value);
+  bool made_nodes_may_stay() const;
+  bool may_replace(const Value& old, const Value& value);
+  void hand_over(Value& old, Value& value);
+  void discard_made_nodes();
 
   ConstantPool constants_;
-  std::vector<bool> rounded_;  // By value id: whether element-wise operators carry it into a rounding operator.
+  analysis::Ranges ranges_;
+  analysis::Ranges ordinary_ranges_{analysis::Assume::OrdinarySizes};
+  std::optional<analysis::Sensitivity> sensitivity_;
+  std::map<std::string, const Node*> held_back_;
   std::int64_t largest_growth_ = 0;
   std::optional<std::int64_t> growth_left_;
   Math math_;
+  const target::Legality& legality_;
   bool forced_ = false;
   const Rewrite* running_ = nullptr;
+  std::size_t first_made_id_ = 0;
+  bool is_open_ = false;  // Whether the gate has let an edit through, which is under way.
   std::vector<Node*> made_;
-  std::size_t accepted_ = 0;        // So many of `made_` have passed `replace`, which one attempt may call many times.
+  std::size_t accepted_ = 0;        // So many of `made_` have passed the gate, which one attempt may call many times.
   std::vector<std::uint8_t> kept_;  // By node id.
 };
 

@@ -7,6 +7,8 @@
 
 #include "base/failure.h"
 #include "base/text.h"
+#include "ir/dead_code.h"
+#include "ir/invariants.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
 
@@ -17,13 +19,15 @@ namespace {
 constexpr std::uint64_t kRewritesPerNode = 50;
 constexpr std::uint64_t kSpareRewrites = 100'000;
 constexpr int kMostRounds = 32;
+#ifdef NDEBUG
+constexpr bool kChecksInvariants = false;
+#else
+constexpr bool kChecksInvariants = true;
+#endif
+/// A check walks the whole graph, so on a larger one it follows each phase and not each rewrite.
+constexpr std::size_t kMostNodesCheckedEachTime = 1000;
 /// An unused constant above this size is let go at once; smaller ones may yet be wanted again.
 constexpr std::uint64_t kLargeConstant = 4096;
-
-/// An unknown operator without outputs is there for its effect.
-bool is_dead(const Node& node) {
-  return !node.erased() && !node.is_sink() && node.is_unused() && !node.outputs().empty();
-}
 
 /// On a large graph a visit mostly waits for memory. Each step here reads what the one before it asked for earlier.
 void prefetch(const std::deque<Node*>& queue) {
@@ -39,8 +43,9 @@ void prefetch(const std::deque<Node*>& queue) {
 
 }  // namespace
 
-Worklist::Worklist(Model& model, std::vector<Selected>& rewrites, const Settings& settings)
-    : model_(model), rewrites_(rewrites), settings_(settings), rewriter_(model, settings.math) {
+Worklist::Worklist(Model& model, std::vector<Selected>& rewrites, const target::Legality& legality,
+                   const Settings& settings)
+    : model_(model), rewrites_(rewrites), settings_(settings), rewriter_(model, settings.math, legality) {
   for (Selected& selected : rewrites_) {
     if (selected.rewrite.whole_model) continue;
     for (const Op root : selected.rewrite.roots) by_root_[static_cast<std::size_t>(root)].push_back(&selected);
@@ -59,6 +64,7 @@ void Worklist::node_added(Node& node) {
 }
 
 void Worklist::node_changing(Node& node) {
+  rewriter_.note_change(node);
   if (changed_.empty() || changed_.back() != &node) changed_.push_back(&node);
 }
 
@@ -134,7 +140,13 @@ void Worklist::fail_endless() const {
        {"a rule must make the graph cheaper or step toward one form; leave one out with --disable-rules"});
 }
 
+void Worklist::check_invariants(std::string_view after) const {
+  const std::string fault = broken_invariant(model_.graph());
+  if (!fault.empty()) fail("internal", fmt::format("after {}, {}", after, fault), "", {"this is a bug in graphlathe"});
+}
+
 bool Worklist::attempt(Selected& selected, Node& node) {
+  const std::uint64_t name_comparisons = model_.premises.name_comparisons();
   const bool is_last = settings_.max_rewrites == rewrite_count_ + 1;
   const bool changed = rewriter_.attempt(selected.rewrite, selected.forced, node);
   if (!changed) {
@@ -144,12 +156,14 @@ bool Worklist::attempt(Selected& selected, Node& node) {
     return false;
   }
   ++selected.fired;
+  model_.premises.relied_on_names |= model_.premises.name_comparisons() != name_comparisons;
   if (++rewrite_count_ > rewrite_limit_) fail_endless();
   if (is_last) {
     last_rewrite_ = selected.rewrite.name;
     last_place_ = place(node);
   }
   follow_changes();
+  if (kChecksInvariants && model_.node_id_limit() <= kMostNodesCheckedEachTime) check_invariants(selected.rewrite.name);
   enqueue(node, kTouched);
   return true;
 }
@@ -188,18 +202,20 @@ void Worklist::run_phase(Phase phase) {
     if (!selected.rewrite.whole_model || selected.rewrite.phase != phase || is_stopped()) continue;
     if (attempt(selected, model_.graph().sink())) drain(phase);
   }
+  if (kChecksInvariants) check_invariants("a phase");
 }
 
-void Worklist::run() {
-  for (int round = 0;; ++round) {
+bool Worklist::run() {
+  for (int round = 0; round < kMostRounds; ++round) {
+    if (is_stopped()) return true;
     const std::uint64_t before = rewrite_count_ + dead_nodes_;
-    for_each_graph(model_.graph(), sort_nodes);
-    ops::infer_model(model_, settings_.distinct_dims, round == 0 ? &faults_ : nullptr);
-    if (is_stopped() || round == kMostRounds) return;
     rewriter_.start_round();
     for (const Phase phase : {Phase::Structure, Phase::Fusion, Phase::Algebra}) run_phase(phase);
-    if (rewrite_count_ + dead_nodes_ == before) return;
+    if (rewrite_count_ + dead_nodes_ == before) return true;
+    for_each_graph(model_.graph(), sort_nodes);
+    ops::infer_model(model_, settings_.distinct_dims);
   }
+  return is_stopped();
 }
 
 }  // namespace lathe::core::rewrite

@@ -31,18 +31,18 @@ class Worklist : private Listener {
     std::optional<std::uint64_t> max_rewrites;
   };
 
-  Worklist(Model& model, std::vector<Selected>& rewrites, const Settings& settings);
+  Worklist(Model& model, std::vector<Selected>& rewrites, const target::Legality& legality, const Settings& settings);
   Worklist(const Worklist&) = delete;
   Worklist& operator=(const Worklist&) = delete;
   ~Worklist() override;
 
-  /// Throws if a user's rules never come to an end.
-  void run();
+  /// The model is inferred and in topological order, before and after. Returns false if it ran out of rounds with work
+  /// left, and throws if a user's rules never come to an end.
+  bool run();
 
   std::uint64_t rewrite_count() const { return rewrite_count_; }
   std::uint64_t dead_nodes() const { return dead_nodes_; }
-  /// The nodes of the model, as it came, that cannot run.
-  const std::vector<Diagnostic>& faults() const { return faults_; }
+  const std::map<std::string, const Node*>& held_back() const { return rewriter_.held_back(); }
   /// Set where `max_rewrites` was reached.
   const std::string& last_rewrite() const { return last_rewrite_; }
   const std::string& last_place() const { return last_place_; }
@@ -67,6 +67,7 @@ class Worklist : private Listener {
   void drain(Phase phase);
   void visit(Node& node, Phase phase);
   bool attempt(Selected& selected, Node& node);
+  void check_invariants(std::string_view after) const;
   bool is_stopped() const { return settings_.max_rewrites && rewrite_count_ >= *settings_.max_rewrites; }
   [[noreturn]] void fail_endless() const;
 
@@ -84,7 +85,6 @@ class Worklist : private Listener {
   std::uint64_t rewrite_count_ = 0;
   std::uint64_t rewrite_limit_ = 0;
   std::uint64_t dead_nodes_ = 0;
-  std::vector<Diagnostic> faults_;
   std::string last_rewrite_;
   std::string last_place_;
 };

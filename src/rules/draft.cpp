@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/number_format.h"
+
 namespace lathe::core::rules {
 namespace {
 
@@ -35,7 +37,8 @@ bool Draft::set(std::string_view name, const Datum& value) {
   if (const auto port = ops::setting_port(*signature_, name)) return set_input(*port, value);
   // An opset that lacks a setting behaves as its default does.
   const auto* steps = name == "steps" ? std::get_if<Ints>(&value) : nullptr;
-  return steps != nullptr ? *steps == Ints(steps->size(), 1) : ops::same(value, ops::fixed_default(op_, name));
+  return steps != nullptr ? *steps == Ints(steps->size(), 1)
+                          : ops::spells(value, ops::fixed_default(op_, builder_.opset(), name));
 }
 
 bool Draft::set_input(std::size_t port, const Datum& value) {
@@ -51,7 +54,7 @@ bool Draft::set_input(std::size_t port, const Datum& value) {
       if (!ops::contains(parameter.allowed.tensor, type)) type = other;
     }
     // This is what a missing bound of Clip reads as.
-    const double open_bound = parameter.name == "min" ? -ops::largest_finite(type) : ops::largest_finite(type);
+    const double open_bound = parameter.name == "min" ? -largest_finite(type) : largest_finite(type);
     const bool omitted = op_ == Op::Clip && *number == open_bound;
     if (!omitted && !ops::in_type(*number, type)) return false;
     inputs_[port] = omitted ? nullptr : builder_.scalar(type, *number);
@@ -66,7 +69,7 @@ void Draft::inherit(const Node& node, const std::vector<std::string_view>& own) 
   for (const Attribute& attribute : node.attributes()) {
     if (!is_own(attribute.name)) attributes_.push_back(attribute);
   }
-  if (signature_ == nullptr || !ops::has_setting_inputs(op_)) return;
+  if (signature_ == nullptr || !ops::has_trait(op_, ops::kSettingInputs)) return;
   for (std::size_t port = inputs_.size(); port < std::min(node.inputs().size(), signature_->inputs.size()); ++port) {
     inputs_.push_back(is_own(ops::setting_name(signature_->inputs[port])) ? nullptr : node.input(port));
   }
@@ -75,7 +78,7 @@ void Draft::inherit(const Node& node, const std::vector<std::string_view>& own) 
 /// `Clip(A, 0, 6)` is good in an opset where the bounds are attributes.
 bool Draft::move_inputs_to_attributes() {
   const ops::Signature* newest = ops::find_signature(op_, ops::newest_opset());
-  while (ops::has_setting_inputs(op_) && inputs_.size() > signature_->inputs.size()) {
+  while (ops::has_trait(op_, ops::kSettingInputs) && inputs_.size() > signature_->inputs.size()) {
     const ops::Parameter* parameter = newest->input(inputs_.size() - 1);
     const Value* input = inputs_.back();
     inputs_.pop_back();
@@ -87,20 +90,11 @@ bool Draft::move_inputs_to_attributes() {
 }
 
 bool Draft::is_valid() const {
-  if (signature_->deprecated || static_cast<int>(inputs_.size()) < signature_->min_inputs) return false;
-  std::array<ElementType, 16> bound{};
-  for (std::size_t port = 0; port < inputs_.size(); ++port) {
-    const ops::Parameter* parameter = signature_->input(port);
-    if (parameter == nullptr || (inputs_[port] == nullptr && parameter->arity != ops::Parameter::Optional))
-      return false;
-    if (inputs_[port] == nullptr) continue;
-    const ElementType element = inputs_[port]->element();
-    if (!ops::contains(parameter->allowed.tensor, element)) return false;
-    if (parameter->type_variable < 0) continue;
-    ElementType& first = bound.at(static_cast<std::size_t>(parameter->type_variable));
-    if (first != ElementType::Undefined && first != element) return false;
-    first = element;
-  }
+  const auto is_untyped = [](const Value* input) {
+    return input != nullptr && input->element() == ElementType::Undefined;
+  };
+  if (signature_->deprecated || std::any_of(inputs_.begin(), inputs_.end(), is_untyped)) return false;
+  if (!ops::bind_types(*signature_, inputs_)) return false;
   return std::all_of(signature_->attributes.begin(), signature_->attributes.end(), [&](const auto& wanted) {
     const auto is_given = [&](const Attribute& attribute) { return attribute.name == wanted.name; };
     return !wanted.required || std::any_of(attributes_.begin(), attributes_.end(), is_given);

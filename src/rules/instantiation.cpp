@@ -40,8 +40,8 @@ ElementType needed_type(const ops::Signature* signature, std::size_t port, const
 std::optional<Ints> merged_axes(const Node& outer, const Node& inner) {
   auto axes = ops::reduced_axes(inner);
   const auto later = ops::reduced_axes(outer);
-  const bool keeps_dims = inner.get_int("keepdims", 1) != 0;
-  if (!axes || !later || keeps_dims != (outer.get_int("keepdims", 1) != 0)) return std::nullopt;
+  const bool keeps_dims = ops::get_int(inner, "keepdims") != 0;
+  if (!axes || !later || keeps_dims != (ops::get_int(outer, "keepdims") != 0)) return std::nullopt;
   const Ints removed = keeps_dims ? Ints() : *axes;
   for (std::int64_t axis : *later) {
     for (const std::int64_t gone : removed) axis += gone <= axis ? 1 : 0;
@@ -63,7 +63,7 @@ Value* past_reduction(Value& constant, const Node& reduction, ops::Builder& buil
   for (const std::int64_t size : tensor.dims()) {
     const bool reduced = std::binary_search(axes->begin(), axes->end(), axis++);
     if (reduced && size != 1) return nullptr;
-    if (!reduced || reduction.get_int("keepdims", 1) != 0) dims.push_back(size);
+    if (!reduced || ops::get_int(reduction, "keepdims") != 0) dims.push_back(size);
   }
   return dims == tensor.dims() ? &constant : builder.constant(tensor.reshaped(dims));
 }
@@ -91,7 +91,7 @@ bool is_faithful(const Node& node, const Tensor& result) {
   std::vector<Tensor> wide;
   for (const Value* input : node.inputs()) {
     wide.push_back(input != nullptr ? *input->constant() : Tensor());
-    const bool is_setting = wide.size() > 1 && ops::has_setting_inputs(node.op());
+    const bool is_setting = wide.size() > 1 && ops::has_trait(node.op(), ops::kSettingInputs);
     if (input == nullptr || input->element() != type || is_setting) continue;
     const std::vector<double> elements = wide.back().to_reals();
     from_finite = from_finite && std::all_of(elements.begin(), elements.end(), is_finite);
@@ -208,7 +208,7 @@ bool Instantiation::inherit(const Term& term, const Values& operands, Draft& dra
   const Node& inner = match_.node(term.namesakes.back());
   std::vector<std::string_view> own = keys_of(term);
   const ops::Signature* newest =
-      ops::has_setting_inputs(outer.op()) ? ops::find_signature(outer.op(), ops::newest_opset()) : nullptr;
+      ops::has_trait(outer.op(), ops::kSettingInputs) ? ops::find_signature(outer.op(), ops::newest_opset()) : nullptr;
   for (std::size_t port = 1; newest != nullptr && port < std::min(operands.size(), newest->inputs.size()); ++port) {
     own.push_back(ops::setting_name(newest->inputs[port]));
   }
@@ -239,8 +239,8 @@ Value* Instantiation::build_standard(const Term& term, Op op, ElementType wanted
   if (node == nullptr) return nullptr;
   adopt(node->output());
   const auto is_constant = [](const Value* input) { return input == nullptr || input->constant() != nullptr; };
-  const bool folds =
-      std::all_of(node->inputs().begin(), node->inputs().end(), is_constant) && !node->is(Op::DequantizeLinear);
+  const bool folds = std::all_of(node->inputs().begin(), node->inputs().end(), is_constant) &&
+                     !ops::has_trait(node->op(), ops::kQuantizes);
   return folds && (&term != &rule_.result || is_untyped(term)) ? fold(*node) : node->output();
 }
 

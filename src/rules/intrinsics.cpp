@@ -11,8 +11,10 @@ namespace {
 /// In a comparison, a constant stands for the number that all its elements are.
 Datum comparable(const Datum& datum) {
   if (!std::holds_alternative<Value*>(datum)) return datum;
-  const auto number = std::get<Value*>(datum)->constant_splat();
-  return number ? Datum(*number) : Datum();
+  const Value& value = *std::get<Value*>(datum);
+  const auto number = value.constant_splat();
+  if (!number) return {};
+  return is_float(value.element()) ? Datum(*number) : Datum(static_cast<std::int64_t>(*number));
 }
 
 template <typename Order>
@@ -26,7 +28,8 @@ template <bool kEqual>
 Datum compared(const Call& call) {
   const Datum a = comparable(call.arguments[0]);
   const Datum b = comparable(call.arguments[1]);
-  return truth(ops::same(a, a) && ops::same(b, b) && ops::same(a, b) == kEqual);
+  const bool equal = call.is_literal(0) ? ops::spells(a, b) : call.is_literal(1) ? ops::spells(b, a) : ops::same(a, b);
+  return truth(ops::same(a, a) && ops::same(b, b) && equal == kEqual);
 }
 
 /// The one permutation that does what the first and then the second do.
@@ -79,7 +82,7 @@ std::array<std::span<const Intrinsic>, 4> tables() {
 }
 
 Datum call_intrinsic(const Term& term, const Match& match, ops::Builder* builder) {
-  Call call{match, builder, {}};
+  Call call{term, match, builder, {}};
   for (std::size_t i = 0; i < term.operands.size(); ++i) {
     const Datum& argument = call.arguments.at(i) = evaluate(term.operands[i], match);
     if (std::holds_alternative<std::monostate>(argument)) return {};

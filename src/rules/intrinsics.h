@@ -16,8 +16,10 @@ struct Call {
   Value& value(std::size_t index) const { return *std::get<Value*>(arguments[index]); }
   Node& node(std::size_t index) const { return *value(index).producer(); }
   const Ints& list(std::size_t index) const { return std::get<Ints>(arguments[index]); }
-  Range range(std::size_t index) const { return analysis::range_of(value(index), match.assume); }
+  Range range(std::size_t index) const { return match.knowledge.proven.of(value(index)); }
+  bool is_literal(std::size_t index) const { return term.operands[index].kind == Term::Kind::Literal; }
 
+  const Term& term;
   const Match& match;
   ops::Builder* builder;  // Null unless the intrinsic gives a value.
   std::array<Datum, 3> arguments;

@@ -57,26 +57,18 @@ Datum keeps_order(const Call& call) {
   return truth(axes != nullptr && std::is_sorted(axes->begin(), axes->end()));
 }
 
-/// From the front, for an operator whose `axis` is 0 unless it is given.
-std::optional<std::size_t> axis_of(const Node& node) {
-  const auto rank = static_cast<std::int64_t>(node.input(0) != nullptr ? node.input(0)->rank().value_or(0) : 0);
-  const std::int64_t axis = node.get_int("axis", 0);
-  return axis >= -rank && axis < rank ? std::optional(static_cast<std::size_t>(axis < 0 ? axis + rank : axis))
-                                      : std::nullopt;
-}
-
 /// The second has the shape that the reduction would give with the other `keepdims`.
 Datum flips_keepdims(const Call& call) {
   const Node& node = call.node(0);
   std::optional<Ints> axes;
   if (ops::has_trait(node.op(), ops::kReduces)) axes = ops::reduced_axes(node);
-  if (const auto axis = node.is(Op::ArgMax) || node.is(Op::ArgMin) ? axis_of(node) : std::nullopt)
+  if (const auto axis = node.is(Op::ArgMax) || node.is(Op::ArgMin) ? ops::axis_of(node) : std::nullopt)
     axes = Ints{static_cast<std::int64_t>(*axis)};
   if (!axes) return truth(false);
   Shape shape = *node.input(0)->shape();
   for (auto axis = axes->rbegin(); axis != axes->rend(); ++axis) {
     shape[static_cast<std::size_t>(*axis)] = 1;
-    if (node.get_int("keepdims", 1) != 0) shape.erase(shape.begin() + *axis);
+    if (ops::get_int(node, "keepdims") != 0) shape.erase(shape.begin() + *axis);
   }
   return truth(shape == call.value(1).type.shape);
 }
@@ -84,7 +76,7 @@ Datum flips_keepdims(const Call& call) {
 /// The Split along `axis` whose outputs are, all and in order, the operands of `concat` from `port` on.
 const Node* whole_split(const Node& concat, std::size_t port, std::size_t axis) {
   const Node* split = concat.input(port)->producer(Op::Split);
-  if (split == nullptr || concat.input(port)->port() != 0 || axis_of(*split) != axis) return nullptr;
+  if (split == nullptr || concat.input(port)->port() != 0 || ops::axis_of(*split) != axis) return nullptr;
   const Values& pieces = split->outputs();
   const auto rest = std::span(concat.inputs()).subspan(port);
   return pieces.size() <= rest.size() && std::equal(pieces.begin(), pieces.end(), rest.begin()) ? split : nullptr;
@@ -94,14 +86,14 @@ const Node* whole_split(const Node& concat, std::size_t port, std::size_t axis) 
 /// what a Split took apart in one piece.
 Datum spliced(const Call& call) {
   const Node& concat = call.node(0);
-  const auto axis = concat.is(Op::Concat) ? axis_of(concat) : std::nullopt;
+  const auto axis = concat.is(Op::Concat) ? ops::axis_of(concat) : std::nullopt;
   const Values& inputs = concat.inputs();
   if (!axis || std::count(inputs.begin(), inputs.end(), nullptr) != 0) return {};
   const auto is_empty = [&](const Value* part) { return rewrite::same_dim(*part, *axis, 0); };
   const auto is_nested = [&](const Value* part) {
     const Node* inner = part->producer(Op::Concat);
     return inner != nullptr && part->sole_user() == &concat && &inner->graph() == &concat.graph() &&
-           axis_of(*inner) == axis && inner->inputs().size() + inputs.size() <= kMaxSpliced;
+           ops::axis_of(*inner) == axis && inner->inputs().size() + inputs.size() <= kMaxSpliced;
   };
   bool changes = false;
   for (std::size_t port = 0; port < inputs.size() && !changes; ++port) {
@@ -138,7 +130,7 @@ Datum broadcasts_without(const Call& call) {
 /// What an Expand or a ConstantOfShape repeats.
 Datum unexpanded(const Call& call) {
   if (call.node(0).is(Op::Expand)) return call.node(0).input(0);
-  const auto number = analysis::uniform_value(call.value(0));
+  const auto number = call.match.knowledge.proven.uniform_value(call.value(0));
   return number ? Datum(call.builder->scalar(call.value(0).element(), *number)) : Datum();
 }
 

@@ -20,13 +20,13 @@ bool fits(const Slot& slot, const Node& node) {
   std::size_t given = node.inputs().size();
   while (given > 0 && node.input(given - 1) == nullptr) --given;
   const std::size_t listed = slot.operands.size();
-  return given == listed || (given > listed && (slot.open_ended || ops::has_setting_inputs(node.op())));
+  return given == listed || (given > listed && (slot.open_ended || ops::has_trait(node.op(), ops::kSettingInputs)));
 }
 
 class Matcher {
  public:
-  Matcher(const Template& pattern, Assume assume, const std::function<bool(const Match&)>& accept)
-      : slots_(pattern.slots), match_(pattern, assume), accept_(accept) {}
+  Matcher(const Template& pattern, Knowledge knowledge, const std::function<bool(const Match&)>& accept)
+      : slots_(pattern.slots), match_(pattern, knowledge), accept_(accept) {}
 
   bool run(Value* root) {
     match_.values[0] = root;
@@ -48,7 +48,7 @@ class Matcher {
     if (earlier != value) return false;
     if (slot.kind == Slot::Kind::Variable) return step(id + 1);
     if (slot.kind == Slot::Kind::Number) {
-      const auto number = analysis::uniform_value(*value);
+      const auto number = match_.knowledge.proven.uniform_value(*value);
       return number && number == ops::in_type(slot.number, value->element()) && step(id + 1);
     }
     const Node* node = value->producer();
@@ -68,10 +68,17 @@ class Matcher {
     return false;
   }
 
+  bool has_setting(const Node& node, const Term& term) const {
+    const Datum found = ops::read_setting(node, term.key);
+    const Datum wanted = evaluate(term, match_);
+    const bool equal = term.kind == Term::Kind::Literal ? ops::spells(wanted, found) : ops::same(wanted, found);
+    return equal || ops::same_axes(node, term.key, found, wanted);
+  }
+
   bool conditions_hold() const {
     for (std::size_t id = 0; id < slots_.size(); ++id) {
       for (const Term& wanted : slots_[id].settings) {
-        if (!ops::setting_is(match_.node(static_cast<SlotId>(id)), wanted.key, evaluate(wanted, match_))) return false;
+        if (!has_setting(match_.node(static_cast<SlotId>(id)), wanted)) return false;
       }
     }
     const std::vector<Term>& guards = match_.pattern.guards;
@@ -87,8 +94,9 @@ class Matcher {
 
 }  // namespace
 
-bool find_match(const Template& pattern, Node& root, Assume assume, const std::function<bool(const Match&)>& accept) {
-  return Matcher(pattern, assume, accept).run(root.output());
+bool find_match(const Template& pattern, Node& root, Knowledge knowledge,
+                const std::function<bool(const Match&)>& accept) {
+  return Matcher(pattern, knowledge, accept).run(root.output());
 }
 
 }  // namespace lathe::core::rules

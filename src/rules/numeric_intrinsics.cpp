@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/number_format.h"
 #include "ops/ops.h"
 #include "rules/draft.h"
 #include "rules/intrinsics.h"
@@ -17,10 +18,10 @@ Datum type(const Call& call) {
   return element != ElementType::Undefined ? Datum(static_cast<std::int64_t>(element)) : Datum();
 }
 
-/// Finite, if the matrix products that it is made from are, as they are on inputs of ordinary size.
+/// Finite, as `--math safe` may assume. An input or a large constant counts so only behind a layer: it may be a mask.
 Datum ordinarily_finite(const Call& call) {
-  const Assume assume = call.match.assume == Assume::Nothing ? Assume::OrdinaryProducts : call.match.assume;
-  return truth(analysis::range_of(call.value(0), assume).is_finite());
+  const analysis::Facts facts = call.match.knowledge.assumed.facts(call.value(0));
+  return truth(facts.range.is_finite() && !facts.is_presumed);
 }
 
 /// The second is no NaN, and no element of it is above one of the first; or below, the other way round.
@@ -40,7 +41,7 @@ Datum nonzero(const Call& call) {
 }
 
 /// Adding or subtracting the two constants first loses nothing that matters. It does where they are large and cancel,
-/// which is a way to round, and where the second, an epsilon as a rule, drowns in the first.
+/// which is a way to round, and where one, such as an epsilon or a half, drowns in the other.
 template <int kSign>
 Datum regroups(const Call& call) {
   const Tensor* first = call.value(0).constant();
@@ -59,30 +60,18 @@ Datum regroups(const Call& call) {
   for (std::size_t i = 0; i < k.size(); ++i) {
     const double total = k[i] + kSign * m[i];
     const bool cancels = std::fabs(k[i]) > ratio * std::max(1.0, std::fabs(total));
-    const bool drowns = m[i] != 0 && std::fabs(total) > 16 * ratio * std::fabs(m[i]);
-    if (cancels || drowns) return truth(false);
+    const auto drowns = [&](double term) { return term != 0 && std::fabs(total) > 16 * ratio * std::fabs(term); };
+    if (cancels || drowns(k[i]) || drowns(m[i])) return truth(false);
   }
   return truth(true);
 }
 
-/// The significant bits of a type that runtimes compute in; 0 for all others.
-int precision(ElementType type) {
-  switch (type) {
-    case ElementType::Bool: return 1;
-    case ElementType::BFloat16: return 8;
-    case ElementType::Float16: return 11;
-    case ElementType::Float32: return 24;
-    case ElementType::Float64: return 53;
-    default: return is_integer(type) && bit_width(type) >= 8 ? bit_width(type) - (is_unsigned(type) ? 0 : 1) : 0;
-  }
-}
-
 /// Whether `type` has every number that `value` can be.
-bool holds(ElementType type, const Value& value, Assume assume) {
+bool holds(ElementType type, const Value& value, analysis::Ranges& ranges) {
   const ElementType from = value.element();
   if (from == type) return true;
   if (is_float(from)) return is_float(type) && bit_width(type) > bit_width(from);
-  const Range range = analysis::range_of(value, assume);
+  const Range range = ranges.of(value);
   const double limit = std::ldexp(1.0, precision(type));
   const bool has_sign = type != ElementType::Bool && !is_unsigned(type);
   return range.high < limit && range.low >= (has_sign ? -limit : 0);
@@ -97,8 +86,8 @@ Datum skips_cast(const Call& call) {
   const bool through_float = !is_float(source.element()) && is_float(middle);
   if (through_float && last == ElementType::Bool) return truth(true);
   // An integer that is too large wraps, and a float does not.
-  if (through_float && !is_float(last) && !holds(last, source, call.match.assume)) return truth(false);
-  return truth(holds(middle, source, call.match.assume));
+  if (through_float && !is_float(last) && !holds(last, source, call.match.knowledge.proven)) return truth(false);
+  return truth(holds(middle, source, call.match.knowledge.proven));
 }
 
 struct Bounds {

@@ -169,7 +169,7 @@ class Parser {
     const Op op = found.ops.front();
     const ops::Signature* signature = is_users_ ? ops::find_signature(op, ops::newest_opset()) : nullptr;
     if (signature == nullptr) return;
-    const auto least = static_cast<std::size_t>(ops::has_setting_inputs(op) ? 1 : signature->min_inputs);
+    const auto least = static_cast<std::size_t>(ops::has_trait(op, ops::kSettingInputs) ? 1 : signature->min_inputs);
     const auto most = static_cast<std::size_t>(signature->max_inputs);
     if (count <= most && (count >= least || open_ended)) return;
     const char* bound = least == most ? "" : count < least ? "at least " : "at most ";

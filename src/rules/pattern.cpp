@@ -9,9 +9,9 @@ namespace lathe::core::rules {
 
 Pattern::Pattern(std::string_view text) : template_(std::make_shared<const Template>(parse_pattern(text))) {}
 
-std::optional<Pattern::Found> Pattern::match(Node& root) const {
+std::optional<Pattern::Found> Pattern::match(Node& root) {
   Found found;
-  const bool fits = find_match(*template_, root, Assume::Nothing, [&](const Match& match) {
+  const bool fits = find_match(*template_, root, {proven_, assumed_}, [&](const Match& match) {
     for (std::size_t id = 0; id < match.pattern.slots.size(); ++id) {
       const Slot& slot = match.pattern.slots[id];
       Node* node = slot.kind == Slot::Kind::Operator ? match.values[id]->producer() : nullptr;

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "analysis/ranges.h"
 #include "ir/graph.h"
 
 namespace lathe::core::rules {
@@ -14,7 +15,7 @@ namespace lathe::core::rules {
 struct Template;
 
 /// The left side of a rule, with guards if it has any, for finding places in a graph. Guards and numbers go by the
-/// inferred types.
+/// inferred types, and the graph must not change while it is in use.
 class Pattern {
  public:
   struct Found {
@@ -26,10 +27,12 @@ class Pattern {
   explicit Pattern(std::string_view text);
 
   /// The first way in which the pattern fits with `root` as its outermost operator.
-  std::optional<Found> match(Node& root) const;
+  std::optional<Found> match(Node& root);
 
  private:
   std::shared_ptr<const Template> template_;
+  analysis::Ranges proven_;
+  analysis::Ranges assumed_{analysis::Assume::OrdinarySizes};
 };
 
 }  // namespace lathe::core::rules

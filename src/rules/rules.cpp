@@ -24,6 +24,8 @@ struct EmbeddedFile {
 
 constexpr EmbeddedFile kBuiltinFiles[] = {
 #include "builtin_rules.inc"
+#include "ops/signature.h"
+#include "rules/intrinsics.h"
 };
 
 /// Beyond this a constant scales or masks, and regrouping it may make or hide an infinity on ordinary inputs.
@@ -47,6 +49,14 @@ bool any_slot(const Match& match, const Test& test) {
   return false;
 }
 
+/// Whether a guard says what the rule assumes of its operands, which may then be larger than ordinary ones.
+bool has_own_premise(const Template& pattern) {
+  const auto assumes = [](const Term& guard) {
+    return guard.intrinsic != nullptr && guard.intrinsic->name == "ordinarily_finite";
+  };
+  return std::any_of(pattern.guards.begin(), pattern.guards.end(), assumes);
+}
+
 bool is_moderate(const Tensor& constant) {
   if (!is_float(constant.type())) return true;
   if (constant.count() > kMaxScanned) return false;
@@ -56,25 +66,35 @@ bool is_moderate(const Tensor& constant) {
   });
 }
 
-/// A safe rule was checked in float32, with constants of ordinary size. In narrower floats, all that it may do is to
-/// regroup the constants around one value.
+/// A safe rule was checked in float32, on values of ordinary size. So its operands must be such, unless all that it
+/// does is to regroup the constants around one value. In narrower floats it may do nothing else.
 bool stays_safe(const Match& match, const Instantiation& built) {
   std::size_t variables = 0;
   bool narrow = false;
+  bool singular = false;
   const bool has_extreme_constant = any_slot(match, [&](const Slot& slot, const Value& value) {
     narrow |= is_float(value.element()) && bit_width(value.element()) <= 16;
+    singular |=
+        slot.kind == Slot::Kind::Operator && ops::has_role(ops::traits_of(*value.producer()), ops::Role::Singular);
     if (slot.kind > Slot::Kind::Constant) return false;
     variables += value.constant() == nullptr ? 1 : 0;
     return value.constant() != nullptr && !is_moderate(*value.constant());
   });
-  return !has_extreme_constant && (!narrow || (variables == 1 && built.folded() && built.nodes().size() == 1));
+  if (has_extreme_constant) return false;
+  if (variables == 1 && built.folded() && built.nodes().size() == 1) return true;
+  // A product of two tiny values is 0, which shows under a root or in a divisor.
+  const auto is_extraordinary = [&](const Slot& slot, const Value& value) {
+    if (slot.kind != Slot::Kind::Variable || !is_float(value.element())) return false;
+    const analysis::Facts facts = match.knowledge.assumed.facts(value);
+    return !facts.is_ordinary() || (singular && facts.may_be_tiny);
+  };
+  return !narrow && (has_own_premise(match.pattern) || !any_slot(match, is_extraordinary));
 }
 
 bool is_on_floats(const Match& match) {
   const auto computes_on_integers = [](const Slot& slot, const Value& value) {
     if (slot.kind != Slot::Kind::Operator) return false;
-    const Value* data = value.producer()->input(value.producer()->is(Op::Where) ? 1 : 0);
-    return data != nullptr && is_integer(data->element());
+    return is_integer(ops::data_type(*value.producer()));
   };
   return any_slot(match, [](const Slot&, const Value& value) { return is_float(value.element()); }) &&
          !any_slot(match, computes_on_integers);
@@ -97,10 +117,10 @@ struct Attempt {
     Instantiation built(rule, match, rewriter);
     if (built.result() == nullptr) return false;
     const bool must_be_safe = rule.level == Math::Safe && !rule.unchecked && rewriter.math() != Math::Fast;
-    if (must_be_safe && !rewriter.forced() && !stays_safe(match, built)) return false;
     const rewrite::Cost after = rewrite::cost_of(built.nodes(), built.result(), root.output());
     const rewrite::Cost before = after.nodes == 0 ? rewrite::Cost{1} : rewrite::cost_saved(root, *built.result());
     if (!rewriter.forced() && !pays(after, before)) return false;
+    if (must_be_safe && !rewriter.forced() && !stays_safe(match, built)) return false;
     if (!rewriter.replace(root, built.result())) return false;
 
     built.keep();
@@ -128,7 +148,7 @@ bool apply(const Rule& rule, Types types, Node& root, rewrite::Rewriter& rewrite
                   [](const Value* other) { return other != nullptr && other->is_used(); }))
     return false;
   const Attempt attempt{rule, rewriter, root};
-  return find_match(rule.pattern, root, Assume::Nothing,
+  return find_match(rule.pattern, root, {rewriter.ranges(), rewriter.ordinary_ranges()},
                     [&attempt](const Match& match) { return attempt.fire(match); });
 }
 

@@ -147,7 +147,7 @@ class Drawing {
  private:
   bool is_setting(SlotId id) const {
     const Slot& parent = slots_[slots_[id].parent];
-    return parent.operands.front() != id && ops::has_setting_inputs(parent.operation.ops.front());
+    return parent.operands.front() != id && ops::has_trait(parent.operation.ops.front(), ops::kSettingInputs);
   }
 
   /// The sample's shape, or one that broadcasts to it.
@@ -263,7 +263,7 @@ class Drawing {
       inputs.push_back(is_drawn_below ? nullptr : make(operand, operand_type(*signature, inputs.size(), wanted)));
       if (inputs.back() == nullptr && !is_drawn_below) return nullptr;
     }
-    while (op != Op::Concat && !ops::has_setting_inputs(op) && std::ssize(inputs) < signature->min_inputs) {
+    while (op != Op::Concat && !ops::has_trait(op, ops::kSettingInputs) && std::ssize(inputs) < signature->min_inputs) {
       inputs.push_back(variable(operand_type(*signature, inputs.size(), wanted), some_dims()));
     }
     Settings settings = some_settings(op, *signature, inputs.empty() ? nullptr : inputs[0], wanted);
@@ -277,7 +277,7 @@ class Drawing {
     }
     Node* node = draft.make();
     if (node == nullptr || node->output()->shape() == nullptr) return nullptr;
-    if (ops::has_setting_inputs(op)) bind_settings(slot, *node);
+    if (ops::has_trait(op, ops::kSettingInputs)) bind_settings(slot, *node);
     return at_most(element_count(*node->output()->shape()), kMaxElements) ? node->output() : nullptr;
   }
 

@@ -26,7 +26,6 @@ std::optional<Shape> bounds(const Node& slice, std::string_view name, std::size_
 
 std::optional<std::vector<Window>> windows_of(const Node& slice) {
   if (!slice.is(Op::Slice) || !slice.input(0)->rank()) return std::nullopt;
-  const auto rank = static_cast<std::int64_t>(*slice.input(0)->rank());
   const auto starts = bounds(slice, "starts", 1);
   const auto ends = bounds(slice, "ends", 2);
   const Datum given_axes = ops::read_setting(slice, "axes");
@@ -38,9 +37,9 @@ std::optional<std::vector<Window>> windows_of(const Node& slice) {
     return std::nullopt;
   std::vector<Window> windows;
   for (std::size_t i = 0; i < axes->size(); ++i) {
-    const std::int64_t axis = (*axes)[i] < 0 ? (*axes)[i] + rank : (*axes)[i];
-    if (axis < 0 || axis >= rank || (*steps)[i] == 0) return std::nullopt;
-    windows.push_back({axis, (*starts)[i], (*ends)[i], (*steps)[i]});
+    const auto axis = ops::front_axis((*axes)[i], *slice.input(0)->rank());
+    if (!axis || (*steps)[i] == 0) return std::nullopt;
+    windows.push_back({static_cast<std::int64_t>(*axis), (*starts)[i], (*ends)[i], (*steps)[i]});
   }
   return windows;
 }

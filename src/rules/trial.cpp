@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "ops/families.h"
 #include "ops/ops.h"
+#include "ops/registry.h"
 #include "rules/instantiation.h"
 
 namespace lathe::core::rules {
@@ -109,7 +109,8 @@ std::optional<Trial> Trial::run(const Rule& rule, Sample sample) {
   Trial trial(rule, std::move(sample));
   const Model& model = *trial.sample_.model;
   ops::Builder builder(model.graph());
-  const bool fired = find_match(rule.pattern, *trial.sample_.root, Assume::Defaults, [&](const Match& match) {
+  analysis::Ranges ranges(analysis::Assume::Defaults);
+  const bool fired = find_match(rule.pattern, *trial.sample_.root, {ranges, ranges}, [&](const Match& match) {
     Instantiation built(rule, match, builder);
     if (built.result() == nullptr) return false;
     built.keep();

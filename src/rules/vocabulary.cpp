@@ -13,10 +13,6 @@ using enum Op;
 constexpr Op kDiv[] = {Div};
 constexpr Op kWhere[] = {Where};
 constexpr Op kOther[] = {Other};
-constexpr Op kViews[] = {Reshape, Flatten, Squeeze, Unsqueeze};
-constexpr Op kReductions[] = {ReduceSum, ReduceMean, ReduceProd,   ReduceMax,       ReduceMin,
-                              ReduceL1,  ReduceL2,   ReduceLogSum, ReduceLogSumExp, ReduceSumSquare};
-constexpr Op kComparisons[] = {Equal, Less, LessOrEqual, Greater, GreaterOrEqual};
 constexpr Op kBinaries[] = {Add, Sub, Mul, Div,   Pow,  Mod,         Min,     Max,
                             And, Or,  Xor, Equal, Less, LessOrEqual, Greater, GreaterOrEqual};
 
@@ -24,12 +20,28 @@ struct Alias {
   std::string_view name;
   std::span<const Op> ops;
   std::string_view tensorflow_type;
+  ops::Traits trait = 0;  // In place of `ops`: all operators that have it.
 };
 
+std::vector<Op> members_of(const Alias& alias) {
+  std::vector<Op> members(alias.ops.begin(), alias.ops.end());
+  for (std::size_t number = 0; alias.trait != 0 && number < kOpCount; ++number) {
+    const auto op = static_cast<Op>(number);
+    if (ops::has_trait(op, alias.trait) && op != Identity) members.push_back(op);
+  }
+  return members;
+}
+
 constexpr Alias kAliases[] = {
-    {"RealDiv", kDiv},          {"Select", kWhere},  {"Complex", kOther, "Complex"}, {"CReal", kOther, "Real"},
-    {"CImag", kOther, "Imag"},  {"AnyView", kViews}, {"AnyBinary", kBinaries},       {"AnyComparison", kComparisons},
-    {"AnyReduce", kReductions},
+    {"RealDiv", kDiv},
+    {"Select", kWhere},
+    {"Complex", kOther, "Complex"},
+    {"CReal", kOther, "Real"},
+    {"CImag", kOther, "Imag"},
+    {"AnyView", {}, {}, ops::kReshapes},
+    {"AnyBinary", kBinaries},
+    {"AnyComparison", {}, {}, ops::kCompares},
+    {"AnyReduce", {}, {}, ops::kReduces},
 };
 
 }  // namespace
@@ -43,10 +55,8 @@ std::optional<Operation> find_operation(std::string_view name) {
   if (const Op op = op_from_name(name); op != Other) return Operation{{op}};
   for (const Alias& alias : kAliases) {
     if (alias.name != name) continue;
-    return Operation{{alias.ops.begin(), alias.ops.end()},
-                     std::string(alias.tensorflow_type.empty() ? "" : kTensorFlowDomain),
-                     std::string(alias.tensorflow_type),
-                     name == "RealDiv"};
+    return Operation{members_of(alias), std::string(alias.tensorflow_type.empty() ? "" : kTensorFlowDomain),
+                     std::string(alias.tensorflow_type), name == "RealDiv"};
   }
   return std::nullopt;
 }

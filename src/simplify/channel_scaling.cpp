@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/number_format.h"
+#include "ops/registry.h"
 
 namespace lathe::core::simplify {
 namespace {
@@ -26,15 +27,15 @@ std::optional<std::vector<double>> along_axis(const Value* value, std::size_t ra
 }
 
 bool normalizes(const Node& node, std::int64_t channels, ChannelLine& line) {
-  const bool trains = node.get_int("training_mode", 0) != 0 || node.outputs().size() != 1;
-  if (trains || node.get_int("spatial", 1) == 0 || node.inputs().size() != 5) return false;
+  const bool trains = ops::get_int(node, "training_mode") != 0 || node.outputs().size() != 1;
+  if (trains || ops::get_int(node, "spatial") == 0 || node.inputs().size() != 5) return false;
   std::vector<std::vector<double>> parts;
   for (std::size_t port = 1; port < 5; ++port) {
     const Tensor* part = node.input(port) != nullptr ? node.input(port)->constant() : nullptr;
     if (part == nullptr || part->dims() != Ints{channels} || !is_float(part->type())) return false;
     parts.push_back(part->to_reals());
   }
-  const double epsilon = node.get_float("epsilon", 1e-5F);
+  const double epsilon = ops::get_float(node, "epsilon");
   for (std::size_t c = 0; c < line.scale.size(); ++c) {
     line.scale[c] = parts[0][c] / std::sqrt(parts[3][c] + epsilon);
     line.shift[c] = parts[1][c] - parts[2][c] * line.scale[c];

@@ -29,7 +29,9 @@ std::uint64_t hash_of(const Node& node) {
 
 /// Whether `twin` gives all that `node` gives.
 bool can_stand_for(const Node& twin, const Node& node) {
-  if (twin.erased() || twin.op() != node.op() || twin.outputs().size() != node.outputs().size()) return false;
+  if (twin.erased() || twin.op() != node.op() || twin.type() != node.type() ||
+      (node.is(Op::Other) && twin.domain() != node.domain()) || twin.outputs().size() != node.outputs().size())
+    return false;
   const bool swapped = commutes(node) && twin.inputs() == Values{node.input(1), node.input(0)};
   if ((twin.inputs() != node.inputs() && !swapped) || twin.attributes().size() != node.attributes().size())
     return false;

@@ -22,7 +22,7 @@ std::int64_t freed_bytes(const Node& node) {
   for (const Value* input : node.inputs()) {
     if (input == nullptr || input->uses().size() > kMostSharers) continue;
     const auto folds = [](const Use& use) {
-      return has_only_constants(*use.node) && !use.node->is(Op::DequantizeLinear);
+      return has_only_constants(*use.node) && !ops::has_trait(*use.node, ops::kQuantizes);
     };
     if (std::all_of(input->uses().begin(), input->uses().end(), folds))
       freed += input->tensor.byte_size() / input->uses().size();
@@ -50,8 +50,7 @@ Tensor known_result(const Value& value) {
 }
 
 bool fold(Node& node, Rewriter& rewriter) {
-  // These two are how a model says that it is quantised.
-  if (node.is(Op::DequantizeLinear) || node.is(Op::QuantizeLinear) || node.outputs().empty()) return false;
+  if (ops::has_trait(node.op(), ops::kQuantizes) || node.outputs().empty()) return false;
   std::vector<Tensor> results;
   if (node.outputs().size() == 1 && node.output() != nullptr && !node.has_subgraphs()) {
     if (Tensor known = known_result(*node.output())) results.push_back(std::move(known));
@@ -103,8 +102,8 @@ bool merge_equal_inputs(Node& node, Rewriter& rewriter) {
     Value* first = rewriter.constants().find_or_add(input->tensor, [input] { return input; });
     if (first->name().empty()) first->set_name(input->name());
     // Taking the place of one that an abandoned rewrite left behind saves nothing.
-    merged |= first != input && first->is_used();
-    input->replace_uses_with(first);
+    const bool saves = first->is_used();
+    merged |= rewriter.replace_uses(*input, *first) && saves;
   }
   return merged;
 }
@@ -127,14 +126,6 @@ void gather_constants(Model& model) {
     if (!tensor) return;
     node.output()->replace_uses_with(main.add_initializer(node.output()->name(), std::move(tensor)));
     node.graph().erase(node);
-  });
-}
-
-void drop_unused_constants(Model& model) {
-  for_each_graph(model.graph(), [](Graph& graph) {
-    for (Value* initializer : graph.initializers()) {
-      if (!initializer->is_used() && !initializer->is_input()) graph.erase(*initializer);
-    }
   });
 }
 

@@ -90,6 +90,7 @@ std::optional<Grid> grid_of(const Value* value, int depth = kDeepest) {
   if (node == nullptr) return std::nullopt;
   const auto operand = [&](std::size_t port) { return grid_of(node->input(port), depth - 1); };
   if (ops::has_trait(node->op(), ops::kReshapes)) return reshaped_to(operand(0), shape);
+  // Arithmetic may wrap around in 32 bits, but not where its results are the positions of an existing tensor.
   if (node->is(Op::Expand) || node->is(Op::Cast)) return broadcast_to(operand(0), shape);
   if (node->is(Op::Range)) {
     const auto start = operand(0);
@@ -106,7 +107,7 @@ std::optional<Grid> grid_of(const Value* value, int depth = kDeepest) {
 }
 
 bool gather_takes_all(const Node& gather, const Shape& data) {
-  const auto axis = ops::front_axis(gather.get_int("axis", 0), data.size());
+  const auto axis = ops::front_axis(ops::get_int(gather, "axis"), data.size());
   const Shape* indices = gather.input(1)->shape();
   if (!axis || indices == nullptr || element_count(*indices) != data[*axis]) return false;
   const auto grid = grid_of(gather.input(1));
@@ -117,9 +118,9 @@ bool gather_takes_all(const Node& gather, const Shape& data) {
 bool gather_nd_takes_all(const Node& gather, const Shape& data) {
   const Node* stack = gather.input(1)->producer(Op::Concat);
   const std::size_t rank = gather.input(1)->rank().value_or(0);
-  if (stack == nullptr || rank == 0 || gather.get_int("batch_dims", 0) != 0 || stack->inputs().size() > data.size())
+  if (stack == nullptr || rank == 0 || ops::get_int(gather, "batch_dims") != 0 || stack->inputs().size() > data.size())
     return false;
-  if (ops::front_axis(stack->get_int("axis", 0), rank) != rank - 1) return false;
+  if (ops::front_axis(ops::get_int(*stack, "axis"), rank) != rank - 1) return false;
   Shape shape = *gather.input(1)->shape();
   shape.back() = 1;
   Grid flat = Grid::counting(shape, 0, 0);

@@ -7,6 +7,7 @@
 #include "base/failure.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "ir/walk.h"
 #include "ops/ops.h"
 
 namespace lathe::core::simplify {
@@ -48,6 +49,20 @@ void fix(Value& input, const Ints& dims) {
   declared->encoded_type.clear();
 }
 
+/// The sizes that a file declares for the inner values of a dynamic model are often those of the sample that it was
+/// exported with. In a static model they would be believed, by us and by runtimes.
+void forget_stored_sizes(Model& model) {
+  model.premises.stored_sizes_hold = false;
+  for_each_node(model.graph(), [](Node& node) {
+    for (Value* output : node.outputs()) {
+      if (output == nullptr || !output->details().declared) continue;
+      Declaration& declared = *output->edit_details().declared;
+      declared.type = map_dims(declared.type, [](const Dim&) { return Dim(); });
+      declared.encoded_type.clear();
+    }
+  });
+}
+
 /// A branch that is never taken may be unfit for a shape, so only the main graph counts.
 std::vector<Diagnostic> faults_of_main_graph(Model& model, bool distinct_dims) {
   std::vector<Diagnostic> faults;
@@ -64,7 +79,13 @@ std::vector<Diagnostic> faults_of_main_graph(Model& model, bool distinct_dims) {
 void fix_input_shapes(Model& model, const std::vector<InputShape>& shapes, bool distinct_dims) {
   if (shapes.empty()) return;
   const std::size_t faults_before = faults_of_main_graph(model, distinct_dims).size();
-  for (const InputShape& shape : shapes) fix(find_input(model.graph(), shape.name), shape.dims);
+  bool was_dynamic = false;
+  for (const InputShape& shape : shapes) {
+    Value& input = find_input(model.graph(), shape.name);
+    was_dynamic |= !input.type.static_dims();
+    fix(input, shape.dims);
+  }
+  if (was_dynamic && model.format == Format::Onnx) forget_stored_sizes(model);
   std::vector<Diagnostic> faults = faults_of_main_graph(model, distinct_dims);
   if (faults.size() <= faults_before) return;
   for (Diagnostic& fault : faults)

@@ -21,6 +21,11 @@ struct Layer {
   std::int64_t channels = 0;
 };
 
+/// `alpha` or `beta`, which are as 1 in the other layers.
+float gemm_factor(const Node& layer, std::string_view name) {
+  return layer.is(Op::Gemm) ? ops::get_float(layer, name) : 1;
+}
+
 bool is_convolution(const Node& node) { return node.is(Op::Conv) || node.is(Op::ConvTranspose); }
 
 std::optional<Layer> as_layer(Node* node) {
@@ -31,13 +36,13 @@ std::optional<Layer> as_layer(Node* node) {
   const Ints& dims = weights->dims();
   Layer layer{node, nullptr, node->input(1), node->input(2), dims.size()};
   if (is_convolution(*node)) {
-    const std::int64_t groups = node->get_int("group", 1);
+    const std::int64_t groups = ops::get_int(*node, "group");
     if (dims.size() < 3 || groups < 1 || dims[0] % groups != 0) return std::nullopt;
     layer.channels = node->is(Op::Conv) ? dims[0] : dims[1] * groups;
     return layer;
   }
   if (dims.size() != 2) return std::nullopt;
-  layer.channels = dims[node->get_int("transB", 0) != 0 ? 0 : 1];
+  layer.channels = dims[ops::get_int(*node, "transB") != 0 ? 0 : 1];
   if (node->is(Op::MatMul) || node->input(0)->rank() != 2) {
     layer.rank = node->input(0)->rank().value_or(node->is(Op::Gemm) && node->model().opset() < 29 ? 2 : 1);
     if (layer.rank == 0) return std::nullopt;
@@ -74,7 +79,7 @@ std::optional<std::vector<double>> bias_of(const Layer& layer) {
     values = bias->to_reals();
   }
   values.resize(static_cast<std::size_t>(layer.channels), values.front());
-  for (double& value : values) value *= layer.node->get_float("beta", 1);
+  for (double& value : values) value *= gemm_factor(*layer.node, "beta");
   return values;
 }
 
@@ -97,8 +102,8 @@ Tensor scaled_within_groups(const Tensor& weights, std::int64_t groups, const st
 Tensor with_outputs_scaled(const Layer& layer, const std::vector<double>& scale) {
   const Tensor& weights = *layer.weights->constant();
   const Node& node = *layer.node;
-  if (node.is(Op::ConvTranspose)) return scaled_within_groups(weights, node.get_int("group", 1), scale);
-  const bool by_row = node.is(Op::Conv) || node.get_int("transB", 0) != 0;
+  if (node.is(Op::ConvTranspose)) return scaled_within_groups(weights, ops::get_int(node, "group"), scale);
+  const bool by_row = node.is(Op::Conv) || ops::get_int(node, "transB") != 0;
   return scaled(weights, by_row ? trailing_count(weights.dims(), 1) : 1, scale);
 }
 
@@ -122,6 +127,17 @@ Value* rebuilt(Rewriter& rewriter, const Layer& layer, Value* input, Value* weig
   return separate && bias != nullptr ? rewriter.op(Op::Add, {made->output(), bias}) : made->output();
 }
 
+/// A shift beyond ordinary sizes masks or rounds. In a bias it would drown the other, or cancel against the next.
+bool joins_ordinary_shifts(const std::vector<double>& bias, const ChannelLine& line) {
+  constexpr double kLargestShift = 1e4;
+  for (std::size_t c = 0; c < bias.size(); ++c) {
+    if (line.shift[c] != 0 && bias[c] != 0 &&
+        std::max(std::fabs(bias[c] * line.scale[c]), std::fabs(line.shift[c])) > kLargestShift)
+      return false;
+  }
+  return true;
+}
+
 /// (W x + b) * s + t = (W * s) x + (b * s + t)
 bool fold_after(Node& node, Rewriter& rewriter) {
   for (std::size_t port = 0; port < std::min<std::size_t>(node.inputs().size(), 2); ++port) {
@@ -133,6 +149,7 @@ bool fold_after(Node& node, Rewriter& rewriter) {
     // A bare MatMul has nowhere to put a shift but in another Add.
     if (layer->node->is(Op::MatMul) && layer->bias == nullptr && line->shifts() && !node.is(Op::BatchNormalization))
       continue;
+    if (!joins_ordinary_shifts(*bias, *line)) continue;
     Value* weights = layer->weights;
     if (line->scales()) {
       Tensor tensor = may_rewrite(*weights) ? with_outputs_scaled(*layer, line->scale) : Tensor();
@@ -144,7 +161,7 @@ bool fold_after(Node& node, Rewriter& rewriter) {
     if (!shifted) continue;
     Value* new_bias =
         layer->bias != nullptr || line->shifts() ? renamed(rewriter, std::move(shifted), layer->bias) : nullptr;
-    if (new_bias == layer->bias && layer->node->get_float("beta", 1) != 1 && new_bias != nullptr) continue;
+    if (new_bias == layer->bias && gemm_factor(*layer->node, "beta") != 1 && new_bias != nullptr) continue;
     return rewriter.replace(node, rebuilt(rewriter, *layer, layer->node->input(0), weights, new_bias));
   }
   return false;
@@ -156,7 +173,7 @@ bool fold_before(Node& conv, Rewriter& rewriter) {
   Node* scaling = layer && conv.input(0)->uses().size() == 1 ? conv.input(0)->producer() : nullptr;
   if (scaling == nullptr || !(scaling->is(Op::Mul) || scaling->is(Op::Div)) || rewriter.is_kept(*scaling)) return false;
   const Tensor& weights = *layer->weights->constant();
-  const std::int64_t groups = conv.get_int("group", 1);
+  const std::int64_t groups = ops::get_int(conv, "group");
   const std::int64_t channels = weights.dims()[1] * groups;
   for (const std::size_t port : {0U, 1U}) {
     const auto line = as_channel_line(*scaling, port, layer->rank, 1, channels);
@@ -215,7 +232,7 @@ bool absorb_transposes(Node& product, Rewriter& rewriter) {
     if (transpose->input(0)->producer(Op::DequantizeLinear) != nullptr) continue;
     const std::string_view name = port == 0 ? "transA" : "transB";
     std::erase_if(attributes, [&](const Attribute& attribute) { return attribute.name == name; });
-    attributes.emplace_back(name, std::int64_t{product.get_int(name, 0) == 0 ? 1 : 0});
+    attributes.emplace_back(name, std::int64_t{ops::get_int(product, name) == 0 ? 1 : 0});
     inputs[port] = transpose->input(0);
   }
   return inputs != product.inputs() && rewriter.replace(product, rewriter.op(Op::Gemm, inputs, std::move(attributes)));
@@ -254,13 +271,14 @@ bool unflatten_product(Node& restore, Rewriter& rewriter) {
   if (flatten == nullptr || weights == nullptr || !ops::has_trait(flatten->op(), ops::kReshapes) ||
       is_quantized(*product))
     return false;
-  if (product->get_int("transA", 0) != 0 || product->get_float("alpha", 1) != 1 || product->get_float("beta", 1) != 1)
+  if (ops::get_int(*product, "transA") != 0 || gemm_factor(*product, "alpha") != 1 ||
+      gemm_factor(*product, "beta") != 1)
     return false;
   Value* x = flatten->input(0);
   if (x->rank().value_or(0) < 2 || weights->rank() != 2 || flatten->output()->rank() != 2 ||
       restore.output()->shape() == nullptr)
     return false;
-  const bool transposed = product->get_int("transB", 0) != 0;
+  const bool transposed = ops::get_int(*product, "transB") != 0;
   if (transposed && (weights->constant() == nullptr || !may_rewrite(*weights))) return false;
   Shape result = *x->shape();
   if (result.back() != (*weights->shape())[transposed ? 1 : 0]) return false;
@@ -276,7 +294,7 @@ bool unflatten_product(Node& restore, Rewriter& rewriter) {
 /// A Transpose before the flattening that feeds a layer only reorders that layer's inputs: it lands in the weights.
 bool transpose_into_weights(Node& product, Rewriter& rewriter) {
   const auto layer = as_layer(&product);
-  if (!layer || product.get_int("transA", 0) != 0 || !may_rewrite(*layer->weights)) return false;
+  if (!layer || ops::get_int(product, "transA") != 0 || !may_rewrite(*layer->weights)) return false;
   const Value* flat = product.input(0);
   const Node* flatten = flat->uses().size() == 1 && flat->rank() == 2 ? flat->producer() : nullptr;
   if (flatten == nullptr || !(flatten->is(Op::Reshape) || flatten->is(Op::Flatten))) return false;
@@ -286,7 +304,7 @@ bool transpose_into_weights(Node& product, Rewriter& rewriter) {
   const Ints perm = transpose != nullptr ? transpose->get_ints("perm") : Ints();
   if (perm.size() < 3 || perm.size() != moved->rank() || perm[0] != 0) return false;
   auto dims = to_numbers(Shape(moved->shape()->begin() + 1, moved->shape()->end()));
-  const bool by_row = product.get_int("transB", 0) != 0;
+  const bool by_row = ops::get_int(product, "transB") != 0;
   const Tensor& weights = *layer->weights->constant();
   if (!dims || element_count(to_shape(*dims)) != weights.dims()[by_row ? 1 : 0]) return false;
   dims->insert(by_row ? dims->begin() : dims->end(), layer->channels);

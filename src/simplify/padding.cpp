@@ -1,9 +1,8 @@
-#include "simplify/padding.h"
-
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/ranges.h"
+#include "analysis/emptiness.h"
+#include "ops/axes.h"
 #include "ops/ops.h"
 #include "simplify/passes.h"
 
@@ -11,34 +10,39 @@ namespace lathe::core::simplify {
 namespace {
 
 std::optional<double> fill_of(const Node& pad) {
-  if (pad.get_string("mode", "constant") != "constant") return std::nullopt;
-  return pad.input(2) != nullptr ? pad.input(2)->constant_splat() : pad.get_float("value", 0);
+  if (ops::get_string(pad, "mode") != "constant") return std::nullopt;
+  return pad.input(2) != nullptr ? pad.input(2)->constant_splat() : ops::get_float(pad, "value");
 }
 
 /// Whether the pool's own padding, which no window sees, does what these explicit elements do.
-bool pool_can_pad(const Node& pool, const Value& x, double fill, const Ints& own, const Ints& total) {
+bool pool_can_pad(const Node& pool, const Value& x, double fill, const Ints& own, const Ints& total,
+                  Rewriter& rewriter) {
   const Ints kernel = pool.get_ints("kernel_shape");
   const Ints dilations = pool.get_ints("dilations");
-  if (pool.get_int("ceil_mode", 0) != 0 || pool.outputs().size() != 1 || kernel.size() * 2 != total.size())
+  if (ops::get_int(pool, "ceil_mode") != 0 || pool.outputs().size() != 1 || kernel.size() * 2 != total.size())
     return false;
   if (std::any_of(dilations.begin(), dilations.end(), [](std::int64_t step) { return step != 1; })) return false;
   for (std::size_t i = 0; i < total.size(); ++i) {
     if (total[i] >= kernel[i % kernel.size()]) return false;
   }
+  // A pool takes no empty axis, however it is padded.
+  const auto has_elements = [&](const Dim& size) { return analysis::is_never_empty(size, x); };
+  if (x.rank() != kernel.size() + 2 || !std::all_of(x.shape()->begin() + 2, x.shape()->end(), has_elements))
+    return false;
   if (pool.is(Op::AveragePool)) {
     const bool unpadded = std::all_of(own.begin(), own.end(), [](std::int64_t size) { return size == 0; });
-    return fill == 0 && (unpadded || pool.get_int("count_include_pad", 0) != 0);
+    return fill == 0 && (unpadded || ops::get_int(pool, "count_include_pad") != 0);
   }
   // Each window has an element of x, and that is at least the fill.
-  return fill <= analysis::range_of(x).low;
+  return fill <= rewriter.ranges().of(x).low;
 }
 
 bool absorb_pad(Node& node, Rewriter& rewriter) {
   const Node* pad = node.input(0) != nullptr ? node.input(0)->producer(Op::Pad) : nullptr;
-  const auto pads = pad != nullptr ? pads_of(*pad) : std::nullopt;
+  const auto pads = pad != nullptr ? ops::pads_of(*pad) : std::nullopt;
   if (!pads) return false;
   const auto fill = fill_of(*pad);
-  const std::string_view mode = node.get_string("auto_pad", "NOTSET");
+  const std::string_view mode = ops::get_string(node, "auto_pad");
   if (!fill || pads->size() < 6 || (mode != "NOTSET" && mode != "VALID")) return false;
   const std::size_t rank = pads->size() / 2;
   const Ints own = mode == "VALID" ? Ints(2 * rank - 4) : node.get_ints("pads", Ints(2 * rank - 4));
@@ -50,7 +54,7 @@ bool absorb_pad(Node& node, Rewriter& rewriter) {
     if (i % rank >= 2) total.push_back(size + own[total.size()]);
   }
   Value* x = pad->input(0);
-  if (node.is(Op::Conv) ? *fill != 0 : !pool_can_pad(node, *x, *fill, own, total)) return false;
+  if (node.is(Op::Conv) ? *fill != 0 : !pool_can_pad(node, *x, *fill, own, total, rewriter)) return false;
 
   Attributes attributes = node.attributes();
   std::erase_if(attributes, [](const Attribute& a) {
@@ -64,23 +68,6 @@ bool absorb_pad(Node& node, Rewriter& rewriter) {
 }
 
 }  // namespace
-
-std::optional<Ints> pads_of(const Node& pad) {
-  auto given = pad.input(0) != nullptr ? ops::ints_of(pad, "pads", 1) : std::nullopt;
-  if (!given || given->size() % 2 != 0) return std::nullopt;
-  const auto rank = pad.input(0)->rank();
-  if (pad.input(3) == nullptr) return !rank || given->size() == *rank * 2 ? given : std::nullopt;
-  const auto axes = ops::ints_of(*pad.input(3));
-  if (!axes || !rank || axes->size() * 2 != given->size()) return std::nullopt;
-  Ints pads(*rank * 2);
-  for (std::size_t i = 0; i < axes->size(); ++i) {
-    const auto axis = static_cast<std::size_t>((*axes)[i] + ((*axes)[i] < 0 ? static_cast<std::int64_t>(*rank) : 0));
-    if (axis >= *rank) return std::nullopt;
-    pads[axis] = (*given)[i];
-    pads[*rank + axis] = (*given)[axes->size() + i];
-  }
-  return pads;
-}
 
 Rewrite pad_folding() {
   return {"fold-pad",

@@ -15,13 +15,12 @@ using Rewrites = std::vector<Rewrite>;
 
 /// Makes each Constant node and each subgraph's initializer an initializer of the main graph.
 void gather_constants(Model& model);
-void drop_unused_constants(Model& model);
 
 Rewrite equal_weights();
 Rewrite common_subexpressions();
 Rewrite constant_folding();
 Rewrite shape_arithmetic();
-Rewrite wide_sizes();
+Rewrite int64_sizes();
 Rewrite view_chains();
 Rewrite identity_gathers();
 Rewrite splitting();

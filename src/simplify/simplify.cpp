@@ -8,6 +8,7 @@
 #include "base/failure.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "ir/dead_code.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
 #include "rewrite/worklist.h"
@@ -17,16 +18,11 @@
 #include "simplify/input_shapes.h"
 #include "simplify/passes.h"
 #include "simplify/selection.h"
+#include "target/legalize.h"
 #include "target/opset.h"
 
 namespace lathe::core::simplify {
 namespace {
-
-std::size_t count_nodes(const Model& model) {
-  std::size_t count = 0;
-  for_each_graph(model.graph(), [&](const Graph& graph) { count += graph.node_count(); });
-  return count;
-}
 
 /// The names that stand for more than one dimension of the inputs.
 std::vector<std::string> repeated_dim_names(const Model& model) {
@@ -48,62 +44,77 @@ Diagnostic as_warning(Diagnostic fault) {
   return fault;
 }
 
-Outcome rewrite_all(Model& model, const SimplifyOptions& options, Rewrites rewrites) {
-  Outcome outcome;
+/// What was assumed or held back, and which flag would change that.
+void add_remarks(const Model& model, const rewrite::Worklist& worklist, Outcome& outcome) {
+  std::vector<std::string>& remarks = outcome.remarks;
+  if (model.premises.relied_on_names) {
+    remarks.push_back(
+        fmt::format("took the input dimensions that share a name ({}) as equal; --distinct-dims forbids that",
+                    join(repeated_dim_names(model), ", ")));
+  }
+  if (model.premises.relied_on_one_empty_axis && worklist.rewrite_count() > 0) {
+    remarks.emplace_back(
+        "where the batch and another dimension are both 0, a Reshape may give an empty result of another shape; "
+        "--empty-inputs forbids that");
+  }
+  const auto is_overridable = [](const Value* input) { return input->is_initializer() && input->is_used(); };
+  if (const auto count = std::count_if(model.graph().inputs().begin(), model.graph().inputs().end(), is_overridable)) {
+    remarks.push_back(fmt::format("the caller may override {}; --freeze-initializers lets them be folded as constants",
+                                  counted(static_cast<std::uint64_t>(count), "initializer")));
+  }
+  std::map<std::string, std::vector<std::string>> by_cause;
+  for (const auto& [name, cause] : worklist.held_back()) by_cause[std::string(cause->type())].push_back(quote(name));
+  for (const auto& [cause, names] : by_cause) {
+    remarks.push_back(fmt::format("held back {} before {}, whose result may jump with a change in the last bit",
+                                  join(names, ", "), cause));
+  }
+}
+
+void rewrite_all(Model& model, const SimplifyOptions& options, Rewrites rewrites, Outcome& outcome) {
   // The user's rules come first, so that they see what they were written for.
   for (Rewrite& builtin : builtin_rewrites()) rewrites.push_back(std::move(builtin));
   std::vector<rewrite::Selected> selected = select(std::move(rewrites), options, outcome.remarks);
-  if (options.freeze_initializers || model.ir_version < 4) model.graph().freeze_initializers();
-  gather_constants(model);
-  rewrite::Worklist worklist(model, selected, {options.math, options.distinct_dims, options.max_rewrites});
-  worklist.run();
-  drop_unused_constants(model);
+  rewrite::Worklist worklist(model, selected, *outcome.legality,
+                             {options.math, options.distinct_dims, options.max_rewrites});
+  if (!worklist.run()) {
+    outcome.warnings.push_back(warning("rounds-exhausted", "simplifying stopped with work left", model.source_name,
+                                       {"the result is right, and simplifying it again may make it smaller"}));
+  }
+  erase_unused_constants(model.graph());
   model.carries_inferred_types = true;
+
   for (const rewrite::Selected& one : selected) {
     if (one.fired > 0) outcome.rewrites[one.rewrite.name] += one.fired;
   }
   if (worklist.dead_nodes() > 0) outcome.rewrites["dead-code"] = worklist.dead_nodes();
-  if (!worklist.faults().empty()) outcome.warnings.push_back(as_warning(worklist.faults().front()));
   outcome.rewrite_count = worklist.rewrite_count();
   outcome.last_rewrite = worklist.last_rewrite();
   outcome.last_place = worklist.last_place();
-  return outcome;
+  add_remarks(model, worklist, outcome);
 }
 
-/// What another setting would make of the model is best told by trying it, on another core. A copy shares the weights.
-struct Trial {
-  SimplifyOptions options;
-  std::unique_ptr<Model> model;
-  std::function<std::string(std::size_t nodes, std::size_t trial_nodes)> remark;
-  std::optional<std::size_t> nodes;
-};
+/// The types within a function are known only at its calls, so its nodes are held against the target in an inlined
+/// copy.
+void require_legal_functions(const Model& model, int opset, const target::Target& target) {
+  const std::unique_ptr<Model> copy = model.clone();
+  try {
+    inline_functions(*copy);
+  } catch (const Error&) {
+    return;  // No runtime can expand them either.
+  }
+  ops::infer_model(*copy);
+  const target::Legality legality(target, *copy);
+  target::raise_opset(*copy, opset, target);
+  ops::infer_model(*copy);
+  std::vector<Diagnostic> faults = target::illegal_nodes(*copy, legality);
+  for (Diagnostic& fault : faults)
+    fault.notes.emplace_back("if the node is in a function, --inline-functions may help");
+  fail_on_errors(faults);
+}
 
-std::vector<Trial> plan_trials(const Model& model, const SimplifyOptions& options) {
-  std::vector<Trial> trials;
-  if (options.max_rewrites) return trials;
-  if (const auto names = repeated_dim_names(model); !names.empty() && !options.distinct_dims) {
-    trials.push_back({options, model.clone(), [names](std::size_t nodes, std::size_t distinct) {
-                        if (distinct <= nodes) return std::string();
-                        return fmt::format(
-                            "took the input dimensions that share a name ({}) as equal, which saved {}; "
-                            "--distinct-dims forbids that",
-                            join(names, ", "), counted(distinct - nodes, "node"));
-                      }});
-    trials.back().options.distinct_dims = true;
-  }
-  const Values& inputs = model.graph().inputs();
-  const auto overridable =
-      std::count_if(inputs.begin(), inputs.end(), [](const Value* input) { return input->is_initializer(); });
-  if (overridable > 0 && model.ir_version >= 4 && !options.freeze_initializers) {
-    trials.push_back({options, model.clone(), [overridable](std::size_t nodes, std::size_t frozen) {
-                        if (frozen >= nodes) return std::string();
-                        return fmt::format("the caller may override {}; --freeze-initializers would save {} more",
-                                           counted(static_cast<std::uint64_t>(overridable), "initializer"),
-                                           counted(nodes - frozen, "node"));
-                      }});
-    trials.back().options.freeze_initializers = true;
-  }
-  return trials;
+void infer_in_order(Model& model, const SimplifyOptions& options, std::vector<Diagnostic>* faults = nullptr) {
+  for_each_graph(model.graph(), sort_nodes);
+  ops::infer_model(model, options.distinct_dims, faults);
 }
 
 /// Why the model must be left as it is; empty if it need not.
@@ -120,7 +131,7 @@ std::string reason_to_leave(const Model& model) {
 }  // namespace
 
 std::vector<Rewrite> builtin_rewrites() {
-  Rewrites all{equal_weights(), common_subexpressions(), constant_folding(), shape_arithmetic(), wide_sizes()};
+  Rewrites all{equal_weights(), common_subexpressions(), constant_folding(), shape_arithmetic(), int64_sizes()};
   for (Rewrites group :
        {linear_layer_passes(), rules::builtin_rules(), control_rewrites(), fusion_rewrites(),
         Rewrites{view_chains(), identity_gathers(), splitting(), pad_folding(), transpose_pushing()}}) {
@@ -129,46 +140,45 @@ std::vector<Rewrite> builtin_rewrites() {
   return all;
 }
 
-Outcome run(Model& model, const SimplifyOptions& options) {
+Outcome run(Model& model, const SimplifyOptions& options, const target::Target& target, Origin origin) {
   LATHE_ASSERT(model.format == Format::Onnx);
   if (model.find_metadata("graphlathe.obfuscation") != nullptr) {
     fail("obfuscated", "an obfuscated model cannot be rewritten", model.source_name,
          {"unlock it first, or simplify before obfuscating"});
   }
   const ThreadLimit limit(options.threads);
-  std::vector<Diagnostic> warnings;
+  Outcome outcome;
   Rewrites users;
   for (const auto& file : options.rules.files) {
-    for (Rewrite& rule : rules::load_rules(file, warnings)) users.push_back(std::move(rule));
+    for (Rewrite& rule : rules::load_rules(file, outcome.warnings)) users.push_back(std::move(rule));
   }
+  model.premises.empty_inputs = options.empty_inputs || options.math == Math::Exact;
   fix_input_shapes(model, options.input_shapes, options.distinct_dims);
   if (options.inline_functions) inline_functions(model);
-  if (options.opset) target::raise_opset(model, *options.opset);
-  if (const std::string reason = reason_to_leave(model); !reason.empty()) {
-    return {.warnings = {warning("not-simplified", "the model is left as it is, since " + reason, model.source_name)}};
-  }
+  const bool raises = options.opset && options.opset != model.opset();
+  const std::string reason = reason_to_leave(model);
+  if (reason.empty() && (options.freeze_initializers || model.ir_version < 4)) model.graph().freeze_initializers();
+  model.is_being_rewritten = reason.empty();
+  if (reason.empty()) gather_constants(model);
 
-  std::vector<Trial> trials = plan_trials(model, options);
-  Outcome outcome;
-  parallel_for(1 + trials.size(), 1, [&](std::size_t index, std::size_t) {
-    if (index == 0) {
-      outcome = rewrite_all(model, options, users);
-      return;
-    }
-    Trial& trial = trials[index - 1];
-    const std::unique_ptr<Model> copy = std::move(trial.model);
-    try {
-      rewrite_all(*copy, trial.options, users);
-      trial.nodes = count_nodes(*copy);
-    } catch (const Error&) {
-      // The user did not ask for this run, so its failure only costs the remark.
-    }
-  });
-  outcome.warnings.insert(outcome.warnings.begin(), warnings.begin(), warnings.end());
-  for (const Trial& trial : trials) {
-    std::string remark = trial.nodes ? trial.remark(count_nodes(model), *trial.nodes) : "";
-    if (!remark.empty()) outcome.remarks.push_back(std::move(remark));
+  std::vector<Diagnostic> faults;
+  if (reason.empty() || raises) infer_in_order(model, options, &faults);
+  const target::Legality legality =
+      origin == Origin::Lowered ? target::Legality(target) : target::Legality(target, model);
+  if (raises) {
+    if (!model.functions.empty()) require_legal_functions(model, *options.opset, target);
+    target::raise_opset(model, *options.opset, target);
+    infer_in_order(model, options);
   }
+  if (!reason.empty()) {
+    if (raises) fail_on_errors(target::illegal_nodes(model, legality));
+    outcome.warnings.push_back(
+        warning("not-simplified", "the model is left as it is, since " + reason, model.source_name));
+    return outcome;
+  }
+  if (!faults.empty()) outcome.warnings.push_back(as_warning(faults.front()));
+  outcome.legality = legality;
+  rewrite_all(model, options, std::move(users), outcome);
   return outcome;
 }
 

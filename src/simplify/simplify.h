@@ -20,10 +20,16 @@ struct Outcome {
   std::string last_place;
   std::vector<Diagnostic> warnings;
   std::vector<std::string> remarks;  // For the summary: what was assumed, and which flag would gain more.
+  /// Which nodes the result may have, for the later stages. Nothing where the model was left as it is, and is not
+  /// inferred.
+  std::optional<target::Legality> legality;
 };
 
+/// Whether the model's nodes are the user's, or were made of a TensorFlow or TFLite model.
+enum class Origin : std::uint8_t { Onnx, Lowered };
+
 /// Simplifies an ONNX model in place. If it throws, the model is in no fit state.
-Outcome run(Model& model, const SimplifyOptions& options);
+Outcome run(Model& model, const SimplifyOptions& options, const target::Target& target, Origin origin);
 
 /// Every built-in rule and pass, in the order in which they are tried.
 std::vector<rewrite::Rewrite> builtin_rewrites();

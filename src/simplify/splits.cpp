@@ -42,7 +42,7 @@ std::optional<Piece> sliced_piece(Node& node, const Shape& shape) {
 
 std::optional<Piece> gathered_piece(Node& node, const Shape& shape) {
   const Tensor* indices = node.input(1) != nullptr ? node.input(1)->constant() : nullptr;
-  const auto axis = ops::front_axis(node.get_int("axis", 0), shape.size());
+  const auto axis = ops::front_axis(ops::get_int(node, "axis"), shape.size());
   if (indices == nullptr || indices->rank() > 1 || indices->count() == 0 || !axis) return std::nullopt;
   const std::int64_t size = shape[*axis].number().value_or(0);
   if (indices->count() >= size || !is_integer(indices->type())) return std::nullopt;

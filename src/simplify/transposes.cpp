@@ -5,10 +5,10 @@
 #include <set>
 #include <unordered_set>
 
+#include "ir/dead_code.h"
 #include "ir/walk.h"
 #include "ops/axes.h"
 #include "ops/ops.h"
-#include "simplify/padding.h"
 #include "simplify/passes.h"
 
 namespace lathe::core::simplify {
@@ -21,10 +21,10 @@ constexpr int kImpossible = 1 << 20;
 /// A constant that others use too is copied up to this size.
 constexpr std::uint64_t kLargestCopy = 1 << 14;
 
-bool quantizes(const Node& node) { return node.is(Op::QuantizeLinear) || node.is(Op::DequantizeLinear); }
+bool quantizes(const Node& node) { return ops::has_trait(node.op(), ops::kQuantizes); }
 bool is_single(const Value& value) { return value.shape() != nullptr && element_count(*value.shape()) == 1; }
 bool drops_axes(const Node& node) {
-  return ops::has_trait(node.op(), ops::kReduces) && node.get_int("keepdims", 1) == 0;
+  return ops::has_trait(node.op(), ops::kReduces) && ops::get_int(node, "keepdims") == 0;
 }
 
 /// The ports whose values have the axes of the result.
@@ -93,10 +93,7 @@ class Region {
       if (is_inner(*values_[i])) leave(*values_[i], leaving[i]);
     }
     // The next region must not count Transposes that this one has cancelled.
-    for (Value* value : values_) {
-      if (value->producer(Op::Transpose) != nullptr && !value->erased() && !value->is_used())
-        value->graph().erase(*value->producer());
-    }
+    for (const Value* value : values_) erase_dead_from(value->producer(Op::Transpose));
   }
 
  private:
@@ -110,17 +107,11 @@ class Region {
   bool is_inner(const Use& use) const { return members_.contains(use.node) && use.port < data_ports(*use.node); }
 
   std::optional<Ints> new_axes(std::optional<Ints> axes) const {
-    for (std::size_t i = 0; axes && i < axes->size(); ++i) {
-      const auto axis = ops::front_axis((*axes)[i], perm_.size());
-      if (!axis) return std::nullopt;
-      (*axes)[i] = new_axis_[*axis];
-    }
-    return axes;
+    if (axes) axes = ops::front_axes(std::move(*axes), perm_.size());
+    return axes ? std::optional(ops::permuted(new_axis_, *axes)) : std::nullopt;
   }
 
-  std::optional<Ints> new_axis(const Node& node, std::int64_t fallback) const {
-    return new_axes(Ints{node.get_int("axis", fallback)});
-  }
+  std::optional<Ints> new_axis(const Node& node) const { return new_axes(Ints{ops::get_int(node, "axis")}); }
 
   /// A reduction that drops its axes ends the region, provided that the others come out in the same order.
   bool leaves_in_order(const Ints& reduced) const {
@@ -133,32 +124,33 @@ class Region {
 
   bool can_turn(const Node& node) const {
     if (node.input(0) == nullptr || node.output() == nullptr) return false;
+    const auto has_rank = [](const Value* input) { return input == nullptr || input->shape() != nullptr; };
+    const auto data = std::span(node.inputs()).first(data_ports(node));
+    if (!std::all_of(data.begin(), data.end(), has_rank)) return false;
     if (ops::has_trait(node.op(), ops::kReduces)) {
       const auto axes = new_axes(ops::ints_of(node, "axes", 1));
       if (!axes || node.input(0)->rank() != perm_.size()) return false;
       return !drops_axes(node) ||
-             (leaves_in_order(*axes) && (!axes->empty() || node.get_int("noop_with_empty_axes", 0) == 0));
+             (leaves_in_order(*axes) && (!axes->empty() || ops::get_int(node, "noop_with_empty_axes") == 0));
     }
     if (node.output()->rank() != perm_.size()) return false;
     if (quantizes(node)) {
-      return node.input(1) != nullptr && node.get_int("block_size", 0) == 0 &&
-             (is_single(*node.input(1)) || new_axis(node, 1));
+      return !node.is(Op::DequantizePacked) && node.input(1) != nullptr && ops::get_int(node, "block_size") == 0 &&
+             (is_single(*node.input(1)) || new_axis(node));
     }
     switch (node.op()) {
       case Op::Concat:
-      case Op::Split: return new_axis(node, 0).has_value();
-      case Op::Pad: return pads_of(node).has_value();
+      case Op::Split: return new_axis(node).has_value();
+      case Op::Pad: return ops::pads_of(node).has_value();
       case Op::Slice: return !new_axes(ops::ints_of(node, "axes", 3)).value_or(Ints()).empty();
       // Runtimes transpose within a Softmax that is not along the last axis.
       case Op::Softmax:
-      case Op::LogSoftmax: return rewriter_.opset() >= 13 && new_axis(node, -1) == Ints{std::ssize(perm_) - 1};
+      case Op::LogSoftmax: return rewriter_.opset() >= 13 && new_axis(node) == Ints{std::ssize(perm_) - 1};
       case Op::CastLike:
       case Op::PRelu: return node.is(Op::PRelu) && node.input(1) != nullptr && node.input(1)->constant() != nullptr;
       default: break;
     }
-    const auto has_rank = [](const Value* input) { return input == nullptr || input->shape() != nullptr; };
-    return ops::has_trait(node.op(), ops::kElementwise) && node.outputs().size() == 1 && ops::is_deterministic(node) &&
-           std::all_of(node.inputs().begin(), node.inputs().end(), has_rank);
+    return ops::has_trait(node.op(), ops::kElementwise) && node.outputs().size() == 1;
   }
 
   void consider(Node& node) {
@@ -194,7 +186,15 @@ class Region {
     return user != nullptr && user->is(Op::QuantizeLinear) ? kBreaksQuantized : 0;
   }
 
+  /// Whether a value at the border can have the nodes that turn it.
+  bool can_transpose(const Value& value) const {
+    const bool can_widen =
+        value.rank() == perm_.size() || value.constant() != nullptr || rewriter_.admits(Op::Unsqueeze, value.element());
+    return is_single(value) || (can_widen && rewriter_.admits(Op::Transpose, value.element()));
+  }
+
   int entering_cost(const Value& value) const {
+    if (!can_transpose(value)) return kImpossible;
     if (const Tensor* constant = value.constant()) {
       const bool affordable = constant->byte_size() <= kLargestCopy || has_only_inner_uses(value);
       return affordable && bit_width(constant->type()) >= 8 ? 0 : kImpossible;
@@ -227,6 +227,7 @@ class Region {
           use.port == 0 && ops::has_trait(use.node->op(), ops::kReshapes) && keeps_order(*value.shape(), perm_);
       needs_old |= !second && !merges;
     }
+    if (!has_only_inner_uses(value) && !can_transpose(value)) return kImpossible;
     return cost + (needs_old && !is_single(value) ? cost_after(value) : 0);
   }
 
@@ -250,7 +251,7 @@ class Region {
         first && !comes_from_within(value)) {
       return rewriter_.transpose(transpose->input(0), ops::permuted(*first, perm_));
     }
-    return rewriter_.transpose(rewriter_.unsqueeze(&value, ops::identity_perm(perm_.size() - *value.rank())), perm_);
+    return rewriter_.transpose(rewriter_.unsqueeze(&value, ops::all_axes(perm_.size() - *value.rank())), perm_);
   }
 
   /// The value itself now holds the transposed elements, so those outside get it transposed back.
@@ -286,16 +287,16 @@ class Region {
       const Ints axes = *new_axes(ops::ints_of(node, "axes", port));
       if (!axes.empty()) set_list(node, "axes", port, axes);
     } else if (node.is(Op::Pad)) {
-      const Ints pads = *pads_of(node);
+      const Ints pads = *ops::pads_of(node);
       const auto middle = pads.begin() + std::ssize(perm_);
       Ints turned = ops::permuted(Ints(pads.begin(), middle), perm_);
       for (const std::int64_t size : ops::permuted(Ints(middle, pads.end()), perm_)) turned.push_back(size);
       set_list(node, "pads", 1, turned);
       if (node.input(3) != nullptr) node.set_inputs({node.input(0), node.input(1), node.input(2)});
     } else if (quantizes(node)) {
-      if (!is_single(*node.input(1))) node.set("axis", new_axis(node, 1)->front());
+      if (!is_single(*node.input(1))) node.set("axis", new_axis(node)->front());
     } else if (!ops::has_trait(node.op(), ops::kElementwise)) {
-      node.set("axis", new_axis(node, node.is(Op::Concat) || node.is(Op::Split) ? 0 : -1)->front());
+      node.set("axis", new_axis(node)->front());
     }
   }
 
@@ -325,9 +326,7 @@ bool turn_regions(Node& sink, Rewriter& rewriter) {
       Region region(rewriter, seed, graph, perm, with_kept);
       if (region.splits_pattern()) continue;
       for (const Value* value : region.values().size() > 1 ? region.values() : Values()) judged.emplace(value, perm);
-      if (!region.gains()) return;
-      region.turn();
-      changed = true;
+      changed |= region.gains() && rewriter.edit([&] { region.turn(); });
       return;
     }
   };

@@ -18,8 +18,7 @@ constexpr std::size_t kMostSymbols = 4;
 using Chain = std::span<Node* const>;
 
 bool is_view(const Node& node) {
-  return node.is(Op::Transpose) || node.is(Op::Reshape) || node.is(Op::Flatten) || node.is(Op::Squeeze) ||
-         node.is(Op::Unsqueeze);
+  return node.is(Op::Transpose) || (ops::has_trait(node.op(), ops::kReshapes) && !node.is(Op::Identity));
 }
 
 /// Groups of factors, each given by its index in `sizes`.
@@ -90,7 +89,7 @@ std::optional<Ints> arrangement(const Groups& groups, const Groups& like) {
     const Ints& group = groups[static_cast<std::size_t>(index)];
     return group.empty() ? -1 : std::find(order.begin(), order.end(), group.front()) - order.begin();
   };
-  Ints perm = ops::identity_perm(groups.size());
+  Ints perm = ops::all_axes(groups.size());
   std::stable_sort(perm.begin(), perm.end(), [&](std::int64_t a, std::int64_t b) { return position(a) < position(b); });
   if (Factoring::flat(ops::permuted(groups, perm)) != order) return std::nullopt;
   const auto empties = std::count(groups.begin(), groups.end(), Ints());
@@ -119,7 +118,7 @@ Shape substituted(Shape shape, const Substitution& sizes) {
 void run_reshape(const Node& node, Shape target, Run& run) {
   const Shape& input = run.shapes.back();
   for (std::size_t i = 0; i < target.size(); ++i) {
-    if (target[i] == 0 && node.get_int("allowzero", 0) == 0) {
+    if (target[i] == 0 && ops::get_int(node, "allowzero") == 0) {
       if (i >= input.size()) run.outcome = Run::Fails;
       if (i < input.size()) target[i] = input[i];
     } else if (target[i] != 0 && target[i] != -1 && !at_most(1, target[i])) {
@@ -132,7 +131,8 @@ void run_reshape(const Node& node, Shape target, Run& run) {
     *open = 1;
     const Dim others = element_count(target);
     *open = exact_div(element_count(input), others);
-    if (!open->is_known()) run.outcome = others == 0 && node.get_int("allowzero", 0) == 0 ? Run::Fails : Run::Unknown;
+    if (!open->is_known())
+      run.outcome = others == 0 && ops::get_int(node, "allowzero") == 0 ? Run::Fails : Run::Unknown;
   }
   if (run.outcome == Run::Works && never_equal(element_count(target), element_count(input))) run.outcome = Run::Fails;
   run.shapes.push_back(std::move(target));

@@ -37,7 +37,7 @@ void require_ports(const Node& node, int from) {
 }
 
 /// Refuses a node that has had its steps and still does not suit the new opset.
-void require_valid(const Node& node, Op old_op, int from, int to) {
+void require_valid(const Node& node, int from, int to) {
   const ops::Signature* signature = ops::find_signature(node.op(), to);
   if (signature != nullptr && signature == ops::find_signature(node.op(), from)) return;
   if (signature == nullptr || signature->deprecated) Upgrade::refuse("the standard has no such operator there");
@@ -46,16 +46,11 @@ void require_valid(const Node& node, Op old_op, int from, int to) {
       Upgrade::refuse(fmt::format("it has no attribute {} there", quote(attribute.name)));
     }
   }
-  const Value* data = node.input(node.is(Op::Where) ? 1 : 0);
-  const ElementType type = data != nullptr ? data->element() : ElementType::Undefined;
-  if (type == ElementType::Undefined || signature->input(0) == nullptr) return;
-  const auto advice = [&] { return fmt::format("choose an opset below {}", signature->since); };
-  if (!node.is(Op::Where) && !ops::contains(signature->input(0)->allowed.tensor, type)) {
-    Upgrade::refuse(fmt::format("it takes no {} there", to_string(type)), advice());
-  }
-  if (ops::runs_on_cpu(old_op, from, type) && !ops::runs_on_cpu(node.op(), to, type)) {
-    Upgrade::refuse(fmt::format("ONNX Runtime does not run it on {} there", to_string(type)), advice());
-  }
+  const ElementType type = ops::data_type(node);
+  if (type == ElementType::Undefined || ops::contains(ops::data_parameter(node.op(), *signature).allowed.tensor, type))
+    return;
+  Upgrade::refuse(fmt::format("it takes no {} there", to_string(type)),
+                  fmt::format("choose an opset below {}", signature->since));
 }
 
 class Raiser {
@@ -79,11 +74,11 @@ class Raiser {
     try {
       require_ports(node, from);
       for (const UpgradeStep& step : upgrade_steps()) {
-        if (step.op != upgrade.node().op() || step.since <= from || step.since > to_) continue;
+        if (upgrade.is_done() || step.op != upgrade.node().op() || step.since <= from || step.since > to_) continue;
         if (ops::find_signature(op, from) == nullptr) Upgrade::refuse("the old opset has no such operator");
         step.apply(upgrade);
       }
-      require_valid(upgrade.node(), op, from, to_);
+      require_valid(upgrade.node(), from, to_);
     } catch (const Refusal& refusal) {
       std::string message =
           fmt::format("cannot convert {} from opset {} to {}: {}", printable(node.type()), from, to_, refusal.reason);
@@ -98,15 +93,15 @@ class Raiser {
   std::map<std::string, int> counts_;
 };
 
-void require_reachable(const Model& model, int opset) {
+void require_reachable(const Model& model, int opset, const Target& target) {
   const int from = model.opset();
   if (opset < from) {
     fail_usage("opset-lower", fmt::format("the model has opset {}, and cannot be lowered to {}", from, opset),
                {"export it again at the opset that you need"});
   }
-  if (opset < kOldestTarget || opset > ops::newest_runtime_opset()) {
+  if (opset < kOldestTarget || opset > target.newest_opset()) {
     fail_usage("opset-range", fmt::format("expected an opset from {} to {}, found {}", std::max(from, kOldestTarget),
-                                          ops::newest_runtime_opset(), opset));
+                                          target.newest_opset(), opset));
   }
   if (from != 0 && from < kOldestSource) {
     fail("opset-too-old", fmt::format("expected a model of opset {} or newer, found {}", kOldestSource, from),
@@ -116,9 +111,9 @@ void require_reachable(const Model& model, int opset) {
 
 }  // namespace
 
-void raise_opset(Model& model, int opset) {
+void raise_opset(Model& model, int opset, const Target& target) {
   if (opset == model.opset()) return;
-  require_reachable(model, opset);
+  require_reachable(model, opset, target);
   // Up to IR version 3 every initializer is an input, and yet a constant.
   if (model.ir_version < 4) for_each_graph(model.graph(), [](Graph& graph) { graph.freeze_initializers(); });
   ops::infer_model(model, true);
@@ -182,6 +177,7 @@ void Upgrade::replace_with(Value* value) {
   node_->output()->replace_uses_with(value);
   node_->graph().erase(*node_);
   node_ = value->producer();
+  is_done_ = true;
 }
 
 void Upgrade::refuse(std::string reason, std::string advice) { throw Refusal{std::move(reason), std::move(advice)}; }

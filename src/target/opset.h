@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/model.h"
+#include "target/target.h"
 
 namespace lathe::core::target {
 
@@ -9,6 +10,6 @@ namespace lathe::core::target {
 ///
 /// Throws a usage error for an opset out of reach, and an error for each node that cannot be converted, after which
 /// the model is of no use.
-void raise_opset(Model& model, int opset);
+void raise_opset(Model& model, int opset, const Target& target);
 
 }  // namespace lathe::core::target

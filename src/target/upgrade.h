@@ -26,13 +26,15 @@ class Upgrade {
   Value* add(Op op, const Values& inputs, Attributes attributes = {}) const;
   /// Moves an attribute of integers, if it is there and not empty, to an input.
   void list_to_input(std::string_view name, std::size_t port) const;
-  /// Erases the node. Later steps apply to the producer of `value`.
+  /// Erases the node. `value` is computed in the form of the new opset, so no further step applies.
   void replace_with(Value* value);
+  bool is_done() const { return is_done_; }
 
   [[noreturn]] static void refuse(std::string reason, std::string advice = {});
 
  private:
   Node* node_;
+  bool is_done_ = false;
 };
 
 /// What `Upgrade::refuse` throws.

@@ -1,24 +1,30 @@
 // Each change of an operator, since opset 7, that alters what an existing node means or how it is written.
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/axes.h"
+#include "ops/registry.h"
+#include "ops/signature.h"
 #include "target/upgrade.h"
 
 namespace lathe::core::target {
 namespace {
 
-std::int64_t int_attribute(const Upgrade& u, std::string_view name, std::int64_t fallback) {
-  return u.attribute(name) != nullptr ? u.node().get_int(name, fallback) : fallback;
+/// As given, or else the default at the old opset.
+std::int64_t int_attribute(const Upgrade& u, std::string_view name) {
+  if (u.attribute(name) != nullptr) return ops::get_int(u.node(), name);
+  return static_cast<std::int64_t>(ops::default_of(u.node().op(), u.from, name).number);
 }
 
-std::string string_attribute(const Upgrade& u, std::string_view name, std::string_view fallback) {
-  return std::string(u.attribute(name) != nullptr ? u.node().get_string(name, fallback) : fallback);
+std::string string_attribute(const Upgrade& u, std::string_view name) {
+  return std::string(u.attribute(name) != nullptr ? ops::get_string(u.node(), name)
+                                                  : ops::default_of(u.node().op(), u.from, name).text);
 }
 
 void float_to_input(const Upgrade& u, std::string_view name, std::size_t port) {
   if (u.attribute(name) == nullptr) return;
-  u.node().set_input(port, u.scalar_like_input(u.node().get_float(name, 0)));
+  u.node().set_input(port, u.scalar_like_input(ops::get_float(u.node(), name)));
   u.node().remove_attribute(name);
 }
 
@@ -34,7 +40,7 @@ void attention_24(Upgrade& u) {
 }
 
 void batch_normalization_9(Upgrade& u) {
-  if (int_attribute(u, "spatial", 1) == 0) Upgrade::refuse("statistics for each position (spatial=0) were dropped");
+  if (int_attribute(u, "spatial") == 0) Upgrade::refuse("statistics for each position (spatial=0) were dropped");
   u.node().remove_attribute("spatial");
 }
 
@@ -53,7 +59,7 @@ void clip_11(Upgrade& u) {
 }
 
 void dft_20(Upgrade& u) {
-  const std::int64_t axis = int_attribute(u, "axis", 1);
+  const std::int64_t axis = int_attribute(u, "axis");
   u.node().set_input(2, u.constant(Tensor::of({}, Ints{axis})));
   u.node().remove_attribute("axis");
 }
@@ -68,7 +74,7 @@ void dropout_12(Upgrade& u) {
 }
 
 void grid_sample_20(Upgrade& u) {
-  const std::string mode = string_attribute(u, "mode", "bilinear");
+  const std::string mode = string_attribute(u, "mode");
   u.node().set("mode", mode.starts_with("bi") ? mode.substr(2) : mode);
 }
 
@@ -76,7 +82,7 @@ void grid_sample_20(Upgrade& u) {
 void group_normalization_21(Upgrade& u) {
   const Shape* shape = u.node().input(0)->shape();
   const auto channels = shape != nullptr && shape->size() >= 2 ? (*shape)[1].number() : std::nullopt;
-  const std::int64_t groups = int_attribute(u, "num_groups", 0);
+  const std::int64_t groups = int_attribute(u, "num_groups");
   if (!channels || groups <= 0) Upgrade::refuse("its number of channels is not known", "fix the shapes of the inputs");
   const auto ints = [&](const Ints& values) { return u.constant(Tensor::vector(values)); };
   for (const std::size_t port : {1, 2}) {
@@ -88,7 +94,7 @@ void group_normalization_21(Upgrade& u) {
 
 void pad_11(Upgrade& u) {
   u.list_to_input("pads", 1);
-  if (u.attribute("value") != nullptr && u.node().get_float("value", 0) == 0) u.node().remove_attribute("value");
+  if (u.attribute("value") != nullptr && ops::get_float(u.node(), "value") == 0) u.node().remove_attribute("value");
   float_to_input(u, "value", 2);
 }
 
@@ -105,12 +111,23 @@ void upsample_9(Upgrade& u) {
   u.node().remove_attribute("scales");
 }
 
+/// Whether the scales give some axis more elements than it has.
+bool surely_enlarges(const Value& x, const Value& scales) {
+  const Tensor* known = scales.constant();
+  const std::vector<double> factors = known != nullptr && known->is_real() ? known->to_reals() : std::vector<double>();
+  for (std::size_t axis = 0; axis < factors.size(); ++axis) {
+    const auto size = static_cast<float>(x.rank() == factors.size() ? (*x.shape())[axis].number().value_or(1) : 1);
+    if (std::floor(size * static_cast<float>(factors[axis])) > size) return true;
+  }
+  return false;
+}
+
 /// Upsample and the first Resize take the nearest element below where they enlarge, and above where they shrink.
 void resize_11(Upgrade& u) {
   Value* x = u.node().input(0);
   Value* scales = u.node().input(1);
   if (scales == nullptr) Upgrade::refuse("it has no scales");
-  const std::string mode = string_attribute(u, "mode", "nearest");
+  const std::string mode = string_attribute(u, "mode");
   if (mode != "nearest") return u.replace_with(resize(u, x, scales, "linear", {}));
   bool shrinks = u.node().is(Op::Resize);
   bool enlarges = true;
@@ -120,13 +137,27 @@ void resize_11(Upgrade& u) {
     enlarges = std::any_of(factors.begin(), factors.end(), [](double factor) { return factor > 1; });
   }
   if (!shrinks || !enlarges) return u.replace_with(resize(u, x, scales, mode, shrinks ? "ceil" : "floor"));
-  Value* one = u.constant(Tensor::scalar(ElementType::Float32, 1));
-  Value* shrunk = resize(u, x, u.add(Op::Min, {scales, one}), mode, "ceil");
-  u.replace_with(resize(u, shrunk, u.add(Op::Max, {scales, one}), mode, "floor"));
+  Value* one = u.constant(Tensor::of<float>({1}, {1}));
+  Value* down = u.add(Op::Min, {scales, one});
+  Value* up = u.add(Op::Max, {scales, one});
+  if (surely_enlarges(*x, *scales))
+    return u.replace_with(resize(u, resize(u, x, down, mode, "ceil"), up, mode, "floor"));
+  // ONNX Runtime copies a tensor whose shape stays, though a scale such as 1.1 would resample it. So where any axis
+  // shrinks, an axis is added in front, which the enlarging step doubles and the shrinking step halves.
+  const Attribute to_float("to", static_cast<std::int64_t>(ElementType::Float32));
+  Value* doubling =
+      u.add(Op::Add, {one, u.add(Op::Cast, {u.add(Op::Less, {u.add(Op::ReduceMin, {scales}), one})}, {to_float})});
+  const auto led_by = [&](Value* first, Value* rest) {
+    return u.add(Op::Concat, {first, rest}, {{"axis", std::int64_t{0}}});
+  };
+  Value* front = u.constant(Tensor::vector({0}));
+  Value* larger = resize(u, u.add(Op::Unsqueeze, {x, front}), led_by(doubling, up), mode, "floor");
+  Value* result = resize(u, larger, led_by(u.add(Op::Reciprocal, {doubling}), down), mode, "ceil");
+  u.replace_with(u.add(Op::Squeeze, {result, front}));
 }
 
 void resize_13(Upgrade& u) {
-  if (string_attribute(u, "coordinate_transformation_mode", {}) == "tf_half_pixel_for_nn") {
+  if (string_attribute(u, "coordinate_transformation_mode") == "tf_half_pixel_for_nn") {
     Upgrade::refuse("the coordinate transformation tf_half_pixel_for_nn was dropped");
   }
   // An empty tensor stood for an omitted input.
@@ -166,16 +197,32 @@ std::optional<std::int64_t> only_axis(const Shape* shape, std::int64_t first) {
   return found.value_or(-1);
 }
 
+/// Whether, in a Reshape back from the matrix that Flatten makes at `first`, each 0 of the target copies a 0.
+bool zeros_copy_zeros(const Shape* shape, std::int64_t first) {
+  const auto cut = shape != nullptr ? ops::front_axis(first, shape->size()) : std::nullopt;
+  for (std::size_t axis = 0; cut && axis < shape->size(); ++axis) {
+    if (!at_most(1, (*shape)[axis]) && axis != (axis < *cut ? 0 : 1)) return false;
+  }
+  return cut.has_value();
+}
+
 /// It worked on all the axes from `axis` on as one.
 void softmax_13(Upgrade& u) {
   Value* x = u.node().input(0);
-  const std::int64_t first = int_attribute(u, "axis", 1);
+  const std::int64_t first = int_attribute(u, "axis");
   if (const auto axis = only_axis(x->shape(), first)) return u.node().set("axis", *axis);
   Value* rows = u.add(Op::Flatten, {x}, {{"axis", first}});
   Value* result = u.add(u.node().op(), {rows}, {{"axis", std::int64_t{-1}}});
-  Attributes attributes;
-  if (u.to >= 14) attributes.emplace_back("allowzero", std::int64_t{1});
-  u.replace_with(u.add(Op::Reshape, {result, u.add(Op::Shape, {x})}, attributes));
+  Value* shape = u.add(Op::Shape, {x});
+  if (u.to >= 14) return u.replace_with(u.add(Op::Reshape, {result, shape}, {{"allowzero", std::int64_t{1}}}));
+  if (zeros_copy_zeros(x->shape(), first)) return u.replace_with(u.add(Op::Reshape, {result, shape}));
+  // Without `allowzero` no target can say 0. So the tensor is padded to one without an empty axis, and cut back.
+  Value* nonempty = u.add(Op::Max, {shape, u.constant(Tensor::vector({1}))});
+  Value* flat = u.add(Op::Reshape, {result, u.constant(Tensor::vector({-1}))});
+  Value* lacking = u.add(Op::Sub, {u.add(Op::ReduceProd, {nonempty}), u.add(Op::Shape, {flat})});
+  Value* pads = u.add(Op::Concat, {u.constant(Tensor::vector({0})), lacking}, {{"axis", std::int64_t{0}}});
+  Value* full = u.add(Op::Reshape, {u.add(Op::Pad, {flat, pads}), nonempty});
+  u.replace_with(u.add(Op::Slice, {full, u.add(Op::Sub, {shape, shape}), shape}));
 }
 
 void split_18(Upgrade& u) {
@@ -183,7 +230,7 @@ void split_18(Upgrade& u) {
 }
 
 void top_k_10(Upgrade& u) {
-  u.node().set_input(1, u.constant(Tensor::vector({int_attribute(u, "k", 0)})));
+  u.node().set_input(1, u.constant(Tensor::vector({int_attribute(u, "k")})));
   u.node().remove_attribute("k");
 }
 

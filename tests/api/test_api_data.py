@@ -150,8 +150,8 @@ def test_stored_shapes_follow_an_edit(model, x, simplified):
 
 def test_a_size_behind_an_unknown_operator_is_dropped_when_its_input_changes():
     model = load(
-        '<ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>\n'
-        "g (float[2] x) => (float[2] y) <float[2] t> { t = com.microsoft.Gelu(x)\n y = Neg(t) }"
+        '<ir_version: 10, opset_import: ["" : 18, "custom" : 1]>\n'
+        "g (float[2] x) => (float[2] y) <float[2] t> { t = custom.Gelu(x)\n y = Neg(t) }"
     )
     model.graph.inputs[0].descriptor = gl.Descriptor("float32", [3])
     proto = saved(model)

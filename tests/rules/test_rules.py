@@ -40,7 +40,6 @@ def rewritten(write):
 def test_every_builtin_rule_holds_at_its_level():
     checks = gl.check_rules()
     assert [(check.name, check.status) for check in checks if check.status != "holds"] == [
-        ("repeat-to-gather", "unchecked"),  # Samples are too small for it; it has cases on ONNX Runtime.
         ("real-part", "unchecked"),
         ("imaginary-part", "unchecked"),
     ]

@@ -60,7 +60,7 @@ def test_attention_on_dynamic_sizes_says_what_the_runtime_refuses():
         shape = f"float[{batch},2,3,3]"
         body = "{ p = MatMul(q, k) w = Softmax(p) y = MatMul(w, v) }"
         model = oracle.parse(f"g ({shape} q, {shape} k, {shape} v) => ({shape} y) {body}", 23)
-        return [remark for remark in gl.simplify(model).summary.remarks if "fuse-attention" in remark]
+        return [remark for remark in gl.simplify(model).summary.remarks if "Attention takes no empty" in remark]
 
     assert remarks("N")
     assert not remarks(2)

@@ -1,20 +1,29 @@
-"""Seeded random graphs, run on ONNX Runtime before and after `simplify`, at each `--math` level.
+"""Seeded random graphs, run on ONNX Runtime before and after `simplify`, at each `--math` level and with drawn flags.
 
     LATHE_GRAPHS=20000 LATHE_SEED=0 pytest tests/simplify/test_random_graphs.py
 
 tries that many seeds, from that one on. A fault is shown on the smallest part of its graph that still has one.
+
+Each level is held to its promise: `exact` on every feed, `safe` on those of ordinary size, and `fast`, like float16,
+where all values are tame. An element may differ as far as rounding alone moves it in the original. Beyond that, only
+the two exceptions for empty tensors are excused, only where the summary states them, and never with `empty_inputs`.
 """
 
 import os
 from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
 
+import facts
 import numpy as np
 import onnx
 import oracle
 import pytest
-from generator.graph import RUNTIME_ERRORS, RandomGraph
+from generator.feeds import Feed, feeds_of, is_defined
+from generator.graph import RandomGraph
 from generator.growth import grow
-from onnx import TensorProto, helper, numpy_helper
+from generator.rounding import Envelope
+from oracle import RUNTIME_ERRORS
 
 import graphlathe as gl
 
@@ -23,108 +32,28 @@ FIRST = int(os.environ.get("LATHE_SEED", "0"))
 BATCH = 250
 MOST_SHRUNK = 5  # Of a batch: shrinking costs many runs.
 LEVELS = ["exact", "safe", "fast"]
+NEWEST_OPSET = 28
 CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
-ROUNDING = set(
-    """
-    Add Sub Mul Div Pow Sum Exp Log Sqrt Reciprocal Tanh Sigmoid Erf Sin Cos Softplus Softmax LogSoftmax Cast MatMul
-    Gemm Conv ConvTranspose AveragePool BatchNormalization ReduceSum ReduceMean ReduceProd ReduceL2
-    """.split()  # noqa: SIM905
-)
-# The error of a sum follows the size of its terms, however they cancel.
-SUMS = {"MatMul", "Gemm", "Conv", "ConvTranspose"}
-# ONNX Runtime has these in float32 only, in some opset.
-NO_FLOAT64 = set(
-    """
-    Erf Cos Softplus Floor Ceil Clip IsNaN Equal Conv ConvTranspose AveragePool ReduceProd ReduceL2 QuantizeLinear
-    DequantizeLinear
-    """.split()  # noqa: SIM905
-)
+
+@dataclass
+class Run:
+    feed: Feed
+    values: dict  # Of the original, by name.
 
 
-def widen(graph, g):
-    """Makes a graph compute in float64, with noise of the size of the original's rounding errors on each result."""
-    for value in (*graph.input, *graph.output):
-        if g.values[value.name].dtype.kind == "f":
-            value.type.tensor_type.elem_type = TensorProto.DOUBLE
-    tensors, nodes = list(graph.initializer), []
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                widen(attribute.g, g)
-            elif attribute.HasField("t"):
-                tensors.append(attribute.t)
-            elif attribute.name == "to" and attribute.i in (TensorProto.FLOAT, TensorProto.FLOAT16):
-                attribute.i = TensorProto.DOUBLE
-    for tensor in tensors:
-        if (array := numpy_helper.to_array(tensor)).dtype.kind == "f":
-            tensor.CopyFrom(numpy_helper.from_array(array.astype(np.float64), tensor.name))
-    for node in graph.node:
-        nodes += widened(node, g)
-    graph.ClearField("node")
-    graph.node.extend(nodes)
+class FaultError(Exception):
+    pass
 
 
-def noise_like(source, name, error, seed):
-    return helper.make_node("RandomUniformLike", [source], [name], low=1 - error, high=1 + error, seed=seed)
-
-
-def widened(node, g):
-    name, before, operands = node.output[0], [], [g.values.get(operand) for operand in node.input]
-    dtype = g.values[name].dtype
-    # ONNX Runtime computes float16 in float32, and any node may be where it rounds.
-    rounds = dtype.kind == "f" and (node.op_type in ROUNDING or dtype == np.float16)
-    error = 2 * max(float(np.finfo(dtype).eps), 2**-23) if rounds else 0.0
-    if rounds and node.op_type in SUMS:
-        before.append(noise_like(node.input[0], f"{name}_jitter", error / 4, -float(name[1:])))
-        before.append(helper.make_node("Mul", [node.input[0], f"{name}_jitter"], [f"{name}_terms"]))
-        node.input[0] = f"{name}_terms"
-    for port, operand in enumerate(operands):
-        if node.op_type in NO_FLOAT64 and operand and operand.dtype.kind == "f":
-            before.append(helper.make_node("Cast", [node.input[port]], [f"{name}_in{port}"], to=TensorProto.FLOAT))
-            node.input[port] = f"{name}_in{port}"
-    if dtype.kind != "f" or not (rounds or node.op_type in NO_FLOAT64):
-        return [*before, node]
-    node.output[0] = f"{name}_raw"
-    after = [helper.make_node("Mul", [f"{name}_wide", f"{name}_noise"], [name])]
-    if node.op_type == "Sigmoid":  # ONNX Runtime's has an absolute error, however small the result.
-        after = [
-            helper.make_node("Log", [f"{name}_noise"], [f"{name}_error"]),
-            helper.make_node("Add", [f"{name}_wide", f"{name}_error"], [name]),
-        ]
-    return [
-        *before,
-        node,
-        helper.make_node("Cast", [f"{name}_raw"], [f"{name}_wide"], to=TensorProto.DOUBLE),
-        noise_like(f"{name}_wide", f"{name}_noise", error, float(name[1:])),
-        *after,
-    ]
-
-
-def spread(g, model, feed, name):
-    """How far rounding alone moves each element of an output."""
-    wide = onnx.load_from_string(model.SerializeToString())
-    wide.opset_import[0].version = min(g.opset, 21)  # ONNX Runtime has no later RandomUniformLike.
-    widen(wide.graph, g)
-    session = oracle.session(wide)
-    feed = {key: array.astype(np.float64) if array.dtype.kind == "f" else array for key, array in feed.items()}
-    moved = np.ptp([session.run([name], feed)[0].astype(np.float64) for _ in range(200)], axis=0)
-    return np.where(np.isnan(moved), np.inf, moved)
-
-
-def difference(g, model, feed, name, got, wanted, tally):
-    if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
-        return f"{name} is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}"
-    tolerance = 0 if got.dtype.kind != "f" else 1e-3 if got.dtype == np.float16 else 1e-5
-    got, wanted = got.astype(np.float64), wanted.astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        wrong = ~np.isclose(got, wanted, tolerance, tolerance, equal_nan=True)
-        if not wrong.any():
-            return None
-        moved = spread(g, model, feed, name)
-        wrong &= ~((np.abs(got - wanted) <= 4 * moved) | (np.isinf(moved) & np.isfinite(wanted)))
-    tally["ill-conditioned outputs"] += not wrong.any()
-    return f"{name} has {got[wrong][0]}, not {wanted[wrong][0]}" if wrong.any() else None
+def draw_flags(g):
+    flags = {"opset": g.pick([23, g.pick(range(max(g.opset, 13), NEWEST_OPSET + 1))])} if g.chance(0.3) else {}
+    flags["opset"] = max(flags.get("opset", 0), g.opset)
+    return flags | {
+        "dtype": "fp16" if g.chance(0.15) else None,
+        "empty_inputs": g.chance(0.2),
+        "fixed_sizes": g.chance(0.15),
+    }
 
 
 def passes_checker(model):
@@ -135,137 +64,158 @@ def passes_checker(model):
     return True
 
 
-def second_run(encoded, level):
-    """What simplifying a result changes. An Identity that only names an output is removed, and written again."""
-    again = gl.simplify(encoded, math=level)
-    rewrites = again.summary.rewrites
-    unchanged = not rewrites or (
-        rewrites.keys() == {"noop-identity"} and oracle.operators(again) == oracle.operators(encoded)
-    )
-    return None if unchanged else rewrites
+class Trial:
+    """A graph with its outputs, and what the original gives on each feed."""
+
+    def __init__(self, g, seed, outputs, flags, tally, cuts=()):
+        self.g, self.outputs, self.tally = g, outputs, tally
+        self.model = g.model(list(outputs), cuts)
+        self.options = {name: value for name, value in flags.items() if name != "fixed_sizes"}
+        feeds = feeds_of(g, self.model, seed)
+        if flags["fixed_sizes"]:
+            self.options["input_shapes"] = {name: array.shape for name, array in feeds[0].arrays.items()}
+            feeds = [feeds[0], *(feed for feed in feeds if feed.kind != "plain")]
+        self.runs = list(self.run_original(feeds))
+
+    def run_original(self, feeds):
+        reveal = facts.revealing(self.model)
+        for feed in feeds:
+            values = reveal(feed.arrays)
+            if is_defined(self.model, feed.arrays | values):
+                self.tally[f"{feed.kind} feeds"] += 1
+                yield Run(feed, values)
+            else:
+                self.tally["feeds on which the standard defines no result"] += 1
+
+    @cached_property
+    def envelope(self):
+        return Envelope(self.g, self.model, bool(self.options["dtype"]))
+
+    def check_facts(self):
+        inferred = facts.inferred(self.model, [run.feed.arrays for run in self.runs])
+        for number, run in enumerate(self.runs):
+            for name, array in run.values.items():
+                if fault := facts.false_fact(inferred[name], number, array, run.feed.is_ordinary):
+                    raise FaultError(f"{name} {fault}, on the {run.feed.kind} feed {run.feed.arrays}")
+        self.tally["values whose facts hold"] += len(inferred)
+
+    def check_level(self, level, sessions):
+        simplified = gl.simplify(self.model, math=level, **self.options)
+        self.tally["rewrites"] += sum(simplified.summary.rewrites.values())
+        encoded = simplified.to_bytes()
+        if not self.options["dtype"]:
+            self.check_second_run(encoded, level)
+        if encoded in sessions:  # A stricter level made the same.
+            return
+        sessions.add(encoded)
+        if not passes_checker(encoded) and passes_checker(self.model):
+            onnx.checker.check_model(encoded, full_check=True)
+        self.check_loads_optimised(encoded)
+        session, remarks = oracle.session(encoded), " ".join(simplified.summary.remarks)
+        may_excuse = not self.options["empty_inputs"] and level != "exact"
+        for run in self.runs:
+            if run.feed.is_empty and may_excuse and "takes no empty" in remarks:
+                self.tally["empty feeds excused for a kernel"] += 1
+            elif run.feed.is_empty and may_excuse and "both 0" in remarks and is_empty_on_two_axes(run):
+                self.tally["empty feeds excused for two empty axes"] += 1
+            else:
+                self.compare(level, run, session.run(None, run.feed.arrays))
+
+    def check_second_run(self, encoded, level):
+        """An Identity that only names an output is removed, and written again."""
+        again = gl.simplify(encoded, math=level, empty_inputs=self.options["empty_inputs"])
+        rewrites = again.summary.rewrites
+        if rewrites and (rewrites.keys() != {"noop-identity"} or oracle.operators(again) != oracle.operators(encoded)):
+            raise FaultError(f"a second run did more: {rewrites}")
+
+    def check_loads_optimised(self, encoded):
+        try:
+            oracle.session(encoded, optimise=True, exact_int8=False)
+        except RUNTIME_ERRORS:
+            if oracle.loads(self.model, optimise=True):
+                raise
+
+    def compare(self, level, run, results):
+        for (value, is_tame), got in zip(self.outputs.items(), results, strict=True):
+            tame = is_tame and run.feed.kind == "plain"
+            promised = tame if self.options["dtype"] or level == "fast" else level == "exact" or run.feed.is_ordinary
+            if promised and (message := self.difference(run, value.name, got)):
+                raise FaultError(f"{message}, on the {run.feed.kind} feed {run.feed.arrays}")
+
+    def difference(self, run, name, got):
+        wanted = run.values[name]
+        if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
+            return f"{name} is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}"
+        tolerance = 0 if got.dtype.kind != "f" else 1e-3 if got.dtype == np.float16 or self.options["dtype"] else 1e-5
+        with np.errstate(all="ignore"):
+            wrong = ~np.isclose(got.astype(np.float64), wanted.astype(np.float64), tolerance, tolerance, equal_nan=True)
+            if not wrong.any():
+                return None
+            wrong &= ~self.envelope.holds(run.feed.arrays, name, got)
+        self.tally["ill-conditioned outputs"] += not wrong.any()
+        return f"{name} has {got[wrong][0]}, not {wanted[wrong][0]}" if wrong.any() else None
 
 
-def find_fault(g, outputs, levels, options, tally, cuts=()):
-    """The first level at which simplifying does harm, with what it is; or None."""
-    model = g.model(list(outputs), cuts)
+def is_empty_on_two_axes(run):
+    return any(array.shape.count(0) > 1 for array in (*run.feed.arrays.values(), *run.values.values()))
+
+
+def find_fault(g, seed, outputs, steps, flags, tally, cuts=()):
+    """The first of `steps` at which something is wrong, with what it is; or None. A step is a level, or `facts`."""
     try:
-        session = oracle.session(model)
-        runs = [(feed, session.run(None, feed)) for feed in g.feeds(model)]
+        trial, results = Trial(g, seed, outputs, flags, tally, cuts), set()
     except RUNTIME_ERRORS:
         # The nodes run one by one, but the runtime's own inference objects to them together.
         tally["graphs that do not load"] += 1
         return None
-    seen = set()
-    for level in levels:
+    for step in steps:
         try:
-            simplified = gl.simplify(model, math=level, **options)
-            tally["rewrites"] += sum(simplified.summary.rewrites.values())
-            encoded = simplified.to_bytes()
-            if again := second_run(encoded, level):
-                return level, f"a second run did more: {again}"
-            if encoded in seen:
-                continue
-            seen.add(encoded)
-            if not passes_checker(encoded) and passes_checker(model):
-                onnx.checker.check_model(encoded, full_check=True)
-            if 0 in g.worlds[-1].values() and any("takes no empty" in each for each in simplified.summary.remarks):
-                tally["results that the summary says take no empty input"] += 1
-                runs = runs[: len(g.worlds) - 1]
-            session = oracle.session(encoded)
-            results = [session.run(None, feed) for feed, _ in runs]
-        except (gl.Error, *RUNTIME_ERRORS, *CHECKER_ERRORS) as error:
-            return level, f"{type(error).__name__}: {error}"
-        for (feed, expected), actual in zip(runs, results, strict=True):
-            for (value, laxest), got, wanted in zip(outputs.items(), actual, expected, strict=True):
-                promised = LEVELS.index(level) <= LEVELS.index(laxest)
-                if promised and (message := difference(g, model, feed, value.name, got, wanted, tally)):
-                    return level, f"{message}, on { ({key: array.shape for key, array in feed.items()}) }"
+            trial.check_facts() if step == "facts" else trial.check_level(step, results)
+        except (FaultError, gl.Error, *RUNTIME_ERRORS, *CHECKER_ERRORS) as error:
+            if not isinstance(error, gl.Error) or error.code != "opset-unconvertible":
+                return step, f"{type(error).__name__}: {error}"
+            tally["refusals of an opset"] += 1
     return None
 
 
-def shrunk(g, outputs, level, options):
+def shrunk(g, seed, outputs, step, flags):
     """Drops outputs, moves them up, and turns inner values into inputs, for as long as a fault remains."""
 
     def fault(outputs, cuts=()):
-        return find_fault(g, outputs, [level], options, Counter(), cuts)
+        return find_fault(g, seed, outputs, [step], flags, Counter(), cuts)
 
     for value in list(outputs):
-        fewer = {other: laxest for other, laxest in outputs.items() if other is not value}
+        fewer = {other: is_tame for other, is_tame in outputs.items() if other is not value}
         outputs = fewer if fewer and fault(fewer) else outputs
     inner = [g.values[node.output[0]] for node in g.model(list(outputs)).graph.node if len(node.output) == 1]
     inner = [value for value in inner if value.name[0] == "v"]
-    laxest = min(outputs.values(), key=LEVELS.index)
-    outputs = next(({value: laxest} for value in inner if fault({value: laxest})), outputs)
+    is_tame = all(outputs.values())
+    outputs = next(({value: is_tame} for value in inner if fault({value: is_tame})), outputs)
     cuts = []
     for value in reversed(inner):
-        if value not in outputs and fault(outputs, [*cuts, value.name]):
+        if value not in outputs and np.isfinite(value.data[0]).all() and fault(outputs, [*cuts, value.name]):
             cuts.append(value.name)
-    model = g.model(list(outputs), cuts)
-    report = f"{fault(outputs, cuts)[1]}\n{onnx.printer.to_text(model)}"
+    trial = Trial(g, seed, outputs, flags, Counter(), cuts)
+    report = f"{fault(outputs, cuts)[1][:600]}\n{onnx.printer.to_text(trial.model)}"
     try:
-        result = gl.simplify(model, math=level, **options)
+        result = gl.simplify(trial.model, math=step, **trial.options)
     except gl.Error:
         return report
     return f"{report}\nbecame, by {result.summary.rewrites},\n{onnx.printer.to_text(oracle.to_proto(result).graph)}"
 
 
-def meets_the_stated_limit(g, outputs):
-    """Whether, in the last world, a Reshape joins or splits axes of an empty batch, and copies a size by a further 0.
-
-    docs/control-flow.md says that the shape of that empty result is not preserved.
-    """
-    for node in g.model(list(outputs)).graph.node:
-        if node.op_type == "Reshape":
-            source, target, result = (g.values[name].data for name in (*node.input, *node.output))
-            copies = (target[-1] == 0) & (target[0] != 0) & (np.array(result[-1].shape) != 0)
-            if copies.any() and source[-1].ndim != result[-1].ndim and result[-1].shape[0] == 0:
-                return True
-    return False
-
-
-def false_shape(g, outputs):
-    """A report of the first inferred shape that is not what the value has in some world, if there is one."""
-    model = g.model(list(outputs))
-    graph = oracle.to_proto(gl.simplify(model, only_rules=[])).graph
-    for world in range(len(g.worlds)):
-        sizes = {}
-        for info in (*graph.input, *graph.value_info, *graph.output):
-            if info.name not in g.values or not info.type.tensor_type.HasField("shape"):
-                continue
-            actual, dims = g.values[info.name].data[world].shape, info.type.tensor_type.shape.dim
-            stated = [
-                sizes.setdefault(dim.dim_param, size)
-                if dim.dim_param
-                else dim.dim_value
-                if dim.HasField("dim_value")
-                else size
-                for dim, size in zip(dims, actual, strict=False)
-            ]
-            if len(dims) != len(actual) or stated != list(actual):
-                inferred = [dim.dim_param or dim.dim_value for dim in dims]
-                text = onnx.printer.to_text(g.model([g.values[info.name]]))
-                return f"{info.name} is {actual}, not {inferred}, where {g.worlds[world]}\n{text}"
-    return None
-
-
 def try_seed(seed, tally):
     """A report of the fault, if there is one."""
     g = RandomGraph(seed)
-    outputs = grow(g)
-    options = {"opset": g.pick([max(g.opset, 18), 23])} if g.chance(0.2) else {}
+    outputs, flags = grow(g), draw_flags(g)
     tally.update({"graphs": 1, "with an empty dimension": int(0 in g.worlds[-1].values())})
-    if 0 in g.worlds[-1].values() and meets_the_stated_limit(g, outputs):
-        tally["empty worlds left out for the stated limit of Reshape"] += 1
-        g.worlds.pop()
-    if report := false_shape(g, outputs):
-        return f"seed {seed}: {report}"
-    fault = find_fault(g, outputs, LEVELS, options, tally)
+    fault = find_fault(g, seed, outputs, ["facts", *LEVELS], flags, tally)
     if fault is None:
         return None
-    level, message = fault
+    step, message = fault
     tally["faults"] += 1
-    report = shrunk(g, outputs, level, options) if tally["faults"] <= MOST_SHRUNK else message
-    return f"seed {seed}, {level}, {options}: {report}"
+    report = shrunk(g, seed, outputs, step, flags) if tally["faults"] <= MOST_SHRUNK else message[:300]
+    return f"seed {seed}, {step}, {flags}: {report}"
 
 
 @pytest.mark.parametrize("first", range(FIRST, FIRST + COUNT, BATCH))
@@ -277,3 +227,4 @@ def test_simplifying_preserves_results(first, capsys):
     if any(reports):
         pytest.fail("\n\n".join(filter(None, reports)), pytrace=False)
     assert tally["graphs that do not load"] <= 1 + tally["graphs"] // 20
+    assert tally["refusals of an opset"] <= 3 + tally["graphs"] // 20

@@ -16,7 +16,7 @@ def test_it_says_when_it_leaned_on_a_name(threads):
     model = oracle.parse(SHARED_NAME)
     leaning, distinct = (gl.simplify(model, distinct_dims=flag, threads=threads) for flag in (False, True))
     assert oracle.operators(leaning) == {"Relu": 1}
-    assert ["saved 2 nodes; --distinct-dims" in remark for remark in leaning.summary.remarks] == [True]
+    assert ['("N") as equal; --distinct-dims' in remark for remark in leaning.summary.remarks] == [True]
     assert oracle.operators(distinct) == oracle.operators(model)
     assert not distinct.summary.remarks
 
@@ -26,10 +26,10 @@ def test_a_name_that_saved_nothing_is_not_mentioned():
     assert not gl.simplify(model).summary.remarks
 
 
-def test_it_says_what_freezing_would_save():
+def test_it_says_that_initializers_can_be_frozen():
     model = oracle.parse(OVERRIDABLE)
     (remark,) = gl.simplify(model).summary.remarks
-    assert "--freeze-initializers would save 1 node" in remark
+    assert "override 1 initializer; --freeze-initializers" in remark
     assert oracle.operators(gl.simplify(model, freeze_initializers=True)) == {"Add": 1}
 
 

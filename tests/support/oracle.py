@@ -7,6 +7,15 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime
+
+RUNTIME_ERRORS = (
+    runtime.Fail,
+    runtime.InvalidArgument,
+    runtime.InvalidGraph,
+    runtime.NotImplemented,
+    runtime.RuntimeException,
+)
 
 
 def parse(text, opset=18, ir_version=10):
@@ -24,16 +33,25 @@ def to_proto(model):
     return onnx.load_from_string(model if isinstance(model, bytes) else model.to_bytes())
 
 
-def session(model, optimise=False):
+def session(model, optimise=False, exact_int8=True):
+    """Without `exact_int8`, int8 is optimised as it is for users: sums may saturate on some processors."""
     options = ort.SessionOptions()
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_reuse = False  # Reuse trusts the stored shapes, which may be stale.
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact_int8)))
     source = os.fspath(model) if isinstance(model, str | os.PathLike) else to_proto(model).SerializeToString()
     return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def loads(model, optimise=False):
+    try:
+        session(model, optimise, exact_int8=False)
+    except RUNTIME_ERRORS:
+        return False
+    return True
 
 
 def run(model, feed):

@@ -113,7 +113,8 @@ def _with_half_ports(model: gl.Model) -> gl.Model:
         new = graph.add_input(name, half, kind.shape) if kind.element_type == single else graph.add_input(name, kind)
         old.replace_uses_with(cast(new, single) if kind.element_type == single else new)
         graph.remove_input(old)
-    result = gl.simplify(model)
+    # The Casts at the ports cancel against those within. Whatever else the caller has skipped stays skipped.
+    result = gl.simplify(model, only_rules=["cast-chain", "noop-cast"])
     result.summary = model.summary
     return result
 

@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "formats/lowering/arithmetic.h"
 #include "ops/signature.h"
+#include "target/target.h"
 
 namespace lathe::core::lowering {
 namespace {
@@ -145,7 +146,7 @@ Value* one_hot(Builder& b, Value* indices, Value* depth, Value* on, Value* off, 
 
 Value* coordinates_of_nonzero(Builder& b, Value* x) {
   if (x->rank() == 0U) refuse("the operand is a scalar");
-  if (!ops::runs_on_cpu(Op::NonZero, b.opset(), x->element())) x = b.cast(x, Bool);
+  if (!target::default_target().runs(Op::NonZero, b.opset(), x->element())) x = b.cast(x, Bool);
   return b.transpose(b.op(Op::NonZero, {x}), {1, 0});
 }
 

@@ -9,6 +9,7 @@
 #include "formats/lowering/images.h"
 #include "ir/walk.h"
 #include "ops/signature.h"
+#include "target/target.h"
 
 namespace lathe::core::lowering {
 namespace {
@@ -97,6 +98,7 @@ std::unique_ptr<Model> empty_model(const Model& source, int opset) {
   model->source_name = source.source_name;
   model->sources = source.sources;
   model->remarks = source.remarks;
+  model->premises.empty_inputs = source.premises.empty_inputs;
   model->graph().name = "main";
   return model;
 }
@@ -135,9 +137,9 @@ void require_opset(const Builder& builder, int opset, std::string_view what) {
 
 std::unique_ptr<Model> convert(const Model& source, const ConvertOptions& options,
                                const std::function<void(Builder&, Refusals&)>& fill) {
-  if (options.opset < kOldestOpset || options.opset > ops::newest_runtime_opset()) {
+  if (options.opset < kOldestOpset || options.opset > target::default_target().newest_opset()) {
     fail_usage("unsupported-opset", fmt::format("a model cannot be converted to opset {}", options.opset),
-               {fmt::format("choose one from {} to {}", kOldestOpset, ops::newest_runtime_opset())});
+               {fmt::format("choose one from {} to {}", kOldestOpset, target::default_target().newest_opset())});
   }
   OpsetTooLow demand{options.opset, {}};
   for (;;) {

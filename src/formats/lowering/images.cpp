@@ -8,6 +8,7 @@
 #include "formats/lowering/arrays.h"
 #include "ops/ops.h"
 #include "ops/signature.h"
+#include "target/target.h"
 
 namespace lathe::core::lowering {
 namespace {
@@ -122,7 +123,7 @@ Value* move_blocks(Builder& b, Op op, Value* x, std::int64_t block, bool channel
   const std::int64_t area = block_volume({block, block});
   if (!channels_first) x = to_channels_first(b, x, 4);
   const Sizes sizes(b, x);
-  if (ops::runs_on_cpu(op, b.opset(), x->element())) {
+  if (target::default_target().runs(op, b.opset(), x->element())) {
     x = b.op(op, {x}, {{"blocksize", block}});
   } else if (Value* side = b.ints({block}); op == Op::SpaceToDepth) {
     x = sizes.rearrange({sizes.of(0), sizes.of(1), sizes.over(2, block), side, sizes.over(3, block), side},

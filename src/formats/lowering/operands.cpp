@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "ops/axes.h"
 #include "ops/ops.h"
 #include "ops/signature.h"
+#include "target/target.h"
 
 namespace lathe::core::lowering {
 namespace {
@@ -22,7 +24,7 @@ std::vector<ElementType> substitutes(ElementType type) {
 }
 
 void require_operator(const Builder& b, Op op) {
-  for (int opset = b.opset(); opset <= ops::newest_runtime_opset(); ++opset) {
+  for (int opset = b.opset(); opset <= target::default_target().newest_opset(); ++opset) {
     if (ops::find_signature(op, opset) != nullptr) return require_opset(b, opset, to_string(op));
   }
 }
@@ -35,8 +37,9 @@ std::int64_t rank_of(const Value* x) {
 }
 
 std::int64_t front_axis(std::int64_t axis, std::int64_t rank) {
-  if (axis < -rank || axis >= rank) refuse(fmt::format("axis {} is out of range for rank {}", axis, rank));
-  return axis < 0 ? axis + rank : axis;
+  const auto counted = ops::front_axis(axis, static_cast<std::size_t>(rank));
+  if (!counted) refuse(fmt::format("axis {} is out of range for rank {}", axis, rank));
+  return static_cast<std::int64_t>(*counted);
 }
 
 std::optional<std::int64_t> static_size(const Value* x, std::int64_t axis) {
@@ -119,9 +122,9 @@ Value* reshape(Builder& b, Value* x, Value* target) {
 
 ElementType computing_type(const Builder& b, Op op, ElementType type) {
   require_operator(b, op);
-  if (ops::runs_on_cpu(op, b.opset(), type)) return type;
+  if (target::default_target().runs(op, b.opset(), type)) return type;
   for (const ElementType substitute : substitutes(type)) {
-    if (ops::runs_on_cpu(op, b.opset(), substitute)) return substitute;
+    if (target::default_target().runs(op, b.opset(), substitute)) return substitute;
   }
   refuse(fmt::format("ONNX Runtime has no {} for {}", to_string(op), to_string(type)));
 }
@@ -138,7 +141,7 @@ Value* apply(Builder& b, Op op, const Values& inputs, Attributes attributes) {
   for (std::size_t port = 0; port < inputs.size(); ++port) {
     const ops::Parameter* parameter = signature.input(port);
     if (inputs[port] == nullptr || parameter == nullptr || inputs[port]->element() != type) continue;
-    if (parameter->type_variable == variable || !ops::contains(parameter->on_cpu, type)) {
+    if (parameter->type_variable == variable || !target::default_target().runs(op, b.opset(), *parameter, type)) {
       widened[port] = b.cast(inputs[port], computing);
     }
   }

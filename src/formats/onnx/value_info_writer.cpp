@@ -2,6 +2,7 @@
 
 #include "formats/onnx/fields.h"
 #include "formats/onnx/types.h"
+#include "ops/registry.h"
 
 namespace lathe::core::onnx {
 namespace {
@@ -82,7 +83,9 @@ void ValueInfoWriter::write_output(std::uint32_t field, std::string_view name, c
 
 void ValueInfoWriter::write_inferred(std::uint32_t field, std::string_view name, const Value& value) {
   const auto& declared = value.details().declared;
-  if (declared && value.producer(Op::Other) != nullptr) return write_declared(field, name, *declared);
+  const Node* foreign = value.producer(Op::Other);
+  if (declared && foreign != nullptr && (ops::find_operator(*foreign) == nullptr || !value.type.is_tensor()))
+    return write_declared(field, name, *declared);
   if (value.type.is_complete()) write(field, name, value.type, declared);
 }
 

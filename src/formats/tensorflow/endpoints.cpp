@@ -11,6 +11,7 @@
 #include "formats/tensorflow/definitions.h"
 #include "formats/tensorflow/frames.h"
 #include "formats/tensorflow/nodes.h"
+#include "ir/dead_code.h"
 #include "ir/walk.h"
 
 namespace lathe::core::tensorflow {
@@ -143,16 +144,6 @@ void make_input(Value& tensor, std::string_view name, const std::optional<Shape>
   tensor.replace_uses_with(input);
 }
 
-void erase_unused_from(Node* last) {
-  for (std::vector<Node*> pending{last}; !pending.empty();) {
-    Node* node = pending.back();
-    pending.pop_back();
-    if (node == nullptr || node->erased() || !node->is_unused()) continue;
-    for (Value* input : node->inputs()) pending.push_back(input != nullptr ? input->producer() : nullptr);
-    node->graph().erase(*node);
-  }
-}
-
 std::string describe(std::string_view name, const Type& type) {
   return fmt::format("{} {}", printable(name), to_string(type));
 }
@@ -177,7 +168,7 @@ void feed_tensors(const std::vector<Feed>& feeds) {
     if (feed.tensor->is_used() || !feed.endpoint->only_if_used)
       make_input(*feed.tensor, feed.endpoint->name, feed.endpoint->shape);
   }
-  for (const Feed& feed : feeds) erase_unused_from(feed.tensor->producer());
+  for (const Feed& feed : feeds) erase_dead_from(feed.tensor->producer());
 }
 
 void add_placeholder_inputs(Graph& graph) {

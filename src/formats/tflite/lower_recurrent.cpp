@@ -93,8 +93,11 @@ class Lstm {
  private:
   using ByGate = std::array<Value*, 4>;
 
-  /// Whether ONNX's LSTM computes the same. Its `clip` is on the gates, where TFLite's is on the cell.
+  /// Whether ONNX's LSTM computes the same. Its `clip` is on the gates, where TFLite's is on the cell, and its kernel
+  /// takes no empty batch.
   bool is_standard() const {
+    const Shape* x = c_.operand(0).shape();
+    if (c_.b.model().premises.empty_inputs && (x == nullptr || !at_most(1, element_count(*x)))) return false;
     return gates_.size() == 4 && c_.node.get_float("cell_clip", 0) <= 0 && projection_ == nullptr &&
            norms_ == ByGate{} && peepholes_ == ByGate{} && quantization_of(c_.operand(states_)) == nullptr &&
            c_.node.get_string("fused_activation_function") == "TANH" && static_size(biases_[kCellGate], 0);

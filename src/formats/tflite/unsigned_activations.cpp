@@ -4,6 +4,7 @@
 
 #include "ir/walk.h"
 #include "ops/builder.h"
+#include "ops/registry.h"
 
 namespace lathe::core::tflite {
 namespace {
@@ -12,13 +13,11 @@ using enum ElementType;
 
 /// Whether adding a number to all int8 operands of the node adds it to its int8 results, and changes no others.
 bool commutes_with_shift(const Node& node) {
-  constexpr Op kOperators[] = {Op::Clip,    Op::Concat, Op::DepthToSpace, Op::Expand,       Op::Gather, Op::GatherND,
-                               Op::Max,     Op::Min,    Op::Reshape,      Op::Shape,        Op::Slice,  Op::Split,
-                               Op::Squeeze, Op::Tile,   Op::Transpose,    Op::SpaceToDepth, Op::Where,  Op::Unsqueeze};
-  if (node.is(Op::Pad)) return node.input(2) != nullptr || node.get_string("mode", "constant") != "constant";
-  if (node.is(Op::Resize)) return node.get_string("mode", "nearest") == "nearest";
-  if (node.is(Op::QuantizeLinear) || node.is(Op::DequantizeLinear)) return node.input(2) != nullptr;
-  return std::find(std::begin(kOperators), std::end(kOperators), node.op()) != std::end(kOperators);
+  if (node.is(Op::Resize)) return ops::get_string(node, "mode") == "nearest";
+  const ops::Traits traits = ops::traits_of(node);
+  if ((traits & ops::kQuantizes) != 0) return node.input(2) != nullptr;
+  const bool picks = (traits & ops::kPicks) != 0 && (traits & ops::kElementwise) != 0;
+  return picks || node.is(Op::Shape) || (traits & (ops::kMoves | ops::kFills)) == ops::kMoves;
 }
 
 bool is_activation(const Value* value) {

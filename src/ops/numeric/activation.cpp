@@ -13,16 +13,12 @@ namespace {
 /// `a` and `b` are the operator's settings.
 using Function = double (*)(double x, double a, double b);
 
-struct Setting {
-  std::string_view attribute;
-  float fallback = 0;
-};
-
 struct Curve {
   Op op;
   Function function;
-  Setting a = {};
-  Setting b = {};
+  Traits traits;
+  std::string_view a = {};  // The attributes that are its settings.
+  std::string_view b = {};
 };
 
 template <double (*kFunction)(double)>
@@ -43,37 +39,37 @@ double erf_gelu(double x) { return 0.5 * x * std::erfc(-x / std::numbers::sqrt2)
 double tanh_gelu(double x) { return x * sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)); }
 
 constexpr Curve kCurves[] = {
-    {Op::Acos, bare<std::acos>},
-    {Op::Acosh, bare<std::acosh>},
-    {Op::Asin, bare<std::asin>},
-    {Op::Asinh, bare<std::asinh>},
-    {Op::Atan, bare<std::atan>},
-    {Op::Atanh, bare<std::atanh>},
-    {Op::Celu, [](double x, double a, double) { return x > 0 ? x : a * std::expm1(x / a); }, {"alpha", 1}},
-    {Op::Cos, bare<std::cos>},
-    {Op::Cosh, bare<std::cosh>},
-    {Op::Elu, [](double x, double a, double) { return selu(x, a, 1); }, {"alpha", 1}},
-    {Op::Erf, bare<std::erf>},
-    {Op::Exp, bare<std::exp>},
-    {Op::Expm1, bare<std::expm1>},
-    {Op::HardSigmoid, hard_sigmoid, {"alpha", 0.2F}, {"beta", 0.5F}},
-    {Op::HardSwish, bare<hard_swish>},
-    {Op::IsNaN, [](double x, double, double) { return std::isnan(x) ? 1.0 : 0.0; }},
-    {Op::LeakyRelu, [](double x, double a, double) { return x >= 0 ? x : a * x; }, {"alpha", 0.01F}},
-    {Op::Log, bare<std::log>},
-    {Op::Log1p, bare<std::log1p>},
-    {Op::Mish, bare<mish>},
-    {Op::Selu, selu, {"alpha", 1.67326319F}, {"gamma", 1.05070102F}},
-    {Op::Shrink, shrink, {"bias", 0}, {"lambd", 0.5F}},
-    {Op::Sigmoid, bare<sigmoid>},
-    {Op::Sin, bare<std::sin>},
-    {Op::Sinh, bare<std::sinh>},
-    {Op::Softplus, bare<softplus>},
-    {Op::Softsign, bare<softsign>},
-    {Op::Swish, swish, {"alpha", 1}},
-    {Op::Tan, bare<std::tan>},
-    {Op::Tanh, bare<std::tanh>},
-    {Op::ThresholdedRelu, [](double x, double a, double) { return x > a ? x : 0; }, {"alpha", 1}},
+    {Op::Acos, bare<std::acos>, kBounded | singular_at({0})},
+    {Op::Acosh, bare<std::acosh>, kBounded | singular_at({0})},
+    {Op::Asin, bare<std::asin>, kBounded | singular_at({0})},
+    {Op::Asinh, bare<std::asinh>, kModerate},
+    {Op::Atan, bare<std::atan>, kBounded | kPhase},
+    {Op::Atanh, bare<std::atanh>, kBounded | singular_at({0})},
+    {Op::Celu, [](double x, double a, double) { return x > 0 ? x : a * std::expm1(x / a); }, kModerate, "alpha"},
+    {Op::Cos, bare<std::cos>, kBounded},
+    {Op::Cosh, bare<std::cosh>, kGrows},
+    {Op::Elu, [](double x, double a, double) { return selu(x, a, 1); }, kModerate, "alpha"},
+    {Op::Erf, bare<std::erf>, kBounded},
+    {Op::Exp, bare<std::exp>, kGrows},
+    {Op::Expm1, bare<std::expm1>, kGrows},
+    {Op::HardSigmoid, hard_sigmoid, kBounded, "alpha", "beta"},
+    {Op::HardSwish, bare<hard_swish>, kModerate},
+    {Op::IsNaN, [](double x, double, double) { return std::isnan(x) ? 1.0 : 0.0; }, 0},
+    {Op::LeakyRelu, [](double x, double a, double) { return x >= 0 ? x : a * x; }, kModerate, "alpha"},
+    {Op::Log, bare<std::log>, kBounded | singular_at({0})},
+    {Op::Log1p, bare<std::log1p>, kBounded | singular_at({0})},
+    {Op::Mish, bare<mish>, kModerate},
+    {Op::Selu, selu, kModerate, "alpha", "gamma"},
+    {Op::Shrink, shrink, kModerate | steps_at({0}), "bias", "lambd"},
+    {Op::Sigmoid, bare<sigmoid>, kBounded},
+    {Op::Sin, bare<std::sin>, kBounded},
+    {Op::Sinh, bare<std::sinh>, kGrows},
+    {Op::Softplus, bare<softplus>, kModerate},
+    {Op::Softsign, bare<softsign>, kBounded},
+    {Op::Swish, swish, kModerate, "alpha"},
+    {Op::Tan, bare<std::tan>, kGrows},
+    {Op::Tanh, bare<std::tanh>, kBounded},
+    {Op::ThresholdedRelu, [](double x, double a, double) { return x > a ? x : 0; }, kModerate | steps_at({0}), "alpha"},
 };
 
 /// The function of the first input; times the second, if the operator is a gate.
@@ -88,24 +84,23 @@ std::vector<Tensor> trace(const Evaluation& e, Function function, double a = 0, 
 
 std::vector<Tensor> evaluate_curve(const Evaluation& e) {
   const Curve& curve = *std::find_if(std::begin(kCurves), std::end(kCurves), [&](auto& row) { return row.op == e.op; });
-  return trace(e, curve.function, e.get_float(curve.a.attribute, curve.a.fallback),
-               e.get_float(curve.b.attribute, curve.b.fallback));
+  return trace(e, curve.function, e.get_float(curve.a), e.get_float(curve.b));
 }
 
 std::vector<Tensor> evaluate_gelu(const Evaluation& e) {
-  const std::string_view approximate = e.get_string("approximate", "none");
+  const std::string_view approximate = e.get_string("approximate");
   if (approximate != "none" && approximate != "tanh") return {};
   return trace(e, approximate == "none" ? bare<erf_gelu> : bare<tanh_gelu>);
 }
 
-std::vector<Tensor> evaluate_swiglu(const Evaluation& e) { return trace(e, swish, e.get_float("alpha", 1)); }
+std::vector<Tensor> evaluate_swiglu(const Evaluation& e) { return trace(e, swish, e.get_float("alpha")); }
 
 std::vector<Tensor> evaluate_is_inf(const Evaluation& e) {
   return trace(
       e, [](double x, double positive, double negative) { return !std::isinf(x) ? 0
                                                                  : x > 0        ? positive
                                                                                 : negative; },
-      static_cast<double>(e.get_int("detect_positive", 1)), static_cast<double>(e.get_int("detect_negative", 1)));
+      static_cast<double>(e.get_int("detect_positive")), static_cast<double>(e.get_int("detect_negative")));
 }
 
 void infer_gate(Inference& in) {
@@ -116,6 +111,11 @@ void infer_gate(Inference& in) {
 void infer_dropout(Inference& in) {
   same_shape(in);
   in.set_shape(1, in.type(0).shape);
+}
+
+Traits dropout_traits(const Node& node) {
+  const Value* training = node.input(2);
+  return training != nullptr && training->constant_splat() != 0.0 ? kRandom : moves();
 }
 
 std::vector<Tensor> evaluate_dropout(const Evaluation& e) {
@@ -132,13 +132,14 @@ std::vector<Tensor> evaluate_dropout(const Evaluation& e) {
 Family activation_family() {
   static const std::vector<Operator> operators = [] {
     std::vector<Operator> rows = {
-        {Op::Dropout, infer_dropout, evaluate_dropout, kRandom},
-        {Op::GeGLU, infer_gate, evaluate_gelu},
-        {Op::Gelu, same_shape, evaluate_gelu, kElementwise},
+        {Op::Dropout, infer_dropout, evaluate_dropout, kSettingInputs, dropout_traits},
+        {Op::GeGLU, infer_gate, evaluate_gelu, kModerate},
+        {Op::Gelu, same_shape, evaluate_gelu, kElementwise | kModerate},
         {Op::IsInf, same_shape, evaluate_is_inf, kElementwise},
-        {Op::SwiGLU, infer_gate, evaluate_swiglu},
+        {Op::SwiGLU, infer_gate, evaluate_swiglu, kModerate},
     };
-    for (const Curve& curve : kCurves) rows.push_back({curve.op, same_shape, evaluate_curve, kElementwise});
+    for (const Curve& curve : kCurves)
+      rows.push_back({curve.op, same_shape, evaluate_curve, kElementwise | curve.traits});
     return rows;
   }();
   return operators;

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "base/text.h"
+#include "ir/number_format.h"
 #include "ops/numeric/lanes.h"
 #include "ops/numeric/numeric.h"
 #include "ops/numeric/shape_values.h"
@@ -131,40 +132,42 @@ struct Plain {
   Op op;
   Loops loops;
   Symbolic symbolic = nullptr;
-  unsigned traits = 0;
+  Traits traits = 0;
 };
 
 /// Marks an operator of one input, in a bit that no trait has.
-constexpr unsigned kUnary = 1U << 31;
+constexpr Traits kUnary = Traits{1} << 63;
 
 using D = const Dim&;
 
 constexpr Plain kPlain[] = {
     {Op::Add, kAdd, [](D a, D b) { return a + b; }, kCommutative},
-    {Op::Sum, kAdd, nullptr, kCommutative},
+    {Op::Sum, kAdd, nullptr, kCommutative | kModerate},
     {Op::Sub, on_all_wrapping([](auto a, auto b) { return a - b; }), [](D a, D b) { return a - b; }},
     {Op::Mul, on_all_wrapping([](auto a, auto b) { return a * b; }), [](D a, D b) { return a * b; }, kCommutative},
-    {Op::Div, on_all([](auto a, auto b) { return a / b; }), quotient},
-    {Op::Max, on_all([](auto a, auto b) { return a < b || is_nan(b) ? b : a; }), max, kCommutative},
-    {Op::Min, on_all([](auto a, auto b) { return b < a || is_nan(b) ? b : a; }), min, kCommutative},
+    {Op::Div, on_all([](auto a, auto b) { return a / b; }), quotient, singular_at({1})},
+    {Op::Max, on_all([](auto a, auto b) { return a < b || is_nan(b) ? b : a; }), max, kCommutative | picks(kAllPorts)},
+    {Op::Min, on_all([](auto a, auto b) { return b < a || is_nan(b) ? b : a; }), min, kCommutative | picks(kAllPorts)},
 
     {Op::Neg, on_all_wrapping([](auto a) { return -a; }), [](D a, D) { return -a; }, kUnary},
     {Op::Abs, on_all([](auto a) { return magnitude(a); }), [](D a, D) { return absolute(a); }, kUnary},
     {Op::Relu, on_all([](auto a) { return a > 0 || is_nan(a) ? a : 0; }), nullptr, kUnary},
     {Op::Sign, on_all([](auto a) { return a > 0                 ? 1
                                           : a == 0 || is_nan(a) ? a
-                                                                : -1; }), nullptr, kUnary},
-    {Op::Sqrt, on_floats([](auto a) { return std::sqrt(a); }), nullptr, kUnary},
-    {Op::Reciprocal, on_floats([](auto a) { return 1 / a; }), nullptr, kUnary},
-    {Op::Floor, on_floats([](auto a) { return std::floor(a); }), nullptr, kUnary},
-    {Op::Ceil, on_floats([](auto a) { return std::ceil(a); }), nullptr, kUnary},
-    {Op::Round, on_floats([](auto a) { return std::nearbyint(a); }), nullptr, kUnary},
+                                                                : -1; }), nullptr,
+     kUnary | kBounded | steps_at({0})},
+    {Op::Sqrt, on_floats([](auto a) { return std::sqrt(a); }), nullptr, kUnary | singular_at({0})},
+    {Op::Reciprocal, on_floats([](auto a) { return 1 / a; }), nullptr, kUnary | kGrows | singular_at({0})},
+    {Op::Floor, on_floats([](auto a) { return std::floor(a); }), nullptr, kUnary | kModerate | rounds()},
+    {Op::Ceil, on_floats([](auto a) { return std::ceil(a); }), nullptr, kUnary | kModerate | rounds()},
+    {Op::Round, on_floats([](auto a) { return std::nearbyint(a); }), nullptr, kUnary | kModerate | rounds()},
 
-    {Op::Equal, on_all_wrapping([](auto a, auto b) { return a == b; }), is_equal, kCommutative},
-    {Op::Less, on_all([](auto a, auto b) { return a < b; }), is_less},
-    {Op::LessOrEqual, on_all([](auto a, auto b) { return a <= b; }), is_at_most},
-    {Op::Greater, on_all([](auto a, auto b) { return a > b; }), [](D a, D b) { return is_less(b, a); }},
-    {Op::GreaterOrEqual, on_all([](auto a, auto b) { return a >= b; }), [](D a, D b) { return is_at_most(b, a); }},
+    {Op::Equal, on_all_wrapping([](auto a, auto b) { return a == b; }), is_equal, kCommutative | kComparison},
+    {Op::Less, on_all([](auto a, auto b) { return a < b; }), is_less, kComparison},
+    {Op::LessOrEqual, on_all([](auto a, auto b) { return a <= b; }), is_at_most, kComparison},
+    {Op::Greater, on_all([](auto a, auto b) { return a > b; }), [](D a, D b) { return is_less(b, a); }, kComparison},
+    {Op::GreaterOrEqual, on_all([](auto a, auto b) { return a >= b; }), [](D a, D b) { return is_at_most(b, a); },
+     kComparison},
 
     {Op::Not, on_bits([](auto a) { return a == 0; }), [](D a, D) { return 1 - a; }, kUnary},
     {Op::And, kAnd, [](D a, D b) { return truth(a == 1 && b == 1, a == 0 || b == 0); }, kCommutative},
@@ -238,12 +241,12 @@ void infer_broadcast(Inference& in) { infer_with(in, nullptr); }
 void infer_mod(Inference& in) {
   const Symbolic floored = [](D a, D b) { return b == 0 ? Dim() : floor_mod(a, b); };
   const Symbolic toward_zero = [](D a, D b) { return a - quotient(a, b) * b; };
-  infer_with(in, in.node.get_int("fmod", 0) == 0 ? floored : toward_zero);
+  infer_with(in, in.get_int("fmod") == 0 ? floored : toward_zero);
 }
 
 std::vector<Tensor> evaluate_mod(const Evaluation& e) {
   if (!can_divide(e.inputs[0], e.inputs[1])) return {};
-  if (e.get_int("fmod", 0) == 0) return run(e, kFlooredMod);
+  if (e.get_int("fmod") == 0) return run(e, kFlooredMod);
   // ONNX Runtime takes integers through float64 here.
   const auto exact = [](const Tensor& x) { return all_elements(x, [](double v) { return std::fabs(v) < 0x1p53; }); };
   if (is_integer(e.inputs[0].type()) && !(exact(e.inputs[0]) && exact(e.inputs[1]))) return {};
@@ -271,7 +274,7 @@ std::vector<Tensor> evaluate_pow(const Evaluation& e) {
 }
 
 void infer_bit_shift(Inference& in) {
-  const std::string_view direction = in.node.get_string("direction");
+  const std::string_view direction = in.get_string("direction");
   if (direction != "LEFT" && direction != "RIGHT") {
     in.reject(fmt::format("expected the direction LEFT or RIGHT, found {}", quote(direction)));
   }
@@ -353,7 +356,7 @@ std::vector<Tensor> evaluate_clip(const Evaluation& e) {
   // A bound that is left out is the largest finite number, so infinities are clipped all the same.
   const auto bound = [&](std::size_t port, std::string_view name, double sign) {
     if (e.has(port)) return e.inputs[port].reshaped({});
-    if (e.attribute(name) != nullptr) return Tensor::scalar(lane, e.get_float(name, 0));
+    if (e.attribute(name) != nullptr) return Tensor::scalar(lane, e.get_float(name));
     if (is_float(lane)) return Tensor::scalar(lane, sign * largest_finite(x.type()));
     return Tensor::scalar(lane, lane == UInt64 && sign < 0 ? 0 : sign * HUGE_VAL);
   };
@@ -376,12 +379,12 @@ Family arithmetic_family() {
   static const std::vector<Operator> operators = [] {
     std::vector<Operator> rows = {
         {Op::BitShift, infer_bit_shift, evaluate_bit_shift, kElementwise},
-        {Op::Clip, infer_clip, evaluate_clip, kElementwise},
-        {Op::Mean, infer_broadcast, evaluate_mean, kElementwise | kCommutative},
-        {Op::Mod, infer_mod, evaluate_mod, kElementwise},
-        {Op::Pow, infer_broadcast, evaluate_pow, kElementwise},
-        {Op::PRelu, infer_broadcast, evaluate_prelu, kElementwise},
-        {Op::Where, infer_where, evaluate_where, kElementwise},
+        {Op::Clip, infer_clip, evaluate_clip, kElementwise | picks({0, 1, 2}) | kSettingInputs},
+        {Op::Mean, infer_broadcast, evaluate_mean, kElementwise | kCommutative | kModerate},
+        {Op::Mod, infer_mod, evaluate_mod, kElementwise | rounds({0, 1}) | singular_at({1})},
+        {Op::Pow, infer_broadcast, evaluate_pow, kElementwise | kGrows | singular_at({0})},
+        {Op::PRelu, infer_broadcast, evaluate_prelu, kElementwise | kModerate},
+        {Op::Where, infer_where, evaluate_where, kElementwise | moves({1, 2})},
     };
     const ShapeFunction infer = [](Inference& in) { infer_with(in, plain(in.node.op()).symbolic); };
     for (const Plain& row : kPlain) {

@@ -21,7 +21,7 @@ void infer_attention(Inference& in) {
   if (in.shape(0) == nullptr) return;
   const auto by_head = [&](std::size_t port, std::string_view heads) {
     const bool packed = in.shape(port) != nullptr && in.shape(port)->size() == 3;
-    return packed ? unpacked_heads(in, port, positive_attribute(in, heads, 0)) : shape_of_rank(in, port, 4);
+    return packed ? unpacked_heads(in, port, positive_attribute(in, heads)) : shape_of_rank(in, port, 4);
   };
   const Shape query = by_head(0, "q_num_heads");
   const Shape key = by_head(1, "kv_num_heads");
@@ -39,10 +39,10 @@ void infer_attention(Inference& in) {
 }
 
 void infer_linear_attention(Inference& in) {
-  const std::int64_t query_heads = positive_attribute(in, "q_num_heads", 0);
-  const std::int64_t key_heads = positive_attribute(in, "kv_num_heads", 0);
-  const bool own_value_heads = in.node.get_int("v_num_heads", 0) != 0;
-  const std::int64_t value_heads = own_value_heads ? positive_attribute(in, "v_num_heads", 0) : key_heads;
+  const std::int64_t query_heads = positive_attribute(in, "q_num_heads");
+  const std::int64_t key_heads = positive_attribute(in, "kv_num_heads");
+  const bool own_value_heads = in.get_int("v_num_heads") != 0;
+  const std::int64_t value_heads = own_value_heads ? positive_attribute(in, "v_num_heads") : key_heads;
   const Shape query = unpacked_heads(in, 0, query_heads);
   const Dim key_size = agree(in, query[3], unpacked_heads(in, 1, key_heads)[3], "the head size of the keys");
   const Dim value_size = unpacked_heads(in, 2, value_heads)[3];
@@ -62,9 +62,9 @@ void infer_rotary_embedding(Inference& in) {
 }
 
 constexpr Operator kAttentionOperators[] = {
-    {Op::Attention, infer_attention},
-    {Op::LinearAttention, infer_linear_attention},
-    {Op::RotaryEmbedding, infer_rotary_embedding},
+    {Op::Attention, infer_attention, nullptr, kLayer | bounded_by({2, 5})},
+    {Op::LinearAttention, infer_linear_attention, nullptr, kLayer},
+    {Op::RotaryEmbedding, infer_rotary_embedding, nullptr, kModerate},
 };
 
 }  // namespace

@@ -74,11 +74,9 @@ bool has_nan(const Tensor& x) {
 
 // Softmax and its kin. Before opset 13 they flatten the axes from `axis` on.
 
-std::int64_t default_softmax_axis(int opset) { return opset < 13 ? 1 : -1; }
-
 void infer_softmax(Inference& in) {
   const Shape* shape = in.shape(0);
-  if (shape != nullptr) in.axis(in.node.get_int("axis", default_softmax_axis(in.opset)), shape->size());
+  if (shape != nullptr) in.axis(in.get_int("axis"), shape->size());
   same_shape(in);
 }
 
@@ -105,7 +103,7 @@ void hardmax(std::vector<double>& line) {
 std::vector<Tensor> evaluate_softmax(const Evaluation& e) {
   const Tensor& x = e.inputs[0];
   if (!is_float(x.type()) || has_nan(x)) return {};
-  const Lines lines(x.dims(), e.get_int("axis", default_softmax_axis(e.opset)), e.opset < 13);
+  const Lines lines(x.dims(), e.get_int("axis"), e.opset < 13);
   if (e.op == Op::Hardmax) return {map_float_lines(x, lines, hardmax)};
   return {map_float_lines(x, lines, [logarithm = e.op == Op::LogSoftmax](auto& line) { softmax(line, logarithm); })};
 }
@@ -113,7 +111,7 @@ std::vector<Tensor> evaluate_softmax(const Evaluation& e) {
 // Running totals.
 
 void infer_running(Inference& in) {
-  const auto axis = in.has(1) ? scalar_value(in, 1).number() : in.node.get_int("axis", 0);
+  const auto axis = in.has(1) ? scalar_value(in, 1).number() : in.get_int("axis");
   if (axis && in.shape(0) != nullptr) in.axis(*axis, in.shape(0)->size());
   same_shape(in);
 }
@@ -146,8 +144,8 @@ struct Running {
 std::vector<Tensor> evaluate_running(const Evaluation& e) {
   const Tensor& x = e.inputs[0];
   if (!x.is_real() || (e.has(1) && e.inputs[1].count() != 1)) return {};
-  const Lines lines(x.dims(), e.has(1) ? e.inputs[1].to_ints()[0] : e.get_int("axis", 0));
-  const Running running{e.op, e.get_int("exclusive", 0) != 0, e.get_int("reverse", 0) != 0,
+  const Lines lines(x.dims(), e.has(1) ? e.inputs[1].to_ints()[0] : e.get_int("axis"));
+  const Running running{e.op, e.get_int("exclusive") != 0, e.get_int("reverse") != 0,
                         lane_of(x.type()) == Float32 && e.op != Op::LogCumSumExp};
   if (is_float(x.type())) return {map_float_lines(x, lines, running)};
   if (!all_elements(x, [](double v) { return std::fabs(v) < 0x1p53; })) return {};
@@ -190,25 +188,25 @@ Ints best_indices(const Tensor& x, const Lines& lines, std::size_t k, bool large
 void infer_arg_extreme(Inference& in) {
   if (in.shape(0) == nullptr) return;
   Shape shape = *in.shape(0);
-  const std::size_t axis = in.axis(in.node.get_int("axis", 0), shape.size());
+  const std::size_t axis = in.axis(in.get_int("axis"), shape.size());
   shape[axis] = 1;
-  if (in.node.get_int("keepdims", 1) == 0) shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis));
+  if (in.get_int("keepdims") == 0) shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis));
   in.set_shape(0, std::move(shape));
 }
 
 std::vector<Tensor> evaluate_arg_extreme(const Evaluation& e) {
   const Tensor& x = e.inputs[0];
-  const Lines lines(x.dims(), e.get_int("axis", 0));
+  const Lines lines(x.dims(), e.get_int("axis"));
   if (!x.is_real() || lines.length == 0 || has_nan(x)) return {};
-  const bool last = e.get_int("select_last_index", 0) != 0;
+  const bool last = e.get_int("select_last_index") != 0;
   return {Tensor::of(e.output_dims(), best_indices(x, lines, 1, e.op == Op::ArgMax, last))};
 }
 
 void infer_top_k(Inference& in) {
   if (in.shape(0) == nullptr) return;
   Shape shape = *in.shape(0);
-  Dim& length = shape[in.axis(in.node.get_int("axis", -1), shape.size())];
-  const Dim k = in.has(1) ? scalar_value(in, 1) : in.node.get_int("k", 0);
+  Dim& length = shape[in.axis(in.get_int("axis"), shape.size())];
+  const Dim k = in.has(1) ? scalar_value(in, 1) : in.get_int("k");
   if (k.is_number() && (at_most(k, -1) || (length.is_number() && !at_most(k, length)))) {
     in.reject(fmt::format("expected a k from 0 to {}, found {}", to_string(length), to_string(k)));
   }
@@ -220,14 +218,14 @@ void infer_top_k(Inference& in) {
 std::vector<Tensor> evaluate_top_k(const Evaluation& e) {
   const Tensor& x = e.inputs[0];
   // Unsorted, the order is the runtime's own.
-  if (!x.is_real() || has_nan(x) || e.get_int("sorted", 1) == 0 || (e.has(1) && e.inputs[1].count() != 1)) return {};
-  const std::int64_t axis = e.get_int("axis", -1);
+  if (!x.is_real() || has_nan(x) || e.get_int("sorted") == 0 || (e.has(1) && e.inputs[1].count() != 1)) return {};
+  const std::int64_t axis = e.get_int("axis");
   const Lines lines(x.dims(), axis);
   Ints dims = x.dims();
-  const std::int64_t wanted = e.has(1) ? e.inputs[1].to_ints()[0] : e.get_int("k", 0);
+  const std::int64_t wanted = e.has(1) ? e.inputs[1].to_ints()[0] : e.get_int("k");
   dims[from_front(axis, dims.size())] = wanted;
   const auto k = static_cast<std::size_t>(wanted);
-  const Ints indices = best_indices(x, lines, k, e.get_int("largest", 1) != 0, false);
+  const Ints indices = best_indices(x, lines, k, e.get_int("largest") != 0, false);
 
   const std::size_t width = size_of(x.type());
   const Buffer data = x.load();
@@ -243,15 +241,15 @@ std::vector<Tensor> evaluate_top_k(const Evaluation& e) {
 }
 
 constexpr Operator kAxisOperators[] = {
-    {Op::ArgMax, infer_arg_extreme, evaluate_arg_extreme},
-    {Op::ArgMin, infer_arg_extreme, evaluate_arg_extreme},
-    {Op::CumProd, infer_running, evaluate_running},
-    {Op::CumSum, infer_running, evaluate_running},
-    {Op::Hardmax, infer_softmax, evaluate_softmax},
-    {Op::LogCumSumExp, infer_running, evaluate_running},
-    {Op::LogSoftmax, infer_softmax, evaluate_softmax},
-    {Op::Softmax, infer_softmax, evaluate_softmax},
-    {Op::TopK, infer_top_k, evaluate_top_k},
+    {Op::ArgMax, infer_arg_extreme, evaluate_arg_extreme, steps_at({0})},
+    {Op::ArgMin, infer_arg_extreme, evaluate_arg_extreme, steps_at({0})},
+    {Op::CumProd, infer_running, evaluate_running, kGrows},
+    {Op::CumSum, infer_running, evaluate_running, kGrows | kModerate},
+    {Op::Hardmax, infer_softmax, evaluate_softmax, kBounded | steps_at({0})},
+    {Op::LogCumSumExp, infer_running, evaluate_running, kGrows},
+    {Op::LogSoftmax, infer_softmax, evaluate_softmax, kNormalizes | kModerate},
+    {Op::Softmax, infer_softmax, evaluate_softmax, kNormalizes | kBounded},
+    {Op::TopK, infer_top_k, evaluate_top_k, picks() | steps_at({0})},
 };
 
 }  // namespace

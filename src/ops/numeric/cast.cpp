@@ -7,9 +7,11 @@
 #include <cmath>
 
 #include "base/real_number.h"
+#include "ir/number_format.h"
 #include "ops/numeric/lanes.h"
 #include "ops/numeric/numeric.h"
 #include "ops/numeric/shape_values.h"
+#include "ops/registry.h"
 
 namespace lathe::core::ops::numeric {
 namespace {
@@ -28,7 +30,7 @@ void infer_cast_to(Inference& in, ElementType to) {
 }
 
 ElementType target_type(const Inference& in) {
-  const std::int64_t to = in.node.get_int("to", 0);
+  const std::int64_t to = in.get_int("to");
   if (to <= 0) in.reject(fmt::format("expected an element type as the attribute to, found {}", to));
   return element_attribute(in, "to", Undefined);
 }
@@ -106,8 +108,8 @@ Tensor cast(const Evaluation& e) {
   if (x.type() == String) return from_strings(x, to);
   if (to == String) return to_strings(x);
 
-  const bool saturate = e.get_int("saturate", 1) != 0;
-  if (to == Float8E8M0) return to_power_of_two(x, e.get_string("round_mode", "up"), saturate);
+  const bool saturate = e.get_int("saturate") != 0;
+  if (to == Float8E8M0) return to_power_of_two(x, e.get_string("round_mode"), saturate);
   if (is_float(to) && bit_width(to) == 8 && saturate) return to_saturated(x, to, e.opset);
   if (is_float(x.type()) && is_integer(to)) return bit_width(to) < 8 ? to_packed_integers(x, to) : truncated(x, to);
   return converted(x, to);
@@ -134,10 +136,19 @@ std::vector<Tensor> evaluate_bit_cast(const Evaluation& e) {
                            [x](std::uint64_t offset, std::span<std::byte> out) { x.read(offset, out); })};
 }
 
+Traits cast_traits(const Node& node) {
+  const Value* like = node.input(1);
+  const ElementType to =
+      like != nullptr ? like->element() : element_type_from_number(get_int(node, "to")).value_or(Undefined);
+  // A float with few digits has steps too, which a runtime may or may not keep.
+  if (to == Bool || (is_float(to) && bit_width(to) < 16)) return steps_at({0});
+  return is_integer(to) ? rounds() : 0;
+}
+
 constexpr Operator kCastOperators[] = {
-    {Op::BitCast, infer_bit_cast, evaluate_bit_cast, kElementwise},
-    {Op::Cast, infer_cast, evaluate_cast, kElementwise},
-    {Op::CastLike, infer_cast_like, evaluate_cast},
+    {Op::BitCast, infer_bit_cast, evaluate_bit_cast, kElementwise | rounds()},
+    {Op::Cast, infer_cast, evaluate_cast, kElementwise, cast_traits},
+    {Op::CastLike, infer_cast_like, evaluate_cast, 0, cast_traits},
 };
 
 }  // namespace

@@ -170,10 +170,4 @@ void convert(ElementType from, const void* in, ElementType to, void* out, std::s
   }
 }
 
-double largest_finite(ElementType type) {
-  if (type == Float64) return std::nextafter(HUGE_VAL, 0.0);
-  if (type == Float32) return std::nextafter(HUGE_VALF, 0.0F);
-  return decode_real(type, encode_real(type, HUGE_VAL, true));
-}
-
 }  // namespace lathe::core::ops::numeric

@@ -28,7 +28,7 @@ class Window {
         kernel_(std::move(kernel)),
         strides_(list_attribute(in, "strides", kernel_.size(), 1)),
         dilations_(list_attribute(in, "dilations", kernel_.size(), 1)) {
-    const std::string_view mode = in.node.get_string("auto_pad");
+    const std::string_view mode = in.get_string("auto_pad");
     same_ = mode == "SAME_UPPER" || mode == "SAME_LOWER";
     if (!same_ && !mode.empty() && mode != "NOTSET" && mode != "VALID") {
       in.reject(fmt::format("expected NOTSET, VALID, SAME_UPPER or SAME_LOWER as auto_pad, found {}", quote(mode)));
@@ -51,7 +51,7 @@ class Window {
     // ONNX Runtime pads for the kernel as if it were not dilated.
     if (same_) return dilations_[axis] == 1 ? ceil_div(size, strides_[axis]) : Dim();
     const Dim room = size + padding(axis) - extent(axis);
-    if (in_.node.get_int("ceil_mode", 0) == 0) return steps(axis, room, false);
+    if (in_.get_int("ceil_mode") == 0) return steps(axis, room, false);
     // No window starts in the padding at the end.
     const Dim overhang = extent(axis) - pads_[axis + kernel_.size()] - strides_[axis];
     if (at_most(0, overhang)) return steps(axis, room, true);
@@ -101,7 +101,7 @@ std::optional<Operands> convolution_operands(const Inference& in, std::size_t we
   Operands operands{shape_of_rank(in, 0, known->size()),
                     shape_of_rank(in, weights_port, known->size()),
                     {},
-                    positive_attribute(in, "group", 1)};
+                    positive_attribute(in, "group")};
   operands.kernel.assign(operands.weights.begin() + 2, operands.weights.end());
   if (!in.node.get_ints("kernel_shape").empty()) {
     const Ints stated = list_attribute(in, "kernel_shape", operands.kernel.size(), 1);
@@ -118,16 +118,7 @@ void require_bias(const Inference& in, std::size_t port, const Dim& channels) {
 
 template <std::size_t kWeights, std::size_t kBias>
 void infer_conv(Inference& in) {
-  const auto operands = convolution_operands(in, kWeights);
-  if (!operands) return;
-  const auto& [x, weights, kernel, groups] = *operands;
-  agree(in, weights[1] * groups, x[1], "the input's channels, as the weights and groups have it");
-  agree(in, 0, floor_mod(weights[0], groups), "the remainder of the output channels over the groups");
-  require_bias(in, kBias, weights[0]);
-  const Window window(in, kernel);
-  Shape result = {x[0], weights[0]};
-  for (std::size_t i = 0; i < kernel.size(); ++i) result.push_back(window.convolved(i, x[i + 2]));
-  in.set_shape(0, std::move(result));
+  infer_convolution(in, kWeights, kBias);
 }
 
 void infer_conv_transpose(Inference& in) {
@@ -156,7 +147,7 @@ void infer_causal_conv(Inference& in) {
   const Shape x = shape_of_rank(in, 0, 3);
   const Shape weights = shape_of_rank(in, 1, 3);
   const Dim channels = agree(in, x[1], weights[0], "the channels of the weights");
-  const Shape state = {x[0], channels, (weights[2] - 1) * positive_attribute(in, "dilation", 1)};
+  const Shape state = {x[0], channels, (weights[2] - 1) * positive_attribute(in, "dilation")};
   require_bias(in, 2, channels);
   require_shape(in, 3, state);
   in.set_shape(0, Shape{x[0], channels, x[2]});
@@ -170,10 +161,7 @@ Shape pool_kernel(const Inference& in) {
 }
 
 void infer_pool(Inference& in) {
-  const Shape kernel = pool_kernel(in);
-  Shape shape = shape_of_rank(in, 0, kernel.size() + 2);
-  const Window window(in, kernel);
-  for (std::size_t i = 0; i < kernel.size(); ++i) shape[i + 2] = window.pooled(i, shape[i + 2]);
+  const Shape shape = pooled_shape(in, shape_of_rank(in, 0, pool_kernel(in).size() + 2));
   in.set_shape(0, shape);
   in.set_shape(1, shape);
 }
@@ -201,22 +189,41 @@ void infer_global_pool(Inference& in) {
 constexpr std::size_t kNoBias = SIZE_MAX;
 
 constexpr Operator kConvolutionOperators[] = {
-    {Op::AveragePool, infer_pool},
-    {Op::CausalConvWithState, infer_causal_conv},
-    {Op::Conv, infer_conv<1, 2>},
-    {Op::ConvInteger, infer_conv<1, kNoBias>},
-    {Op::ConvTranspose, infer_conv_transpose},
-    {Op::DeformConv, infer_conv<1, 3>},
-    {Op::GlobalAveragePool, infer_global_pool},
-    {Op::GlobalLpPool, infer_global_pool},
-    {Op::GlobalMaxPool, infer_global_pool},
-    {Op::LpPool, infer_pool},
-    {Op::MaxPool, infer_pool},
-    {Op::MaxUnpool, infer_max_unpool},
-    {Op::QLinearConv, infer_conv<3, 8>},
+    {Op::AveragePool, infer_pool, nullptr, kPools | kModerate},
+    {Op::CausalConvWithState, infer_causal_conv, nullptr, kLayer},
+    {Op::Conv, infer_conv<1, 2>, nullptr, kLayer | kSpatial},
+    {Op::ConvInteger, infer_conv<1, kNoBias>, nullptr, kLayer},
+    {Op::ConvTranspose, infer_conv_transpose, nullptr, kLayer | kSpatial},
+    {Op::DeformConv, infer_conv<1, 3>, nullptr, kLayer},
+    {Op::GlobalAveragePool, infer_global_pool, nullptr, kPools | kModerate},
+    {Op::GlobalLpPool, infer_global_pool, nullptr, kPools | kModerate},
+    {Op::GlobalMaxPool, infer_global_pool, nullptr, kPools | kModerate | picks()},
+    {Op::LpPool, infer_pool, nullptr, kPools | kModerate},
+    {Op::MaxPool, infer_pool, nullptr, kPools | kModerate | picks()},
+    {Op::MaxUnpool, infer_max_unpool, nullptr, moves() | kFills},
+    {Op::QLinearConv, infer_conv<3, 8>, nullptr, kLayer},
 };
 
 }  // namespace
+
+void infer_convolution(Inference& in, std::size_t weights_port, std::size_t bias_port) {
+  const auto operands = convolution_operands(in, weights_port);
+  if (!operands) return;
+  const auto& [x, weights, kernel, groups] = *operands;
+  agree(in, weights[1] * groups, x[1], "the input's channels, as the weights and groups have it");
+  agree(in, 0, floor_mod(weights[0], groups), "the remainder of the output channels over the groups");
+  require_bias(in, bias_port, weights[0]);
+  const Window window(in, kernel);
+  Shape result = {x[0], weights[0]};
+  for (std::size_t i = 0; i < kernel.size(); ++i) result.push_back(window.convolved(i, x[i + 2]));
+  in.set_shape(0, std::move(result));
+}
+
+Shape pooled_shape(const Inference& in, Shape shape) {
+  const Window window(in, pool_kernel(in));
+  for (std::size_t i = 2; i < shape.size(); ++i) shape[i] = window.pooled(i - 2, shape[i]);
+  return shape;
+}
 
 Family convolution_family() { return kConvolutionOperators; }
 

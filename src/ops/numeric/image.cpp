@@ -30,7 +30,7 @@ Dim scaled(const Dim& size, double scale) {
 
 std::vector<std::size_t> resized_axes(const Inference& in, std::size_t rank) {
   const Ints axes = in.node.get_ints("axes");
-  return distinct_axes(in, axes.empty() ? first_numbers(rank) : axes, rank);
+  return distinct_axes(in, axes.empty() ? all_axes(rank) : axes, rank);
 }
 
 /// The sizes that keep the proportions of `from`, and fit within `wanted` or cover it.
@@ -55,7 +55,7 @@ Shape resize_to_sizes(const Inference& in, const Shape& from) {
   const auto sizes = listed_sizes(in, 3);
   if (!sizes) return Shape(from.size());
   agree(in, std::ssize(from), std::ssize(*sizes), "the number of sizes");
-  const std::string_view policy = in.node.get_string("keep_aspect_ratio_policy", "stretch");
+  const std::string_view policy = in.get_string("keep_aspect_ratio_policy");
   return policy == "stretch" ? *sizes : in_proportion(from, *sizes, policy == "not_larger");
 }
 
@@ -69,7 +69,7 @@ Shape resize_by_scales(const Inference& in, const Shape& from, std::size_t port)
   }
   Shape result(from.size());
   // ONNX scales the region of interest, and ONNX Runtime the whole input.
-  if (scales.empty() || in.node.get_string("coordinate_transformation_mode") == "tf_crop_and_resize") return result;
+  if (scales.empty() || in.get_string("coordinate_transformation_mode") == "tf_crop_and_resize") return result;
   agree(in, std::ssize(from), std::ssize(scales), "the number of scales");
   for (std::size_t i = 0; i < from.size(); ++i) {
     if (!(scales[i] > 0)) in.reject(fmt::format("expected positive scales, found {}", scales[i]));
@@ -131,8 +131,8 @@ void infer_roi_align(Inference& in) {
   const Shape regions = shape_of_rank(in, 1, 2);
   agree(in, 4, regions[1], "the coordinates of a region");
   in.set_shape(0, Shape{agree(in, regions[0], shape_of_rank(in, 2, 1)[0], "the number of batch indices"),
-                        shape_of_rank(in, 0, 4)[1], positive_attribute(in, "output_height", 1),
-                        positive_attribute(in, "output_width", 1)});
+                        shape_of_rank(in, 0, 4)[1], positive_attribute(in, "output_height"),
+                        positive_attribute(in, "output_width")});
 }
 
 void infer_max_roi_pool(Inference& in) {
@@ -152,10 +152,13 @@ void infer_non_max_suppression(Inference& in) {
 }
 
 constexpr Operator kImageOperators[] = {
-    {Op::AffineGrid, infer_affine_grid},  {Op::GridSample, infer_grid_sample},
-    {Op::MaxRoiPool, infer_max_roi_pool}, {Op::NonMaxSuppression, infer_non_max_suppression},
-    {Op::Resize, infer_resize},           {Op::RoiAlign, infer_roi_align},
-    {Op::Upsample, infer_resize},
+    {Op::AffineGrid, infer_affine_grid, nullptr, kModerate | kNeedsDigits},
+    {Op::GridSample, infer_grid_sample, nullptr, kModerate | kNeedsDigits | steps_at({1})},
+    {Op::MaxRoiPool, infer_max_roi_pool, nullptr, kModerate | rounds({1})},
+    {Op::NonMaxSuppression, infer_non_max_suppression, nullptr, steps_at(kAllPorts)},
+    {Op::Resize, infer_resize, nullptr, kModerate | kSettingInputs | rounds({1, 2})},
+    {Op::RoiAlign, infer_roi_align, nullptr, kModerate | kNeedsDigits | steps_at({1})},
+    {Op::Upsample, infer_resize, nullptr, kModerate | kNeedsDigits | rounds({1})},
 };
 
 }  // namespace

@@ -58,7 +58,4 @@ Tensor truncated(const Tensor& tensor, ElementType type);
 /// The same for integers that were computed as float64, which is only right below 2^53.
 Tensor exact_integers(const Tensor& tensor, ElementType type);
 
-/// The largest finite number of a float type.
-double largest_finite(ElementType type);
-
 }  // namespace lathe::core::ops::numeric

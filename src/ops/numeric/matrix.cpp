@@ -31,12 +31,7 @@ template <std::size_t kSecond>
 void infer_mat_mul(Inference& in) {
   const Shape* a = shape_of_least_rank(in, 0, 1);
   const Shape* b = shape_of_least_rank(in, kSecond, 1);
-  if (a == nullptr || b == nullptr) return;
-  require_inner(in, *a, a->back(), *b, (*b)[b->size() > 1 ? b->size() - 2 : 0]);
-  Shape result = broadcast_or_reject(in, batch_of(*a), batch_of(*b));
-  if (a->size() > 1) result.push_back((*a)[a->size() - 2]);
-  if (b->size() > 1) result.push_back(b->back());
-  in.set_shape(0, std::move(result));
+  if (a != nullptr && b != nullptr) in.set_shape(0, product_shape(in, *a, *b));
 }
 
 void infer_gemm(Inference& in) {
@@ -46,9 +41,9 @@ void infer_gemm(Inference& in) {
   const bool is_vector = first != nullptr && first->size() == 1;
   const Shape a = in.opset >= 29 ? *first : is_vector ? Shape{1, first->front()} : shape_of_rank(in, 0, 2);
   const Shape b = shape_of_rank(in, 1, 2);
-  const std::size_t b_row = in.node.get_int("transB", 0) != 0 ? 1 : 0;
+  const std::size_t b_row = in.get_int("transB") != 0 ? 1 : 0;
   Shape result = a;
-  if (in.node.get_int("transA", 0) != 0 && a.size() > 1) std::swap(result[a.size() - 2], result.back());
+  if (in.get_int("transA") != 0 && a.size() > 1) std::swap(result[a.size() - 2], result.back());
   require_inner(in, a, result.back(), b, b[b_row]);
   result.back() = b[1 - b_row];
   require_broadcast(in, 2, result);
@@ -164,12 +159,12 @@ std::vector<Tensor> evaluate_mat_mul(const Evaluation& e) {
 std::vector<Tensor> evaluate_gemm(const Evaluation& e) {
   const ElementType type = e.inputs[0].type();
   const ElementType lane = lane_of(type);
-  const float alpha = e.get_float("alpha", 1);
-  const float beta = e.get_float("beta", 1);
+  const float alpha = e.get_float("alpha");
+  const float beta = e.get_float("beta");
   if (e.inputs[0].rank() != e.output_dims().size() || (!is_float(type) && (alpha != 1 || beta != 1))) return {};
   const auto factor = [&](std::size_t port, std::string_view transposed) {
-    Ints perm = first_numbers(e.inputs[port].rank());
-    if (e.get_int(transposed, 0) == 0 || perm.size() < 2) return e.inputs[port];
+    Ints perm = all_axes(e.inputs[port].rank());
+    if (e.get_int(transposed) == 0 || perm.size() < 2) return e.inputs[port];
     std::swap(perm[perm.size() - 2], perm.back());
     return evaluate(Op::Transpose, {e.inputs[port]}, {{"perm", perm}});
   };
@@ -189,7 +184,7 @@ void infer_grouped_mat_mul(Inference& in) {
   const Shape tokens = shape_of_rank(in, 0, 2);
   Shape weights = shape_of_rank(in, 1, 3);
   const Shape selections = shape_of_rank(in, 2, 2);
-  if (in.node.get_int("transB", 0) != 0) std::swap(weights[1], weights[2]);
+  if (in.get_int("transB") != 0) std::swap(weights[1], weights[2]);
   agree(in, tokens[1], weights[1], "the inner dimension of the weights");
   require_shape(in, 3, {weights[0], weights[2]});
   in.set_shape(0, Shape{agree(in, tokens[0], selections[0], "the rows of the indices"), selections[1], weights[2]});
@@ -236,7 +231,7 @@ struct Subscripts {
 
 /// The terms of an equation, without blanks and with one dot for an ellipsis. The output's, if any, starts with `>`.
 std::vector<std::string> einsum_terms(const Inference& in) {
-  std::string equation(in.node.get_string("equation"));
+  std::string equation(in.get_string("equation"));
   std::erase(equation, ' ');
   std::vector<std::string> terms(1);
   for (std::string_view rest = equation; !rest.empty(); rest.remove_prefix(1)) {
@@ -283,16 +278,24 @@ void infer_einsum(Inference& in) {
 }
 
 constexpr Operator kMatrixOperators[] = {
-    {Op::Det, infer_det},
-    {Op::Einsum, infer_einsum},
-    {Op::Gemm, infer_gemm, evaluate_gemm},
-    {Op::GroupedMatMul, infer_grouped_mat_mul},
-    {Op::MatMul, infer_mat_mul<1>, evaluate_mat_mul},
-    {Op::MatMulInteger, infer_mat_mul<1>},
-    {Op::QLinearMatMul, infer_mat_mul<3>},
+    {Op::Det, infer_det, nullptr, kGrows},
+    {Op::Einsum, infer_einsum, nullptr, kLayer},
+    {Op::Gemm, infer_gemm, evaluate_gemm, kLayer},
+    {Op::GroupedMatMul, infer_grouped_mat_mul, nullptr, kLayer},
+    {Op::MatMul, infer_mat_mul<1>, evaluate_mat_mul, kLayer},
+    {Op::MatMulInteger, infer_mat_mul<1>, nullptr, kLayer},
+    {Op::QLinearMatMul, infer_mat_mul<3>, nullptr, kLayer},
 };
 
 }  // namespace
+
+Shape product_shape(const Inference& in, const Shape& a, const Shape& b) {
+  require_inner(in, a, a.back(), b, b[b.size() > 1 ? b.size() - 2 : 0]);
+  Shape result = broadcast_or_reject(in, batch_of(a), batch_of(b));
+  if (a.size() > 1) result.push_back(a[a.size() - 2]);
+  if (b.size() > 1) result.push_back(b.back());
+  return result;
+}
 
 Family matrix_family() { return kMatrixOperators; }
 

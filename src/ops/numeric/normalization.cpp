@@ -12,7 +12,7 @@ void infer_batch_normalization(Inference& in) {
   const Shape* x = shape_of_least_rank(in, 0, 1);
   Shape statistics = {x == nullptr ? Dim() : x->size() > 1 ? (*x)[1] : 1};
   // Before opset 9 there may be statistics for each position too.
-  if (in.node.get_int("spatial", 1) == 0) {
+  if (in.get_int("spatial") == 0) {
     if (x == nullptr || x->size() < 2) return;
     statistics.assign(x->begin() + 1, x->end());
   }
@@ -32,7 +32,7 @@ void infer_instance_normalization(Inference& in) {
 
 void infer_group_normalization(Inference& in) {
   same_shape(in);
-  const std::int64_t groups = positive_attribute(in, "num_groups", 0);
+  const std::int64_t groups = positive_attribute(in, "num_groups");
   const Shape* x = shape_of_least_rank(in, 0, 2);
   if (x != nullptr) agree(in, 0, floor_mod((*x)[1], groups), "the remainder of the channels over the groups");
 }
@@ -45,7 +45,7 @@ void infer_layer_normalization(Inference& in) {
   in.set_element(2, stash);
   if (in.shape(0) == nullptr) return;
   Shape shape = *in.shape(0);
-  const auto first = shape.begin() + static_cast<std::ptrdiff_t>(in.axis(in.node.get_int("axis", -1), shape.size()));
+  const auto first = shape.begin() + static_cast<std::ptrdiff_t>(in.axis(in.get_int("axis"), shape.size()));
   const Dim normalized = element_count(Shape(first, shape.end()));
   for (const std::size_t port : {1, 2}) {
     // ONNX Runtime has taken any shape with an element for each that is normalised.
@@ -58,7 +58,7 @@ void infer_layer_normalization(Inference& in) {
 }
 
 void infer_lp_normalization(Inference& in) {
-  if (const Shape* x = in.shape(0)) in.axis(in.node.get_int("axis", -1), x->size());
+  if (const Shape* x = in.shape(0)) in.axis(in.get_int("axis"), x->size());
   same_shape(in);
 }
 
@@ -69,21 +69,21 @@ void infer_loss(Inference& in) {
     losses->erase(losses->begin() + 1);
     require_shape(in, 1, *losses);
   }
-  in.set_shape(0, in.node.get_string("reduction", "mean") == "none" ? losses : Shape());
+  in.set_shape(0, in.get_string("reduction") == "none" ? losses : Shape());
   in.set_shape(1, in.type(0).shape);
 }
 
 constexpr Operator kNormalizationOperators[] = {
-    {Op::BatchNormalization, infer_batch_normalization},
-    {Op::GroupNormalization, infer_group_normalization},
-    {Op::InstanceNormalization, infer_instance_normalization},
-    {Op::LayerNormalization, infer_layer_normalization},
-    {Op::LpNormalization, infer_lp_normalization},
-    {Op::LRN, same_shape},
-    {Op::MeanVarianceNormalization, same_shape},
-    {Op::NegativeLogLikelihoodLoss, infer_loss},
-    {Op::RMSNormalization, infer_layer_normalization},
-    {Op::SoftmaxCrossEntropyLoss, infer_loss},
+    {Op::BatchNormalization, infer_batch_normalization, nullptr, kNormalizes | kLayer},
+    {Op::GroupNormalization, infer_group_normalization, nullptr, kNormalizes | kLayer | bounded_by({1, 2})},
+    {Op::InstanceNormalization, infer_instance_normalization, nullptr, kNormalizes | kLayer | bounded_by({1, 2})},
+    {Op::LayerNormalization, infer_layer_normalization, nullptr, kNormalizes | kLayer | bounded_by({1, 2})},
+    {Op::LpNormalization, infer_lp_normalization, nullptr, kBounded | singular_at({0})},
+    {Op::LRN, same_shape, nullptr, kLayer},
+    {Op::MeanVarianceNormalization, same_shape, nullptr, kBounded | singular_at({0})},
+    {Op::NegativeLogLikelihoodLoss, infer_loss, nullptr, kGrows},
+    {Op::RMSNormalization, infer_layer_normalization, nullptr, kNormalizes | kLayer | bounded_by({1, 2})},
+    {Op::SoftmaxCrossEntropyLoss, infer_loss, nullptr, kGrows},
 };
 
 }  // namespace

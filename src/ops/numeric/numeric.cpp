@@ -1,6 +1,6 @@
 #include "ops/numeric/numeric.h"
 
-#include "ops/families.h"
+#include "ops/registry.h"
 
 namespace lathe::core::ops {
 

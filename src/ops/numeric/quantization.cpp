@@ -15,8 +15,8 @@ void require_scales(const Inference& in) {
   const Shape* scales = in.shape(1);
   if (x == nullptr || scales == nullptr || !never_equal(element_count(*scales), 1)) return;
   Shape blocks = *x;
-  Dim& along = blocks[in.axis(in.node.get_int("axis", 1), x->size())];
-  const std::int64_t block_size = in.node.get_int("block_size", 0);
+  Dim& along = blocks[in.axis(in.get_int("axis"), x->size())];
+  const std::int64_t block_size = in.get_int("block_size");
   if (block_size <= 0) return require_shape(in, 1, {along});
   along = ceil_div(along, block_size);
   require_shape(in, 1, blocks);
@@ -47,10 +47,10 @@ void infer_dequantize_packed(Inference& in) {
 }
 
 constexpr Operator kQuantizationOperators[] = {
-    {Op::DequantizeLinear, infer_dequantize},
-    {Op::DequantizePacked, infer_dequantize_packed},
-    {Op::DynamicQuantizeLinear, infer_dynamic_quantize},
-    {Op::QuantizeLinear, infer_quantize},
+    {Op::DequantizeLinear, infer_dequantize, nullptr, kQuantizes | kModerate | kNeedsDigits},
+    {Op::DequantizePacked, infer_dequantize_packed, nullptr, kQuantizes | kModerate | kNeedsDigits},
+    {Op::DynamicQuantizeLinear, infer_dynamic_quantize, nullptr, kModerate | steps_at({0})},
+    {Op::QuantizeLinear, infer_quantize, nullptr, kQuantizes | steps_at({0, 1})},
 };
 
 }  // namespace

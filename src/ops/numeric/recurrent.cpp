@@ -9,7 +9,7 @@ namespace lathe::core::ops::numeric {
 namespace {
 
 std::int64_t direction_count(const Inference& in) {
-  const std::string_view direction = in.node.get_string("direction", "forward");
+  const std::string_view direction = in.get_string("direction");
   if (direction == "bidirectional") return 2;
   if (direction == "forward" || direction == "reverse") return 1;
   in.reject(fmt::format("expected the direction forward, reverse or bidirectional, found {}", quote(direction)));
@@ -17,13 +17,13 @@ std::int64_t direction_count(const Inference& in) {
 
 template <std::int64_t kGates>
 void infer_recurrent(Inference& in) {
-  const bool batch_first = in.node.get_int("layout", 0) != 0;
+  const bool batch_first = in.get_int("layout") != 0;
   const Shape x = shape_of_rank(in, 0, 3);
   const Dim& steps = x[batch_first ? 1 : 0];
   const Dim& batch = x[batch_first ? 0 : 1];
   const Dim directions = direction_count(in);
   Dim hidden = shape_of_rank(in, 2, 3)[2];
-  if (in.node.attribute("hidden_size") != nullptr) hidden = positive_attribute(in, "hidden_size", 0);
+  if (in.node.attribute("hidden_size") != nullptr) hidden = positive_attribute(in, "hidden_size");
 
   const Shape state = batch_first ? Shape{batch, directions, hidden} : Shape{directions, batch, hidden};
   require_shape(in, 1, {directions, hidden * kGates, x[2]});
@@ -40,9 +40,9 @@ void infer_recurrent(Inference& in) {
 }
 
 constexpr Operator kRecurrentOperators[] = {
-    {Op::GRU, infer_recurrent<3>},
-    {Op::LSTM, infer_recurrent<4>},
-    {Op::RNN, infer_recurrent<1>},
+    {Op::GRU, infer_recurrent<3>, nullptr, kLayer},
+    {Op::LSTM, infer_recurrent<4>, nullptr, kLayer},
+    {Op::RNN, infer_recurrent<1>, nullptr, kLayer},
 };
 
 }  // namespace

@@ -17,7 +17,7 @@ namespace {
 using enum ElementType;
 
 /// For each axis, whether it is reduced. `axes` are in range.
-std::vector<bool> reduced_axes(const Ints& axes, std::size_t rank, bool empty_is_noop) {
+std::vector<bool> reduced_flags(const Ints& axes, std::size_t rank, bool empty_is_noop) {
   std::vector<bool> reduced(rank, axes.empty() && !empty_is_noop);
   for (const std::int64_t axis : axes) reduced[from_front(axis, rank)] = true;
   return reduced;
@@ -53,8 +53,8 @@ void infer_unknown_axes(Inference& in, const Shape& shape, bool keep) {
 }
 
 void infer_reduction(Inference& in) {
-  const bool keep = in.node.get_int("keepdims", 1) != 0;
-  const bool noop = in.node.get_int("noop_with_empty_axes", 0) != 0;
+  const bool keep = in.get_int("keepdims") != 0;
+  const bool noop = in.get_int("noop_with_empty_axes") != 0;
   auto axes = in.ints("axes", 1);
   if (!axes && in.shape(1) != nullptr && element_count(*in.shape(1)) == 0) axes = Ints();
   const Shape* shape = in.shape(0);
@@ -64,7 +64,7 @@ void infer_reduction(Inference& in) {
   }
   if (!axes) return infer_unknown_axes(in, *shape, keep);
   for (const std::int64_t axis : *axes) in.axis(axis, shape->size());
-  const std::vector<bool> reduced = reduced_axes(*axes, shape->size(), noop);
+  const std::vector<bool> reduced = reduced_flags(*axes, shape->size(), noop);
   Shape result;
   for (std::size_t i = 0; i < shape->size(); ++i) {
     if (!reduced[i] || keep) result.push_back(reduced[i] ? 1 : (*shape)[i]);
@@ -200,7 +200,7 @@ std::vector<Tensor> evaluate_reduction(const Evaluation& e) {
   const Tensor& x = e.inputs[0];
   const ElementType type = x.type();
   if (!x.is_real() || !checked_count(e.output_dims())) return {};
-  const auto reduced = reduced_axes(e.ints("axes", 1), x.rank(), e.get_int("noop_with_empty_axes", 0) != 0);
+  const auto reduced = reduced_flags(e.ints("axes", 1), x.rank(), e.get_int("noop_with_empty_axes") != 0);
   Tensor result;
   if (e.op == Op::ReduceMax || e.op == Op::ReduceMin) {
     result = extreme(x, reduced, e.op == Op::ReduceMax ? Op::Max : Op::Min);
@@ -213,13 +213,21 @@ std::vector<Tensor> evaluate_reduction(const Evaluation& e) {
   return only(result ? converted(result, type).reshaped(e.output_dims()) : result);
 }
 
-constexpr Operator reduction(Op op) { return {op, infer_reduction, evaluate_reduction, kReduces}; }
+constexpr Operator reduction(Op op, Traits traits) {
+  return {op, infer_reduction, evaluate_reduction, kReduces | kSettingInputs | traits};
+}
 
 constexpr Operator kReductionOperators[] = {
-    reduction(Op::ReduceL1),        reduction(Op::ReduceL2),   reduction(Op::ReduceLogSum),
-    reduction(Op::ReduceLogSumExp), reduction(Op::ReduceMax),  reduction(Op::ReduceMean),
-    reduction(Op::ReduceMin),       reduction(Op::ReduceProd), reduction(Op::ReduceSum),
-    reduction(Op::ReduceSumSquare),
+    reduction(Op::ReduceL1, kGrows),
+    reduction(Op::ReduceL2, kGrows),
+    reduction(Op::ReduceLogSum, kGrows | singular_at({0})),
+    reduction(Op::ReduceLogSumExp, kGrows),
+    reduction(Op::ReduceMax, picks()),
+    reduction(Op::ReduceMean, kModerate),
+    reduction(Op::ReduceMin, picks()),
+    reduction(Op::ReduceProd, kGrows),
+    reduction(Op::ReduceSum, kGrows),
+    reduction(Op::ReduceSumSquare, kGrows),
 };
 
 }  // namespace

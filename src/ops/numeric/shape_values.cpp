@@ -1,6 +1,7 @@
 #include "ops/numeric/shape_values.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/checked.h"
 #include "base/limits.h"
@@ -9,17 +10,39 @@
 namespace lathe::core::ops::numeric {
 namespace {
 
-/// `value` if an element of `type` holds it, else unknown. Sizes are taken to fit 32 bits, but not every multiple.
-Dim value_in(ElementType type, const Dim& value) {
-  if (type == ElementType::Int64 || type == ElementType::Bool) return value;
-  const int width = bit_width(type);
-  if (!value.is_number() && width < 32) return {};
+/// The tensors whose shapes the node's inputs were computed from, as far as a few nodes show.
+std::vector<const Value*> measured_tensors(const Node& node) {
+  constexpr std::size_t kMostTraced = 48;
+  std::vector<const Value*> tensors;
+  std::vector<const Node*> nodes{&node};
+  for (std::size_t next = 0; next < nodes.size(); ++next) {
+    for (const Value* input : nodes[next]->inputs()) {
+      if (input == nullptr || input->shape() == nullptr) continue;
+      if (has_trait(nodes[next]->op(), kReadsShape)) {
+        tensors.push_back(input);
+      } else if (input->shape_values && input->producer() != nullptr && nodes.size() < kMostTraced) {
+        nodes.push_back(input->producer());
+      }
+    }
+  }
+  return tensors;
+}
+
+/// `value` if the node's result holds it without wrapping around, else unknown.
+Dim value_in(const Node& node, ElementType type, const Dim& value) {
+  if (type == ElementType::Bool || !value.is_known()) return value;
   if (is_unsigned(type) && !at_most(0, value)) return {};
-  if (width == 64) return value;
-  // A size times a large constant, as in a hash, is meant to wrap: try the expression on a small size.
-  const auto sample = value.is_number() ? value.number() : value.substitute([](const Dim&) { return 16; }).number();
-  const std::int64_t limit = std::int64_t{1} << (is_unsigned(type) ? width : width - 1);
-  return sample && *sample >= -limit && *sample < limit ? value : Dim();
+  const double limit = std::ldexp(1.0, bit_width(type) - (is_unsigned(type) ? 0 : 1));
+  if (const auto number = value.number()) {
+    const auto real = static_cast<double>(*number);
+    return bit_width(type) == 64 || (real >= -limit && real < limit) ? value : Dim();
+  }
+  if (largest_magnitude(value) < limit) return value;
+  if (bit_width(type) < 32) return {};
+  // A model that counts in 32 bits has no tensor whose elements they cannot count.
+  const std::vector<const Value*> tensors = measured_tensors(node);
+  const auto counts = [&](const Value* tensor) { return exact_div(element_count(*tensor->shape()), value).is_known(); };
+  return std::any_of(tensors.begin(), tensors.end(), counts) ? value : Dim();
 }
 
 }  // namespace
@@ -59,7 +82,7 @@ std::optional<std::vector<std::vector<Dim>>> broadcast_values(const Inference& i
 }
 
 void offer_values(Inference& in, std::vector<Dim> values) {
-  for (Dim& value : values) value = value_in(in.outputs[0].type.element, value);
+  for (Dim& value : values) value = value_in(in.node, in.outputs[0].type.element, value);
   if (std::any_of(values.begin(), values.end(), [](const Dim& value) { return value.is_known(); })) {
     in.set_values(0, std::move(values));
   }

@@ -22,8 +22,8 @@ Dim one_side(const Dim& length) { return floor_div(length, 2) + 1; }
 void infer_dft(Inference& in) {
   const Shape* x = shape_of_least_rank(in, 0, 2);
   if (x == nullptr) return;
-  const bool one_sided = in.node.get_int("onesided", 0) != 0;
-  const bool to_real = one_sided && in.node.get_int("inverse", 0) != 0;
+  const bool one_sided = in.get_int("onesided") != 0;
+  const bool to_real = one_sided && in.get_int("inverse") != 0;
   const auto axis = in.has(2) ? scalar_value(in, 2).number() : in.node.get_int("axis", in.opset < 20 ? 1 : -2);
   Shape shape = axis || (!one_sided && !in.has(1)) ? *x : Shape(x->size());
   if (axis) {
@@ -44,7 +44,7 @@ void infer_stft(Inference& in) {
   if (in.has(2)) frame = agree(in, frame, shape_of_rank(in, 2, 1)[0], "the length of the window");
   const Dim room = signal[1] - frame;
   const Dim frames = at_most(room, -1) ? Dim() : floor_div(room, size_input(in, 1, 1)) + 1;
-  in.set_shape(0, Shape{signal[0], frames, in.node.get_int("onesided", 1) != 0 ? one_side(frame) : frame, 2});
+  in.set_shape(0, Shape{signal[0], frames, in.get_int("onesided") != 0 ? one_side(frame) : frame, 2});
 }
 
 void infer_window(Inference& in) {
@@ -58,12 +58,12 @@ void infer_mel_weight_matrix(Inference& in) {
 }
 
 constexpr Operator kSignalOperators[] = {
-    {Op::BlackmanWindow, infer_window},
-    {Op::DFT, infer_dft},
-    {Op::HammingWindow, infer_window},
-    {Op::HannWindow, infer_window},
-    {Op::MelWeightMatrix, infer_mel_weight_matrix},
-    {Op::STFT, infer_stft},
+    {Op::BlackmanWindow, infer_window, nullptr, kBounded},
+    {Op::DFT, infer_dft, nullptr, kLayer | kNeedsDigits},
+    {Op::HammingWindow, infer_window, nullptr, kBounded},
+    {Op::HannWindow, infer_window, nullptr, kBounded},
+    {Op::MelWeightMatrix, infer_mel_weight_matrix, nullptr, kBounded | rounds({3, 4})},
+    {Op::STFT, infer_stft, nullptr, kLayer | kNeedsDigits},
 };
 
 }  // namespace

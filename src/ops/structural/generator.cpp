@@ -117,7 +117,7 @@ Tensor real_range(ElementType type, std::int64_t length, double start, double de
 std::vector<Tensor> evaluate_range(const Evaluation& e) {
   const ElementType type = e.inputs[0].type();
   const auto dims = e.outputs[0].static_dims();
-  if (!dims || !is_representable(type, *dims) || e.get_int("stash_type", 1) != 1) return {};
+  if (!dims || !is_representable(type, *dims) || e.get_int("stash_type") != 1) return {};
   if (is_float(type)) {
     const double start = e.inputs[0].to_reals()[0];
     const double delta = e.inputs[2].to_reals()[0];
@@ -155,7 +155,7 @@ std::vector<Tensor> evaluate_eye_like(const Evaluation& e) {
   const ElementType type = e.outputs[0].element;
   if (type == ElementType::String || is_complex(type)) return {};
   const std::int64_t columns = e.inputs[0].dims()[1];
-  const std::int64_t k = e.get_int("k", 0);
+  const std::int64_t k = e.get_int("k");
   return only(picked(Tensor::scalar(type, 1), e.inputs[0].dims(), 1,
                      [=](std::int64_t i) { return i % columns - i / columns == k ? 0 : kZeros; }));
 }
@@ -170,7 +170,7 @@ void infer_random(Inference& in) {
 
 void infer_multinomial(Inference& in) {
   set_dtype(in, ElementType::Int32);
-  const std::int64_t samples = in.node.get_int("sample_size", 1);
+  const std::int64_t samples = in.get_int("sample_size");
   if (samples < 0) in.reject(fmt::format("sample_size must not be negative, but is {}", samples));
   in.set_shape(0, Shape{shape_of_rank(in, 0, 2).front(), samples});
 }
@@ -178,12 +178,12 @@ void infer_multinomial(Inference& in) {
 constexpr Operator kGeneratorOperators[] = {
     {Op::Constant, infer_constant, evaluate_constant},
     {Op::ConstantOfShape, infer_constant_of_shape, evaluate_constant_of_shape},
-    {Op::Range, infer_range, evaluate_range},
-    {Op::EyeLike, infer_eye_like, evaluate_eye_like},
+    {Op::Range, infer_range, evaluate_range, kGrows | rounds({0, 1, 2})},
+    {Op::EyeLike, infer_eye_like, evaluate_eye_like, kReadsShape | kBounded},
     {Op::RandomNormal, infer_random, nullptr, kRandom},
     {Op::RandomUniform, infer_random, nullptr, kRandom},
-    {Op::RandomNormalLike, infer_like, nullptr, kRandom},
-    {Op::RandomUniformLike, infer_like, nullptr, kRandom},
+    {Op::RandomNormalLike, infer_like, nullptr, kRandom | kReadsShape},
+    {Op::RandomUniformLike, infer_like, nullptr, kRandom | kReadsShape},
     {Op::Bernoulli, infer_like, nullptr, kRandom},
     {Op::Multinomial, infer_multinomial, nullptr, kRandom},
 };

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ir/number_format.h"
+#include "ops/registry.h"
 #include "ops/structural/rearrange.h"
 #include "ops/structural/structural.h"
 
@@ -28,7 +29,7 @@ struct Places {
 std::optional<Places> element_places(const Evaluation& e) {
   const Ints& dims = e.inputs[0].dims();
   const Ints& index_dims = e.inputs[1].dims();
-  const std::size_t axis = from_front(e.get_int("axis", 0), dims.size());
+  const std::size_t axis = from_front(e.get_int("axis"), dims.size());
   const Ints strides = strides_of(dims);
   Places places{e.inputs[1].to_ints()};
   for (std::size_t i = 0; i < places.runs.size(); ++i) {
@@ -71,7 +72,7 @@ std::vector<Tensor> gathered(const Evaluation& e, std::optional<Places> places) 
 
 std::vector<Tensor> evaluate_gather(const Evaluation& e) {
   const Tensor& x = e.inputs[0];
-  const std::size_t axis = from_front(e.get_int("axis", 0), x.rank());
+  const std::size_t axis = from_front(e.get_int("axis"), x.rank());
   Ints indices = e.inputs[1].to_ints();
   for (std::int64_t& index : indices) {
     if (!normalize(index, x.dims()[axis])) return {};
@@ -84,7 +85,7 @@ void infer_gather(Inference& in) {
   const Shape* data = shape_of_least_rank(in, 0, 1);
   const Shape* indices = in.shape(1);
   if (data == nullptr || indices == nullptr) return;
-  const std::size_t axis = in.axis(in.node.get_int("axis", 0), data->size());
+  const std::size_t axis = in.axis(in.get_int("axis"), data->size());
   if (const auto size = (*data)[axis].number()) {
     for (const std::int64_t index : in.ints(1).value_or(Ints{})) {
       if (index < -*size || index >= *size) {
@@ -99,9 +100,9 @@ void infer_gather(Inference& in) {
 }
 
 /// Rejects the node unless the input at `port` has the rank of the first, which has the node's axis.
-void require_rank_of_data(const Inference& in, std::size_t port, std::int64_t default_axis) {
+void require_rank_of_data(const Inference& in, std::size_t port) {
   if (const Shape* data = shape_of_least_rank(in, 0, 1)) {
-    in.axis(in.node.get_int("axis", default_axis), data->size());
+    in.axis(in.get_int("axis"), data->size());
     shape_of_rank(in, port, data->size());
   }
 }
@@ -109,7 +110,7 @@ void require_rank_of_data(const Inference& in, std::size_t port, std::int64_t de
 std::vector<Tensor> evaluate_gather_elements(const Evaluation& e) { return gathered(e, element_places(e)); }
 
 void infer_gather_elements(Inference& in) {
-  require_rank_of_data(in, 1, 0);
+  require_rank_of_data(in, 1);
   if (in.shape(1) == nullptr && in.shape(0) != nullptr) return in.set_shape(0, Shape(in.shape(0)->size()));
   in.set_shape(0, in.type(1).shape);
   move_values(in, evaluate_gather_elements, {0});
@@ -132,13 +133,13 @@ std::optional<Shape> addressed_shape(const Inference& in, std::int64_t batch) {
 
 std::vector<Tensor> evaluate_gather_nd(const Evaluation& e) {
   const Ints& dims = e.inputs[0].dims();
-  const std::int64_t batch = e.get_int("batch_dims", 0);
+  const std::int64_t batch = e.get_int("batch_dims");
   if (!std::equal(dims.begin(), dims.begin() + batch, e.inputs[1].dims().begin())) return {};
   return gathered(e, tuple_places(e, static_cast<std::size_t>(batch)));
 }
 
 void infer_gather_nd(Inference& in) {
-  in.set_shape(0, addressed_shape(in, in.node.get_int("batch_dims", 0)));
+  in.set_shape(0, addressed_shape(in, in.get_int("batch_dims")));
   move_values(in, evaluate_gather_nd, {0});
 }
 
@@ -146,7 +147,7 @@ void infer_gather_nd(Inference& in) {
 Tensor overwritten(const Tensor& data, const Tensor& updates, const Places& places) {
   if (data.count() == 0) return data;
   const std::int64_t own = data.count() / places.run;
-  Ints origins = first_numbers(static_cast<std::size_t>(own));
+  Ints origins = all_axes(static_cast<std::size_t>(own));
   for (std::size_t i = 0; i < places.runs.size(); ++i) {
     if (origins[places.runs[i]] >= own) return {};
     origins[places.runs[i]] = own + static_cast<std::int64_t>(i);
@@ -193,27 +194,27 @@ Tensor reduced(const Tensor& data, const Tensor& updates, const Places& places, 
 std::vector<Tensor> evaluate_scatter(const Evaluation& e) {
   const auto places = e.op == Op::ScatterND ? tuple_places(e, 0) : element_places(e);
   if (!places) return {};
-  const std::string_view reduction = e.get_string("reduction", "none");
+  const std::string_view reduction = e.op == Op::Scatter ? "none" : e.get_string("reduction");
   return only(reduction == "none" ? overwritten(e.inputs[0], e.inputs[2], *places)
                                   : reduced(e.inputs[0], e.inputs[2], *places, reduction));
 }
 
 void infer_scatter(Inference& in) {
-  if (!in.node.is(Op::ScatterND)) require_rank_of_data(in, 1, 0);
+  if (!in.node.is(Op::ScatterND)) require_rank_of_data(in, 1);
   const std::optional<Shape> expected = in.node.is(Op::ScatterND) ? addressed_shape(in, 0) : in.type(1).shape;
   if (expected) require_shape(in, 2, *expected);
   same_shape(in);
-  if (in.node.get_string("reduction", "none") == "none") move_values(in, evaluate_scatter, {0, 2});
+  if (has_trait(in.node, kMoves)) move_values(in, evaluate_scatter, {0, 2});
 }
 
 void infer_tensor_scatter(Inference& in) {
-  require_rank_of_data(in, 1, -2);
+  require_rank_of_data(in, 1);
   same_shape(in);
 }
 
 std::vector<Tensor> evaluate_tensor_scatter(const Evaluation& e) {
   const Ints& dims = e.inputs[0].dims();
-  const std::size_t axis = from_front(e.get_int("axis", -2), dims.size());
+  const std::size_t axis = from_front(e.get_int("axis"), dims.size());
   Ints fitted = e.inputs[1].dims();
   const std::int64_t length = fitted[axis];
   fitted[axis] = dims[axis];
@@ -232,14 +233,20 @@ std::vector<Tensor> evaluate_tensor_scatter(const Evaluation& e) {
   return only(overwritten(e.inputs[0], e.inputs[1], places));
 }
 
+Traits scatter_traits(const Node& node) {
+  const std::string_view reduction = get_string(node, "reduction");
+  if (reduction.empty() || reduction == "none") return moves({0, 2});
+  return reduction == "mul" ? kGrows : kModerate;
+}
+
 constexpr Operator kIndexingOperators[] = {
-    {Op::Gather, infer_gather, evaluate_gather},
-    {Op::GatherElements, infer_gather_elements, evaluate_gather_elements},
-    {Op::GatherND, infer_gather_nd, evaluate_gather_nd},
-    {Op::Scatter, infer_scatter, evaluate_scatter},
-    {Op::ScatterElements, infer_scatter, evaluate_scatter},
-    {Op::ScatterND, infer_scatter, evaluate_scatter},
-    {Op::TensorScatter, infer_tensor_scatter, evaluate_tensor_scatter},
+    {Op::Gather, infer_gather, evaluate_gather, moves()},
+    {Op::GatherElements, infer_gather_elements, evaluate_gather_elements, moves()},
+    {Op::GatherND, infer_gather_nd, evaluate_gather_nd, moves()},
+    {Op::Scatter, infer_scatter, evaluate_scatter, 0, scatter_traits},
+    {Op::ScatterElements, infer_scatter, evaluate_scatter, 0, scatter_traits},
+    {Op::ScatterND, infer_scatter, evaluate_scatter, 0, scatter_traits},
+    {Op::TensorScatter, infer_tensor_scatter, evaluate_tensor_scatter, moves({0, 1})},
 };
 
 }  // namespace

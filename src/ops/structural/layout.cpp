@@ -15,7 +15,7 @@ namespace {
 
 Ints perm_or_reversal(Ints perm, std::size_t rank) {
   if (!perm.empty()) return perm;
-  perm = first_numbers(rank);
+  perm = all_axes(rank);
   std::reverse(perm.begin(), perm.end());
   return perm;
 }
@@ -31,7 +31,7 @@ void infer_transpose(Inference& in) {
   const Ints perm = perm_or_reversal(given, shape.size());
   Ints sorted = perm;
   std::sort(sorted.begin(), sorted.end());
-  if (sorted != first_numbers(shape.size())) {
+  if (sorted != all_axes(shape.size())) {
     in.reject(fmt::format("perm {} is no order of the axes of {}", to_string(perm), to_string(shape)));
   }
   Shape result;
@@ -88,7 +88,7 @@ Dim divided(const Inference& in, const Dim& size, const Dim& block) {
 }
 
 void infer_blocks(Inference& in) {
-  const Dim block = positive_attribute(in, "blocksize", 0);
+  const Dim block = positive_attribute(in, "blocksize");
   const Shape s = shape_of_rank(in, 0, 4);
   if (in.node.is(Op::DepthToSpace)) {
     return in.set_shape(0, Shape{s[0], divided(in, s[1], block * block), s[2] * block, s[3] * block});
@@ -97,10 +97,10 @@ void infer_blocks(Inference& in) {
 }
 
 std::vector<Tensor> evaluate_blocks(const Evaluation& e) {
-  const std::string_view mode = e.get_string("mode", "DCR");
+  const std::string_view mode = e.get_string("mode");
   if ((mode != "DCR" && mode != "CRD") || !e.outputs[0].static_dims() || e.inputs[0].count() == 0) return {};
   const bool depth_first = mode == "DCR";
-  const std::int64_t b = e.get_int("blocksize", 1);
+  const std::int64_t b = e.get_int("blocksize");
   const Ints& d = e.inputs[0].dims();
   Ints split;
   Ints perm;
@@ -129,9 +129,9 @@ void infer_col2im(Inference& in) {
 
 /// The bits that Pack gives to `codes` codes.
 Dim packed_bits(const Inference& in, const Dim& codes) {
-  if (const std::int64_t bits = in.node.get_int("bits", 0); bits >= 1 && bits <= 8) return codes * bits;
-  const std::int64_t radix = in.node.get_int("radix", 0);
-  const std::int64_t group = in.node.get_int("group_size", 0);
+  if (const std::int64_t bits = in.get_int("bits"); bits >= 1 && bits <= 8) return codes * bits;
+  const std::int64_t radix = in.get_int("radix");
+  const std::int64_t group = in.get_int("group_size");
   std::optional<std::int64_t> states = radix >= 2 && radix <= 256 && group > 0 ? std::optional(radix) : std::nullopt;
   for (std::int64_t i = 1; states && i < group; ++i) states = checked_mul(*states, radix);
   if (!states) in.reject("it needs bits from 1 to 8, or a radix from 2 to 256 whose power group_size fits in int64");
@@ -140,23 +140,23 @@ Dim packed_bits(const Inference& in, const Dim& codes) {
 
 void infer_packing(Inference& in) {
   const bool packs = in.node.is(Op::Pack);
-  const bool wide = packs && in.node.get_int("output_type", 0) == static_cast<int>(ElementType::UInt32);
+  const bool wide = packs && in.get_int("output_type") == static_cast<int>(ElementType::UInt32);
   in.set_element(0, wide ? ElementType::UInt32 : ElementType::UInt8);
   if (shape_of_least_rank(in, 0, 1) == nullptr) return;
   Shape result = *in.shape(0);
-  Dim& size = result[in.axis(in.node.get_int("axis", -1), result.size())];
+  Dim& size = result[in.axis(in.get_int("axis"), result.size())];
   size = packs ? ceil_div(packed_bits(in, size), wide ? 32 : 8) : scalar_value(in, 1);
   in.set_shape(0, std::move(result));
 }
 
 // Pack and Unpack have no kernel: like DequantizeLinear, they say how a weight is stored.
 constexpr Operator kLayoutOperators[] = {
-    {Op::Transpose, infer_transpose, evaluate_transpose},
-    {Op::Expand, infer_expand, evaluate_expand},
-    {Op::Tile, infer_tile, evaluate_tile},
-    {Op::DepthToSpace, infer_blocks, evaluate_blocks},
-    {Op::SpaceToDepth, infer_blocks, evaluate_blocks},
-    {Op::Col2Im, infer_col2im},
+    {Op::Transpose, infer_transpose, evaluate_transpose, moves()},
+    {Op::Expand, infer_expand, evaluate_expand, moves() | kSettingInputs},
+    {Op::Tile, infer_tile, evaluate_tile, moves() | kSettingInputs},
+    {Op::DepthToSpace, infer_blocks, evaluate_blocks, moves()},
+    {Op::SpaceToDepth, infer_blocks, evaluate_blocks, moves()},
+    {Op::Col2Im, infer_col2im, nullptr, kModerate},
     {Op::Pack, infer_packing},
     {Op::Unpack, infer_packing},
 };

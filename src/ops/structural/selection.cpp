@@ -29,7 +29,7 @@ Ints nonzero_positions(const Tensor& x) {
 std::optional<Shape> shape_with_chosen(const Inference& in, const Dim& size) {
   if (in.node.attribute("axis") == nullptr) return Shape{size};
   std::optional<Shape> result = in.type(0).shape;
-  if (result) (*result)[in.axis(in.node.get_int("axis", 0), result->size())] = size;
+  if (result) (*result)[in.axis(in.get_int("axis"), result->size())] = size;
   return result;
 }
 
@@ -37,7 +37,7 @@ std::optional<Shape> shape_with_chosen(const Inference& in, const Dim& size) {
 std::pair<Tensor, std::size_t> choice_of(const Evaluation& e) {
   const Tensor& x = e.inputs[0];
   if (e.attribute("axis") == nullptr) return {x.reshaped({x.count()}), 0};
-  return {x, from_front(e.get_int("axis", 0), x.rank())};
+  return {x, from_front(e.get_int("axis"), x.rank())};
 }
 
 void infer_compress(Inference& in) { in.set_shape(0, shape_with_chosen(in, Dim())); }
@@ -75,7 +75,7 @@ void infer_one_hot(Inference& in) {
       given != nullptr && given->is_real() && given->count() == 1 ? given->to_ints()[0] : scalar_value(in, 1);
   if (at_most(depth, 0)) in.reject(fmt::format("depth must be positive, but is {}", to_string(depth)));
   Shape result = *in.shape(0);
-  const std::size_t axis = in.axis(in.node.get_int("axis", -1), result.size() + 1);
+  const std::size_t axis = in.axis(in.get_int("axis"), result.size() + 1);
   result.insert(result.begin() + static_cast<std::ptrdiff_t>(axis), depth);
   in.set_shape(0, std::move(result));
 }
@@ -83,7 +83,7 @@ void infer_one_hot(Inference& in) {
 std::vector<Tensor> evaluate_one_hot(const Evaluation& e) {
   const auto dims = e.outputs[0].static_dims();
   if (!dims || e.inputs[2].count() != 2 || !is_representable(e.inputs[2].type(), *dims)) return {};
-  const std::size_t axis = from_front(e.get_int("axis", -1), dims->size());
+  const std::size_t axis = from_front(e.get_int("axis"), dims->size());
   const std::int64_t depth = (*dims)[axis];
   const std::int64_t inner = product(*dims, axis + 1);
   // Runtimes differ on an index with a fraction, and before opset 11 on a negative one.
@@ -105,7 +105,7 @@ std::vector<Tensor> evaluate_trilu(const Evaluation& e) {
   const Tensor& x = e.inputs[0];
   if (e.has(1) && e.inputs[1].count() != 1) return {};
   const std::int64_t k = e.has(1) ? e.inputs[1].to_ints()[0] : 0;
-  const bool upper = e.get_int("upper", 1) != 0;
+  const bool upper = e.get_int("upper") != 0;
   const std::int64_t rows = x.dims()[x.rank() - 2];
   const std::int64_t columns = x.dims().back();
   return only(picked(x, x.dims(), 1, [=](std::int64_t i) {
@@ -116,8 +116,8 @@ std::vector<Tensor> evaluate_trilu(const Evaluation& e) {
 
 std::vector<Tensor> evaluate_reverse_sequence(const Evaluation& e) {
   const Tensor& x = e.inputs[0];
-  const std::int64_t time_axis = e.get_int("time_axis", 0);
-  if ((time_axis != 0 && time_axis != 1) || e.get_int("batch_axis", 1) != 1 - time_axis) return {};
+  const std::int64_t time_axis = e.get_int("time_axis");
+  if ((time_axis != 0 && time_axis != 1) || e.get_int("batch_axis") != 1 - time_axis) return {};
   const Ints lengths = e.inputs[1].to_ints();
   const auto is_invalid = [&](std::int64_t length) { return length < 0 || length > x.dims()[time_axis]; };
   if (std::ssize(lengths) != x.dims()[1 - time_axis] || std::any_of(lengths.begin(), lengths.end(), is_invalid))
@@ -135,7 +135,7 @@ void infer_unique(Inference& in) {
   Dim length;
   if (const Shape* shape = in.shape(0)) {
     const bool has_axis = in.node.attribute("axis") != nullptr;
-    length = has_axis ? (*shape)[in.axis(in.node.get_int("axis", 0), shape->size())] : element_count(*shape);
+    length = has_axis ? (*shape)[in.axis(in.get_int("axis"), shape->size())] : element_count(*shape);
   }
   in.set_shape(1, Shape(1));
   in.set_shape(2, Shape{length});
@@ -153,7 +153,7 @@ std::vector<Ints> equal_slices(const std::vector<double>& values, const Ints& di
     }
     return false;
   };
-  Ints order = first_numbers(static_cast<std::size_t>(dims[axis]));
+  Ints order = all_axes(static_cast<std::size_t>(dims[axis]));
   std::stable_sort(order.begin(), order.end(), less);
   std::vector<Ints> groups;
   for (const std::int64_t index : order) {
@@ -171,7 +171,7 @@ std::vector<Tensor> evaluate_unique(const Evaluation& e) {
   const auto has_no_order = [=](double value) { return std::isnan(value) || (integers && std::fabs(value) >= 0x1p53); };
   if (std::any_of(values.begin(), values.end(), has_no_order)) return {};
   std::vector<Ints> groups = equal_slices(values, x.dims(), axis);
-  if (e.get_int("sorted", 1) == 0) std::sort(groups.begin(), groups.end());
+  if (e.get_int("sorted") == 0) std::sort(groups.begin(), groups.end());
   Ints firsts;
   Ints counts;
   Ints inverse(x.dims()[axis]);
@@ -187,12 +187,12 @@ std::vector<Tensor> evaluate_unique(const Evaluation& e) {
 }
 
 constexpr Operator kSelectionOperators[] = {
-    {Op::Compress, infer_compress, evaluate_compress},
-    {Op::NonZero, infer_nonzero, evaluate_nonzero},
-    {Op::OneHot, infer_one_hot, evaluate_one_hot},
-    {Op::Trilu, infer_matrices, evaluate_trilu},
-    {Op::ReverseSequence, infer_matrices, evaluate_reverse_sequence},
-    {Op::Unique, infer_unique, evaluate_unique},
+    {Op::Compress, infer_compress, evaluate_compress, moves()},
+    {Op::NonZero, infer_nonzero, evaluate_nonzero, steps_at({0})},
+    {Op::OneHot, infer_one_hot, evaluate_one_hot, kModerate | rounds({0, 1})},
+    {Op::Trilu, infer_matrices, evaluate_trilu, moves() | kFills | kSettingInputs},
+    {Op::ReverseSequence, infer_matrices, evaluate_reverse_sequence, moves()},
+    {Op::Unique, infer_unique, evaluate_unique, steps_at({0})},
 };
 
 }  // namespace

@@ -57,9 +57,9 @@ Dim common_part_size(const Inference& in, const Dim& size) {
 
 void infer_split_to_sequence(Inference& in) {
   std::optional<Shape> shape = in.type(0).shape;
-  const bool drops_axis = in.node.get_int("keepdims", 1) == 0;
+  const bool drops_axis = in.get_int("keepdims") == 0;
   if (shape) {
-    const auto axis = shape->begin() + static_cast<std::ptrdiff_t>(in.axis(in.node.get_int("axis", 0), shape->size()));
+    const auto axis = shape->begin() + static_cast<std::ptrdiff_t>(in.axis(in.get_int("axis"), shape->size()));
     *axis = in.has(1) ? common_part_size(in, *axis) : Dim(1);
     if (drops_axis && !in.has(1)) shape->erase(axis);
   }
@@ -72,8 +72,8 @@ void infer_concat_from_sequence(Inference& in) {
   Type result = item_of(in.type(0));
   if (result.shape) {
     Shape& shape = *result.shape;
-    const bool stacks = in.node.get_int("new_axis", 0) != 0;
-    const std::size_t axis = in.axis(in.node.get_int("axis", 0), shape.size() + (stacks ? 1 : 0));
+    const bool stacks = in.get_int("new_axis") != 0;
+    const std::size_t axis = in.axis(in.get_int("axis"), shape.size() + (stacks ? 1 : 0));
     if (stacks) shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis), Dim());
     shape[axis] = Dim();
   }

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/text.h"
+#include "ops/registry.h"
 #include "ops/structural/rearrange.h"
 #include "ops/structural/structural.h"
 
@@ -20,7 +21,7 @@ std::optional<Shape> symbolic_list(const Inference& in, std::string_view name, s
   return in.has(port) && in.node.get<Ints>(name) == nullptr ? in.values(port) : to_shape(in.node.get_ints(name));
 }
 
-Ints axes_or_first(Ints axes, std::size_t count) { return axes.empty() ? first_numbers(count) : std::move(axes); }
+Ints axes_or_first(Ints axes, std::size_t count) { return axes.empty() ? all_axes(count) : std::move(axes); }
 
 /// A Slice's bound counted from the front, though not yet within the axis; unknown if its sign is.
 Dim position(const Dim& bound, const Dim& size) {
@@ -96,7 +97,7 @@ void infer_slice(Inference& in) {
 
 std::vector<Tensor> evaluate_concat(const Evaluation& e) {
   if (!e.outputs[0].static_dims()) return {};
-  return only(concatenated(e.inputs, from_front(e.get_int("axis", 0), e.inputs[0].rank())));
+  return only(concatenated(e.inputs, from_front(e.get_int("axis"), e.inputs[0].rank())));
 }
 
 bool is_empty(const Shape& shape) { return std::count(shape.begin(), shape.end(), Dim(0)) > 0; }
@@ -115,7 +116,7 @@ void infer_concat(Inference& in) {
   while (first < count && in.shape(first) == nullptr) ++first;
   if (first == count) return;
   Shape result = *shape_of_least_rank(in, first, 1);
-  const std::size_t axis = in.axis(in.node.get_int("axis", 0), result.size());
+  const std::size_t axis = in.axis(in.get_int("axis"), result.size());
   Dim total = 0;
   for (std::size_t port = 0; port < count; ++port) {
     const Shape* shape = in.shape(port);
@@ -134,7 +135,7 @@ void infer_concat(Inference& in) {
 }
 
 std::vector<Tensor> evaluate_split(const Evaluation& e) {
-  const std::size_t axis = from_front(e.get_int("axis", 0), e.inputs[0].rank());
+  const std::size_t axis = from_front(e.get_int("axis"), e.inputs[0].rank());
   std::vector<Tensor> parts;
   std::int64_t start = 0;
   for (const Type& output : e.outputs) {
@@ -174,7 +175,7 @@ Shape split_sizes(const Inference& in, const Dim& size) {
 void infer_split(Inference& in) {
   if (shape_of_least_rank(in, 0, 1) == nullptr || in.outputs.empty()) return;
   Shape shape = *in.shape(0);
-  const std::size_t axis = in.axis(in.node.get_int("axis", 0), shape.size());
+  const std::size_t axis = in.axis(in.get_int("axis"), shape.size());
   const Shape sizes = split_sizes(in, shape[axis]);
   for (std::size_t port = 0; port < sizes.size(); ++port) {
     shape[axis] = sizes[port];
@@ -216,14 +217,14 @@ std::vector<Tensor> evaluate_pad(const Evaluation& e) {
   if (!dims || !is_representable(x.type(), *dims)) return {};
   if (e.has(2) && (e.inputs[2].count() != 1 || e.inputs[2].type() != x.type())) return {};
   const Tensor fill = e.has(2)                             ? e.inputs[2].reshaped({})
-                      : e.opset < 11 && is_float(x.type()) ? Tensor::scalar(x.type(), e.get_float("value", 0))
+                      : e.opset < 11 && is_float(x.type()) ? Tensor::scalar(x.type(), e.get_float("value"))
                                                            : zero_of(x.type());
   const Ints pads = e.ints("pads", 1);
-  const Ints axes = e.has(3) ? e.inputs[3].to_ints() : first_numbers(x.rank());
+  const Ints axes = e.has(3) ? e.inputs[3].to_ints() : all_axes(x.rank());
   for (std::size_t i = 0; x && i < axes.size(); ++i) {
     const std::size_t axis = from_front(axes[i], x.rank());
     if (std::min(pads[i], pads[i + axes.size()]) < -x.dims()[axis]) return {};
-    x = padded(x, axis, pads[i], pads[i + axes.size()], e.get_string("mode", "constant"), fill);
+    x = padded(x, axis, pads[i], pads[i + axes.size()], e.get_string("mode"), fill);
   }
   return only(x);
 }
@@ -231,7 +232,7 @@ std::vector<Tensor> evaluate_pad(const Evaluation& e) {
 void infer_pad(Inference& in) {
   const Shape* shape = in.shape(0);
   if (shape == nullptr) return;
-  const auto axes = in.has(3) ? in.ints(3) : first_numbers(shape->size());
+  const auto axes = in.has(3) ? in.ints(3) : all_axes(shape->size());
   if (!axes) return in.set_shape(0, Shape(shape->size()));
   const Shape pads = symbolic_list(in, "pads", 1).value_or(Shape(2 * axes->size()));
   if (pads.size() != 2 * axes->size()) {
@@ -273,12 +274,16 @@ std::vector<Tensor> evaluate_center_crop_pad(const Evaluation& e) {
   return only(x);
 }
 
+Traits pad_traits(const Node& node) {
+  return node.input(2) == nullptr && get_string(node, "mode") == "constant" ? kFills : 0;
+}
+
 constexpr Operator kSlicingOperators[] = {
-    {Op::Slice, infer_slice, evaluate_slice},
-    {Op::Concat, infer_concat, evaluate_concat},
-    {Op::Split, infer_split, evaluate_split},
-    {Op::Pad, infer_pad, evaluate_pad},
-    {Op::CenterCropPad, infer_center_crop_pad, evaluate_center_crop_pad},
+    {Op::Slice, infer_slice, evaluate_slice, moves() | kSettingInputs},
+    {Op::Concat, infer_concat, evaluate_concat, moves(kAllPorts)},
+    {Op::Split, infer_split, evaluate_split, moves() | kSettingInputs},
+    {Op::Pad, infer_pad, evaluate_pad, moves({0, 2}) | kSettingInputs, pad_traits},
+    {Op::CenterCropPad, infer_center_crop_pad, evaluate_center_crop_pad, moves() | kFills},
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/families.h"
+#include "ops/registry.h"
 
 namespace lathe::core::ops::structural {
 namespace {

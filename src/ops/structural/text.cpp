@@ -51,7 +51,7 @@ void infer_tf_idf(Inference& in) {
 }
 
 void infer_image_decoder(Inference& in) {
-  in.set_shape(0, Shape{Dim(), Dim(), in.node.get_string("pixel_format") == "Grayscale" ? 1 : 3});
+  in.set_shape(0, Shape{Dim(), Dim(), in.get_string("pixel_format") == "Grayscale" ? 1 : 3});
 }
 
 constexpr Operator kTextOperators[] = {

@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "base/text.h"
+#include "ir/model.h"
 #include "ops/structural/structural.h"
 
 namespace lathe::core::ops::structural {
@@ -32,7 +33,7 @@ void infer_shape(Inference& in) {
   if (shape == nullptr) return in.set_shape(0, Shape(1));
   const std::int64_t rank = std::ssize(*shape);
   const auto clamped = [rank](std::int64_t at) { return std::clamp<std::int64_t>(at < 0 ? at + rank : at, 0, rank); };
-  const std::int64_t start = clamped(in.node.get_int("start", 0));
+  const std::int64_t start = clamped(in.get_int("start"));
   const std::int64_t end = std::max(start, clamped(in.node.get_int("end", rank)));
   in.set_shape(0, Shape{end - start});
   in.set_values(0, Shape(shape->begin() + start, shape->begin() + end));
@@ -41,7 +42,7 @@ void infer_shape(Inference& in) {
 std::vector<Tensor> evaluate_shape(const Evaluation& e) {
   const Ints& dims = e.inputs[0].dims();
   const std::int64_t rank = std::ssize(dims);
-  const std::int64_t start = std::clamp(e.get_int("start", 0), -rank, rank);
+  const std::int64_t start = std::clamp(e.get_int("start"), -rank, rank);
   const auto first = dims.begin() + (start < 0 ? start + rank : start);
   return {Tensor::vector(Ints(first, first + e.output_dims()[0]))};
 }
@@ -77,16 +78,16 @@ bool regroups(const Shape& input, const Shape& target, std::size_t i) {
 
 /// Whether the Reshape fails, or copies a 0, whenever entry `i` of its target is 0.
 ///
-/// The input is then empty. The result can be so only through a -1, or through another entry that copies a 0. One case
-/// is let pass, as every export that joins or splits axes has it: that the batch happens to be 0 too.
-bool zero_entry_is_harmless(const Shape& input, const Shape& target, std::size_t i) {
+/// The input is then empty. The result can be so only through a -1, or through another entry that copies a 0.
+/// `first_axis` is 1 to leave out the case that the batch happens to be 0 too.
+bool zero_entry_is_harmless(const Shape& input, const Shape& target, std::size_t i, std::size_t first_axis) {
   if (exact_div(input[i], target[i]).is_known() || exact_div(target[i], input[i]).is_number()) return true;
   if (!exact_div(element_count(input), target[i]).is_known()) return false;
   if (!std::all_of(target.begin(), target.end(), [](const Dim& entry) { return at_least(entry, 0); })) return false;
   const auto may_vanish_alone = [&](const Dim& dim) {
     return !at_least(dim, 1) && !exact_div(input[i], dim).is_known();
   };
-  for (std::size_t j = regroups(input, target, i) ? 1 : 0; j < std::min(input.size(), target.size()); ++j) {
+  for (std::size_t j = first_axis; j < std::min(input.size(), target.size()); ++j) {
     if (j != i && may_vanish_alone(input[j]) && may_vanish_alone(target[j])) return false;
   }
   Shape symbols;
@@ -96,6 +97,14 @@ bool zero_entry_is_harmless(const Shape& input, const Shape& target, std::size_t
   });
 }
 
+/// Whether a batch of 0 beside another 0 may be left out, as every export that joins or splits axes needs. If so, the
+/// model notes that it was.
+bool takes_one_empty_axis(const Inference& in) {
+  Premises& premises = in.node.model().premises;
+  premises.relied_on_one_empty_axis |= !premises.empty_inputs;
+  return !premises.empty_inputs;
+}
+
 /// The size that entry `i` of a Reshape's target stands for; unknown if that is, or may be, the rest.
 Dim reshaped_dim(const Inference& in, const Shape& target, std::size_t i) {
   const Shape* input = in.shape(0);
@@ -103,17 +112,19 @@ Dim reshaped_dim(const Inference& in, const Shape& target, std::size_t i) {
   const bool can_copy = input == nullptr || i < input->size();
   if (input != nullptr && can_copy && entry == (*input)[i]) return entry;
   if (!at_least(entry, 0)) return {};
-  if (at_least(entry, 1) || in.node.get_int("allowzero", 0) != 0) return entry;
+  if (at_least(entry, 1) || in.get_int("allowzero") != 0) return entry;
   if (input == nullptr) return {};
   if (entry == Dim(0)) {
     if (!can_copy) in.reject(fmt::format("the target copies dimension {} of {}", i, to_string(*input)));
     return (*input)[i];
   }
-  return !can_copy || zero_entry_is_harmless(*input, target, i) ? entry : Dim();
+  if (!can_copy || zero_entry_is_harmless(*input, target, i, 0)) return entry;
+  const bool nearly = regroups(*input, target, i) && zero_entry_is_harmless(*input, target, i, 1);
+  return nearly && takes_one_empty_axis(in) ? entry : Dim();
 }
 
 /// The one dimension that `others` leave of `input`.
-Dim remaining_dim(Shape input, const Shape& others, bool allows_zero) {
+Dim remaining_dim(const Inference& in, Shape input, const Shape& others) {
   const Dim batch = input.empty() ? Dim() : input.front();
   Dim divisor = 1;
   for (const Dim& dim : others) {
@@ -127,9 +138,12 @@ Dim remaining_dim(Shape input, const Shape& others, bool allows_zero) {
   }
   const Dim count = element_count(input);
   // With `allowzero`, ONNX Runtime takes a -1 beside a 0, and leaves out the zeros of both shapes. That
-  // shows only where the rest is 0 as well, which as above is let pass for the batch.
-  const bool zeros_cancel = at_least(divisor, 1) && (at_least(count, 1) || count == batch);
-  if (allows_zero && !at_least(element_count(others), 1) && !zeros_cancel) return {};
+  // shows only where the rest is 0 as well.
+  if (in.get_int("allowzero") != 0 && !at_least(element_count(others), 1)) {
+    const bool zeros_cancel =
+        at_least(divisor, 1) && (at_least(count, 1) || (count == batch && takes_one_empty_axis(in)));
+    if (!zeros_cancel) return {};
+  }
   const Dim exact = exact_div(count, divisor);
   return exact.is_known() ? exact : floor_div(count, divisor);
 }
@@ -154,7 +168,7 @@ void infer_reshape(Inference& in) {
     // Beside a 0, a -1 fails, while a size that is given at run time may be anything.
     const bool follows =
         known.size() + 1 == result.size() && ((*target)[open] == Dim(-1) || at_least(element_count(known), 1));
-    if (follows) result[open] = remaining_dim(*input, known, in.node.get_int("allowzero", 0) != 0);
+    if (follows) result[open] = remaining_dim(in, *input, known);
     const Dim before = element_count(*input);
     if (const Dim after = element_count(result); before.is_number() && after.is_number() && before != after) {
       in.reject(fmt::format("the {} elements of {} do not fit the target {}", to_string(before), to_string(*input),
@@ -166,7 +180,7 @@ void infer_reshape(Inference& in) {
 
 void infer_flatten(Inference& in) {
   const Shape* shape = in.shape(0);
-  const std::int64_t axis = in.node.get_int("axis", 1);
+  const std::int64_t axis = in.get_int("axis");
   if (shape == nullptr) return in.set_shape(0, Shape{axis == 0 ? Dim(1) : Dim(), Dim()});
   const auto cut =
       axis == std::ssize(*shape) ? shape->end() : shape->begin() + std::ptrdiff_t(in.axis(axis, shape->size()));
@@ -229,13 +243,13 @@ void infer_unsqueeze(Inference& in) {
 }
 
 constexpr Operator kViewOperators[] = {
-    {Op::Identity, infer_identity, evaluate_view, kReshapes},
-    {Op::Reshape, infer_reshape, evaluate_view, kReshapes},
-    {Op::Flatten, infer_flatten, evaluate_view, kReshapes},
-    {Op::Squeeze, infer_squeeze, evaluate_view, kReshapes},
-    {Op::Unsqueeze, infer_unsqueeze, evaluate_view, kReshapes},
-    {Op::Shape, infer_shape, evaluate_shape},
-    {Op::Size, infer_size, evaluate_size},
+    {Op::Identity, infer_identity, evaluate_view, kView},
+    {Op::Reshape, infer_reshape, evaluate_view, kView | kSettingInputs},
+    {Op::Flatten, infer_flatten, evaluate_view, kView},
+    {Op::Squeeze, infer_squeeze, evaluate_view, kView | kSettingInputs},
+    {Op::Unsqueeze, infer_unsqueeze, evaluate_view, kView | kSettingInputs},
+    {Op::Shape, infer_shape, evaluate_shape, kReadsShape},
+    {Op::Size, infer_size, evaluate_size, kReadsShape},
 };
 
 }  // namespace

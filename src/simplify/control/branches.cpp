@@ -37,7 +37,7 @@ std::optional<bool> known_condition(const Node& node) {
 
 }  // namespace
 
-bool inline_known_branch(Node& node, Rewriter& /*rewriter*/) {
+bool inline_known_branch(Node& node, Rewriter& rewriter) {
   const auto branches = branches_of(node);
   const auto condition = branches ? known_condition(node) : std::nullopt;
   if (!condition) return false;
@@ -46,24 +46,26 @@ bool inline_known_branch(Node& node, Rewriter& /*rewriter*/) {
   for (std::size_t port = 0; port < results.size(); ++port) {
     if (is_used(node.output(port)) && !can_stand_for(*results[port], *node.output(port))) return false;
   }
-  for (Value* initializer : taken.initializers()) node.graph().move_initializer(*initializer);
-  for (Node* inner : taken.nodes()) node.graph().move_node(*inner, &node);
-  dissolve(node, results);
-  return true;
+  return rewriter.edit([&] {
+    for (Value* initializer : taken.initializers()) node.graph().move_initializer(*initializer);
+    for (Node* inner : taken.nodes()) node.graph().move_node(*inner, &node);
+    dissolve(node, results);
+  });
 }
 
-bool swap_negated_branches(Node& node, Rewriter& /*rewriter*/) {
+bool swap_negated_branches(Node& node, Rewriter& rewriter) {
   const Node* negation = branches_of(node) ? node.input(0)->producer(Op::Not) : nullptr;
   if (negation == nullptr || negation->input(0) == nullptr || node.input(0)->sole_user() == nullptr) return false;
-  Graph* yes = node.release_graph("then_branch");
-  Graph* no = node.release_graph("else_branch");
-  node.set("else_branch", yes);
-  node.set("then_branch", no);
-  node.set_input(0, negation->input(0));
-  return true;
+  return rewriter.edit([&] {
+    Graph* yes = node.release_graph("then_branch");
+    Graph* no = node.release_graph("else_branch");
+    node.set("else_branch", yes);
+    node.set("then_branch", no);
+    node.set_input(0, negation->input(0));
+  });
 }
 
-bool forward_branch_results(Node& node, Rewriter& /*rewriter*/) {
+bool forward_branch_results(Node& node, Rewriter& rewriter) {
   const auto branches = branches_of(node);
   if (!branches) return false;
   bool changed = false;
@@ -75,24 +77,22 @@ bool forward_branch_results(Node& node, Rewriter& /*rewriter*/) {
     const Value* no = branches->no->outputs()[port];
     // A value that both branches give belongs to neither.
     Value* same = yes == no ? yes : earlier.try_emplace({yes, no}, result).first->second;
-    if (same == result || !can_stand_for(*same, *result)) continue;
-    result->replace_uses_with(same);
-    changed = true;
+    changed |= can_stand_for(*same, *result) && rewriter.replace_uses(*result, *same);
   }
   return changed;
 }
 
-bool drop_branch_results(Node& node, Rewriter& /*rewriter*/) {
+bool drop_branch_results(Node& node, Rewriter& rewriter) {
   const auto branches = branches_of(node);
-  if (!branches || node.is_unused()) return false;
-  const std::size_t count = node.outputs().size();
-  for (std::size_t port = count; port-- > 0;) {
-    if (is_used(node.output(port))) continue;
-    node.remove_output(port);
-    branches->yes->remove_output(port);
-    branches->no->remove_output(port);
-  }
-  return node.outputs().size() < count;
+  if (!branches || node.is_unused() || std::all_of(node.outputs().begin(), node.outputs().end(), is_used)) return false;
+  return rewriter.edit([&] {
+    for (std::size_t port = node.outputs().size(); port-- > 0;) {
+      if (is_used(node.output(port))) continue;
+      node.remove_output(port);
+      branches->yes->remove_output(port);
+      branches->no->remove_output(port);
+    }
+  });
 }
 
 }  // namespace lathe::core::simplify::control

@@ -53,6 +53,29 @@ void drop_entry(Node& node, std::string_view name, std::size_t index) {
   node.set(name, std::move(list));
 }
 
+void drop_unneeded(const LoopView& loop, const Needs& needs) {
+  Node& node = loop.node;
+  for (std::size_t port = needs.results.size(); port-- > 0;) {
+    if (needs.results[port]) continue;
+    node.remove_output(port);
+    loop.body.remove_output(loop.first_next + port);
+    if (port < loop.carried) continue;
+    drop_entry(node, "scan_output_axes", port - loop.carried);
+    drop_entry(node, "scan_output_directions", port - loop.carried);
+  }
+  const std::vector<Node*> order = topological_order(loop.body).nodes;
+  for (auto inner = order.rbegin(); inner != order.rend(); ++inner) {
+    if (!needs.nodes.contains(*inner)) loop.body.erase(**inner);
+  }
+  Values inputs = node.inputs();
+  for (std::size_t i = loop.carried; i-- > 0;) {
+    if (needs.results[i]) continue;
+    inputs.erase(inputs.begin() + static_cast<std::ptrdiff_t>(loop.first_input + i));
+    loop.body.remove_input(loop.first_input + i);
+  }
+  node.set_inputs(inputs);
+}
+
 bool always_broadcasts(const Node& node) {
   const auto holds_all = [&](const Value* widest) {
     return widest != nullptr && widest->shape() != nullptr &&
@@ -79,7 +102,7 @@ bool cannot_fail(const Node& node) {
     const Shape* weights = node.input(1)->shape();
     return weights != nullptr && weights->size() == 2 && x->rank() > 0U && x->shape()->back() == weights->front();
   }
-  const bool divides = node.is(Op::Div) || node.is(Op::Mod) || node.is(Op::Pow);
+  const bool divides = ops::has_role(ops::traits_of(node), ops::Role::Singular);
   if (x->element() == ElementType::String || (divides && !is_float(x->element()))) return false;
   return ops::has_trait(node.op(), ops::kElementwise) && always_broadcasts(node);
 }
@@ -87,8 +110,7 @@ bool cannot_fail(const Node& node) {
 bool surely_runs(const Node& loop) { return loop.is(Op::Loop) && ops::structural::runs_at_least_once(loop); }
 
 bool is_invariant(const Node& node) {
-  // Runtimes fuse these two with their neighbours in one graph.
-  if (node.is(Op::QuantizeLinear) || node.is(Op::DequantizeLinear)) return false;
+  if (ops::has_trait(node, ops::kQuantizes)) return false;
   const auto varies = [&](const Value* value) { return value != nullptr && &value->graph() == &node.graph(); };
   if (std::any_of(node.inputs().begin(), node.inputs().end(), varies)) return false;
   const Values captured = captured_values(node);
@@ -97,13 +119,11 @@ bool is_invariant(const Node& node) {
 
 }  // namespace
 
-bool forward_carried_values(Node& node, Rewriter& /*rewriter*/) {
+bool forward_carried_values(Node& node, Rewriter& rewriter) {
   const auto loop = LoopView::of(node);
   bool changed = false;
   const auto forward = [&](Value* copy, Value* value) {
-    if (!is_used(copy) || !can_stand_for(*value, *copy)) return;
-    copy->replace_uses_with(value);
-    changed = true;
+    changed |= is_used(copy) && can_stand_for(*value, *copy) && rewriter.replace_uses(*copy, *value);
   };
   for (std::size_t i = 0; loop && i < loop->carried; ++i) {
     Value* next = loop->next(i);
@@ -117,7 +137,7 @@ bool forward_carried_values(Node& node, Rewriter& /*rewriter*/) {
   return changed;
 }
 
-bool drop_loop_results(Node& node, Rewriter& /*rewriter*/) {
+bool drop_loop_results(Node& node, Rewriter& rewriter) {
   if (node.is_unused() || std::all_of(node.outputs().begin(), node.outputs().end(), is_used)) return false;
   const auto loop = LoopView::of(node);
   const ops::Signature* signature = ops::find_signature(node);
@@ -128,26 +148,7 @@ bool drop_loop_results(Node& node, Rewriter& /*rewriter*/) {
   const auto lost_inputs = std::count(first, first + static_cast<std::ptrdiff_t>(loop->carried), false);
   if (std::ssize(node.inputs()) - lost_inputs < signature->min_inputs) return false;
 
-  for (std::size_t port = needs.results.size(); port-- > 0;) {
-    if (needs.results[port]) continue;
-    node.remove_output(port);
-    loop->body.remove_output(loop->first_next + port);
-    if (port < loop->carried) continue;
-    drop_entry(node, "scan_output_axes", port - loop->carried);
-    drop_entry(node, "scan_output_directions", port - loop->carried);
-  }
-  const std::vector<Node*> order = topological_order(loop->body).nodes;
-  for (auto inner = order.rbegin(); inner != order.rend(); ++inner) {
-    if (!needs.nodes.contains(*inner)) loop->body.erase(**inner);
-  }
-  Values inputs = node.inputs();
-  for (std::size_t i = loop->carried; i-- > 0;) {
-    if (needs.results[i]) continue;
-    inputs.erase(inputs.begin() + static_cast<std::ptrdiff_t>(loop->first_input + i));
-    loop->body.remove_input(loop->first_input + i);
-  }
-  node.set_inputs(inputs);
-  return true;
+  return rewriter.edit([&] { drop_unneeded(*loop, needs); });
 }
 
 bool hoist_invariants(Node& node, Rewriter& rewriter) {
@@ -160,8 +161,7 @@ bool hoist_invariants(Node& node, Rewriter& rewriter) {
     // The body would need an Identity in its place.
     const auto is_result = [](const Value* output) { return output != nullptr && output->is_output(); };
     if (std::any_of(inner->outputs().begin(), inner->outputs().end(), is_result)) continue;
-    node.graph().move_node(*inner, &node);
-    changed = true;
+    changed |= rewriter.edit([&] { node.graph().move_node(*inner, &node); });
   }
   return changed;
 }

@@ -47,7 +47,7 @@ inline bool is_used(const Value* value) { return value != nullptr && value->is_u
 /// have for tensors only.
 bool can_stand_for(const Value& value, const Value& old);
 
-/// Gives the uses of the node's outputs to `values`, and erases it.
+/// Gives the uses of the node's outputs to `values`, and erases it. It is for `Rewriter::edit` to call.
 void dissolve(Node& node, const Values& values);
 
 }  // namespace lathe::core::simplify::control

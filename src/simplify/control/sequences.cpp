@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/axes.h"
+#include "ops/registry.h"
 #include "simplify/control/passes.h"
 
 namespace lathe::core::simplify::control {
@@ -50,8 +52,8 @@ bool forward(Node& node, Value* value, Rewriter& rewriter) {
 }
 
 Value* joined_items(const Node& node, Values items, Rewriter& rewriter) {
-  const std::int64_t axis = node.get_int("axis", 0);
-  if (node.get_int("new_axis", 0) != 0) {
+  const std::int64_t axis = ops::get_int(node, "axis");
+  if (ops::get_int(node, "new_axis") != 0) {
     // Each item that is no constant would need a node of its own.
     const auto varies = [](const Value* item) { return item->constant() == nullptr; };
     if (std::count_if(items.begin(), items.end(), varies) > 1) return nullptr;
@@ -63,15 +65,14 @@ Value* joined_items(const Node& node, Values items, Rewriter& rewriter) {
 /// What reads a SplitToSequence that drops its axis reads its input.
 Value* read_unbound(const Node& node, Rewriter& rewriter) {
   const Node* split = node.input(0) != nullptr ? node.input(0)->producer(Op::SplitToSequence) : nullptr;
-  if (split == nullptr || split->input(1) != nullptr || split->get_int("keepdims", 1) != 0) return nullptr;
+  if (split == nullptr || split->input(1) != nullptr || ops::get_int(*split, "keepdims") != 0) return nullptr;
   Value* whole = split->input(0);
-  const std::int64_t axis = split->get_int("axis", 0);
-  const std::int64_t rank = whole != nullptr && whole->shape() != nullptr ? std::ssize(*whole->shape()) : 0;
-  if (axis < -rank || axis >= rank) return nullptr;
+  const auto axis = ops::axis_of(*split);
+  if (!axis) return nullptr;
   if (node.is(Op::SequenceAt) && node.input(1) != nullptr && node.input(1)->rank() == 0) {
-    return rewriter.op(Op::Gather, {whole, node.input(1)}, {{"axis", axis}});
+    return rewriter.op(Op::Gather, {whole, node.input(1)}, {{"axis", static_cast<std::int64_t>(*axis)}});
   }
-  const auto size = (*whole->shape())[axis < 0 ? axis + rank : axis].number();
+  const auto size = (*whole->shape())[*axis].number();
   return node.is(Op::SequenceLength) && size ? rewriter.constant(Tensor::of({}, Ints{*size})) : nullptr;
 }
 
@@ -79,12 +80,11 @@ Value* read_unbound(const Node& node, Rewriter& rewriter) {
 Ints part_sizes(const Node& node) {
   const Value* split = node.input(1);
   if (split != nullptr && split->rank() == 1) return split->constant_ints().value_or(Ints{});
-  const Shape* shape = node.input(0)->shape();
-  const std::int64_t axis = node.get_int("axis", 0);
+  const auto axis = ops::axis_of(node);
+  if (!axis) return {};
   const std::int64_t chunk = split != nullptr ? number_of(split).value_or(0) : 1;
-  if (shape == nullptr || axis < -std::ssize(*shape) || axis >= std::ssize(*shape)) return {};
-  const std::int64_t size = (*shape)[axis < 0 ? axis + std::ssize(*shape) : axis].number().value_or(0);
-  if (node.get_int("keepdims", 1) == 0 || chunk < 1 || size / chunk > kMostParts) return {};
+  const std::int64_t size = (*node.input(0)->shape())[*axis].number().value_or(0);
+  if (ops::get_int(node, "keepdims") == 0 || chunk < 1 || size / chunk > kMostParts) return {};
   Ints sizes(static_cast<std::size_t>(size / chunk), chunk);
   if (size % chunk != 0) sizes.push_back(size % chunk);
   return sizes;
@@ -134,11 +134,11 @@ bool split_sequence(Node& node, Rewriter& rewriter) {
   for (const Use& use : node.output()->uses()) {
     const Node& user = *use.node;
     const bool vanishes = user.is(Op::SequenceLength) ||
-                          (user.is(Op::ConcatFromSequence) && user.get_int("new_axis", 0) == 0) ||
+                          (user.is(Op::ConcatFromSequence) && ops::get_int(user, "new_axis") == 0) ||
                           (user.is(Op::SequenceAt) && position_of(user.input(1), std::ssize(sizes), std::ssize(sizes)));
     if (!vanishes) return false;
   }
-  const Values parts = rewriter.split(node.input(0), node.get_int("axis", 0), sizes);
+  const Values parts = rewriter.split(node.input(0), ops::get_int(node, "axis"), sizes);
   return forward(node, rewriter.op(Op::SequenceConstruct, parts), rewriter);
 }
 

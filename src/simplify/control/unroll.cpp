@@ -5,9 +5,8 @@
 
 #include "ir/clone.h"
 #include "ir/walk.h"
-#include "ops/families.h"
 #include "ops/ops.h"
-#include "ops/signature.h"
+#include "ops/registry.h"
 #include "ops/structural/control_flow.h"
 #include "simplify/control/passes.h"
 
@@ -22,7 +21,7 @@ constexpr std::int64_t kMostFoldedElements = 1024;
 /// Whether each copy of the node becomes a small constant if its inputs are constants.
 bool folds(const Node& node, std::int64_t trips) {
   const ops::Operator* known = ops::find_operator(node.op());
-  if (known == nullptr || known->evaluate == nullptr || node.is(Op::DequantizeLinear)) return false;
+  if (known == nullptr || known->evaluate == nullptr || ops::has_trait(node.op(), ops::kQuantizes)) return false;
   return ops::is_deterministic(node) &&
          std::all_of(node.outputs().begin(), node.outputs().end(), [&](const Value* output) {
            return output == nullptr ||
@@ -94,8 +93,7 @@ bool gets_smaller(const LoopView& loop, std::int64_t trips) {
 }
 
 /// Whether each used result can be had without the loop.
-bool results_follow(const LoopView& loop, std::int64_t trips) {
-  const int opset = loop.node.model().opset();
+bool results_follow(const LoopView& loop, std::int64_t trips, const Rewriter& rewriter) {
   for (std::size_t port = 0; port < loop.node.outputs().size(); ++port) {
     const Value* result = loop.node.output(port);
     if (port < loop.carried) {
@@ -103,8 +101,8 @@ bool results_follow(const LoopView& loop, std::int64_t trips) {
       if (is_used(result) && !can_stand_for(trips == 0 ? *loop.initial(port) : *result, *result)) return false;
     } else if (is_used(result)) {
       if (trips == 0 && !result->type.static_dims()) return false;
-      if (!ops::runs_on_cpu(Op::Unsqueeze, opset, result->element())) return false;
-      if (trips > 1 && !ops::runs_on_cpu(Op::Concat, opset, result->element())) return false;
+      if (!rewriter.can_run(Op::Unsqueeze, result->element())) return false;
+      if (trips > 1 && !rewriter.can_run(Op::Concat, result->element())) return false;
     }
   }
   return true;
@@ -145,8 +143,10 @@ Value* stack(const Value& result, Values items, Rewriter& rewriter) {
 bool unroll_loop(Node& node, Rewriter& rewriter) {
   const auto loop = LoopView::of(node);
   const auto trips = loop ? ops::structural::trip_count(node).number() : std::nullopt;
-  if (!trips || *trips > kMostCopiedNodes || !results_follow(*loop, *trips)) return false;
-  if (*trips > 1 && !gets_smaller(*loop, *trips)) return false;
+  if (!trips || *trips > kMostCopiedNodes || !results_follow(*loop, *trips, rewriter)) return false;
+  // An operator that we do not know may draw numbers, or count its calls.
+  if (*trips > 1 ? !ops::is_deterministic(node) || !gets_smaller(*loop, *trips) : *trips == 1 && ops::is_random(node))
+    return false;
 
   Values results(node.outputs().size());
   for (std::size_t i = 0; i < loop->carried; ++i) results[i] = loop->initial(i);
@@ -158,8 +158,7 @@ bool unroll_loop(Node& node, Rewriter& rewriter) {
   for (std::size_t port = loop->carried; port < results.size(); ++port) {
     if (is_used(node.output(port))) results[port] = stack(*node.output(port), std::move(items[port]), rewriter);
   }
-  dissolve(node, results);
-  return true;
+  return rewriter.edit([&] { dissolve(node, results); });
 }
 
 }  // namespace lathe::core::simplify::control

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/signature.h"
+#include "ops/registry.h"
 #include "simplify/fusion/pattern.h"
 
 namespace lathe::core::simplify::fusion {
@@ -159,7 +159,7 @@ bool fuse_self_gated(Node& anchor, Value* x, const Nodes& through, Op fused, Rew
   if (end == nullptr || other_input(*end, anchor.output()) != x) return false;
   Nodes nodes = {&anchor, end};
   add_nodes(nodes, through);
-  return ops::runs_on_cpu(fused, rewriter.opset(), x->element()) && is_closed(nodes, *end) &&
+  return rewriter.can_run(fused, x->element()) && is_closed(nodes, *end) &&
          rewriter.replace(*end, rewriter.op(fused, {x}));
 }
 
@@ -179,7 +179,7 @@ bool drop_softplus_threshold(Node& softplus, Rewriter& rewriter) {
 bool fuse_gelu(Node& anchor, Rewriter& rewriter) {
   const auto gelu = match_gelu(anchor);
   if (!gelu) return false;
-  if (!ops::runs_on_cpu(Op::Gelu, rewriter.opset(), gelu->x->element())) return respell_gelu(anchor, *gelu, rewriter);
+  if (!rewriter.can_run(Op::Gelu, gelu->x->element())) return respell_gelu(anchor, *gelu, rewriter);
   Attributes attributes;
   if (anchor.is(Op::Tanh)) attributes.emplace_back("approximate", std::string("tanh"));
   return rewriter.replace(*gelu->end, rewriter.op(Op::Gelu, {gelu->x}, attributes));
@@ -218,8 +218,8 @@ bool fuse_hard_sigmoid(Node& anchor, Rewriter& rewriter) {
 
 bool fuse_hard_swish(Node& anchor, Rewriter& rewriter) {
   Value* x = anchor.input(0);
-  return is_near(anchor.get_float("alpha", 0.2F), 1.0 / 6, x->element()) &&
-         is_near(anchor.get_float("beta", 0.5F), 0.5, x->element()) &&
+  return is_near(ops::get_float(anchor, "alpha"), 1.0 / 6, x->element()) &&
+         is_near(ops::get_float(anchor, "beta"), 0.5, x->element()) &&
          fuse_self_gated(anchor, x, {}, Op::HardSwish, rewriter);
 }
 
@@ -240,7 +240,7 @@ bool fuse_mish(Node& anchor, Rewriter& rewriter) {
 
 bool fuse_swish(Node& anchor, Rewriter& rewriter) {
   const auto swish = match_swish(anchor);
-  if (!swish || !ops::runs_on_cpu(Op::Swish, rewriter.opset(), swish->first.x->element())) return false;
+  if (!swish || !rewriter.can_run(Op::Swish, swish->first.x->element())) return false;
   const auto& [gate, alpha] = *swish;
   return rewriter.replace(*gate.end, rewriter.op(Op::Swish, {gate.x}, {{"alpha", static_cast<float>(alpha)}}));
 }

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "ops/axes.h"
-#include "ops/signature.h"
+#include "ops/registry.h"
 
 namespace lathe::core::simplify::fusion {
 namespace {
@@ -34,7 +34,7 @@ struct ProductAxes {
 std::optional<Ints> subscript_perm(std::string_view from, std::string_view to) {
   Ints perm;
   for (const char letter : to) perm.push_back(static_cast<std::int64_t>(from.find(letter)));
-  const Ints axes = ops::identity_perm(from.size());
+  const Ints axes = ops::all_axes(from.size());
   return std::is_permutation(perm.begin(), perm.end(), axes.begin(), axes.end()) ? std::optional(perm) : std::nullopt;
 }
 
@@ -42,7 +42,7 @@ std::optional<Ints> subscript_perm(std::string_view from, std::string_view to) {
 /// must then need no Transpose.
 std::optional<ProductAxes> einsum_as_product(const Node& node, std::size_t side, bool as_result = false) {
   if (!node.is(Op::Einsum) || node.inputs().size() != 2 || node.output()->rank() > 4) return std::nullopt;
-  std::string equation(node.get_string("equation"));
+  std::string equation(ops::get_string(node, "equation"));
   std::erase(equation, ' ');
   const std::size_t rank = node.output()->rank().value_or(0);
   if (rank < 3 || equation.size() != 3 * rank + 3 || equation[rank] != ',' || equation[2 * rank + 1] != '-') return {};
@@ -144,7 +144,7 @@ bool shapes_suit(const Attention& found) {
 }
 
 std::optional<Attention> match_attention(Node& softmax, Rewriter& rewriter) {
-  if (!is_last_axis(softmax, softmax.get_int("axis", -1))) return std::nullopt;
+  if (!works_on_last_axis(softmax)) return std::nullopt;
   Attention found;
   found.nodes = {&softmax};
   Value* scores = softmax.input(0);
@@ -162,7 +162,7 @@ std::optional<Attention> match_attention(Node& softmax, Rewriter& rewriter) {
 
 /// The keys with their axes back in order.
 Value* untransposed_key(const Attention& found, Rewriter& rewriter) {
-  Ints perm = ops::identity_perm(found.key->shape()->size());
+  Ints perm = ops::all_axes(found.key->shape()->size());
   Value* source = found.key;
   const Node* transpose = source->producer(Op::Transpose);
   if (const auto own = transpose != nullptr ? ops::perm_of(*transpose) : std::nullopt) {
@@ -173,15 +173,9 @@ Value* untransposed_key(const Attention& found, Rewriter& rewriter) {
   return rewriter.transpose(source, perm);
 }
 
-void remark_on_empty_inputs(Model& model) {
-  const std::string remark =
-      "ONNX Runtime's Attention takes no empty batch or sequence; if you feed those, disable the rule fuse-attention";
-  if (std::count(model.remarks.begin(), model.remarks.end(), remark) == 0) model.remarks.push_back(remark);
-}
-
 /// Some models scale the queries before they split the heads, which shows only once those are packed.
 bool absorb_query_scale(Node& attention, Rewriter& rewriter) {
-  double scale = attention.get_float("scale", 0);
+  double scale = ops::get_float(attention, "scale");
   Nodes nodes;
   Values inputs = attention.inputs();
   inputs[0] = unscaled(inputs[0], scale, nodes);
@@ -200,11 +194,15 @@ void set_attribute(Attributes& attributes, Attribute attribute) {
 
 bool fuse_attention(Node& anchor, Rewriter& rewriter) {
   if (anchor.is(Op::Attention)) return absorb_query_scale(anchor, rewriter);
-  if (!ops::runs_on_cpu(Op::Attention, rewriter.opset(), ElementType::Float32)) return false;
+  if (!rewriter.can_run(Op::Attention, ElementType::Float32)) return false;
   auto found = match_attention(anchor, rewriter);
   if (!found) return false;
   const Shape sizes = {element_count(*found->query->shape()), element_count(*found->value->shape())};
   if (sizes[0] == 0 || sizes[1] == 0) return false;
+  // The operator gives zeros for a masked row, but hands on a NaN of the product, which the guard does not.
+  const auto is_ordinary = [&](const Value* value) { return rewriter.ordinary_ranges().facts(*value).is_ordinary(); };
+  if (found->zeroes_nan && rewriter.math() != Math::Fast && !(is_ordinary(found->query) && is_ordinary(found->key)))
+    return false;
   rewriter.move_to(anchor.graph(), found->end);
   Value* mask = operator_mask(*found, rewriter);
   if (found->mask != nullptr && mask == nullptr) return false;
@@ -219,9 +217,8 @@ bool fuse_attention(Node& anchor, Rewriter& rewriter) {
     attributes.emplace_back("kv_num_heads", std::int64_t{1});
   }
   Value* result = rewriter.op(Op::Attention, inputs, attributes);
-  if (!rewriter.replace(*found->end, rewriter.transpose(result, found->end_perm))) return false;
-  if (!at_most(1, sizes[0]) || !at_most(1, sizes[1])) remark_on_empty_inputs(rewriter.model());
-  return true;
+  if (rewriter.model().premises.empty_inputs && rewriter.target().may_fail_on_empty(*result->producer())) return false;
+  return rewriter.replace(*found->end, rewriter.transpose(result, found->end_perm));
 }
 
 }  // namespace lathe::core::simplify::fusion

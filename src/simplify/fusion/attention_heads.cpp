@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/axes.h"
 #include "ops/ops.h"
 #include "simplify/fusion/attention.h"
 
@@ -19,8 +20,7 @@ std::int64_t static_size(const Value& value, std::size_t axis) {
 bool repeats_heads(const Node& gather) {
   const Ints indices = gather.input(1)->constant_ints().value_or(Ints());
   const std::int64_t heads = static_size(*gather.input(0), 1);
-  const std::int64_t axis = gather.get_int("axis", 0);
-  if ((axis != 1 && axis != -3) || gather.input(1)->rank() != 1) return false;
+  if (ops::axis_of(gather) != 1 || gather.input(1)->rank() != 1) return false;
   if (heads <= 0 || indices.empty() || std::ssize(indices) % heads != 0) return false;
   std::int64_t next = 0;
   const auto is_next = [&](std::int64_t index) { return index == next++ / (std::ssize(indices) / heads); };

@@ -29,11 +29,15 @@ struct MaskContents {
   }
 };
 
+/// Whether the node's result is infinite only where an input is, or by overflow.
+bool hands_on(const Node& node) {
+  const ops::Traits traits = ops::traits_of(node);
+  if (node.is(Op::ConstantOfShape) || node.is(Op::Range) || node.is(Op::MatMul)) return true;
+  return (traits & (ops::kMoves | ops::kElementwise)) != 0 && (traits & ops::kGrows) == 0 &&
+         !ops::has_role(traits, ops::Role::Singular);
+}
+
 MaskContents contents_of(const Value* mask) {
-  constexpr std::array kHandsOn = {Op::Add,   Op::Sub,    Op::Mul,    Op::Neg,       Op::Where, Op::Cast,
-                                   Op::Min,   Op::Max,    Op::Concat, Op::Expand,    Op::Slice, Op::Gather,
-                                   Op::Trilu, Op::Tile,   Op::Pad,    Op::Transpose, Op::Split, Op::ScatterND,
-                                   Op::Abs,   Op::MatMul, Op::Range,  Op::Sigmoid,   Op::Tanh,  Op::ConstantOfShape};
   MaskContents contents;
   std::vector<const Value*> seen = {mask};
   for (std::size_t next = 0; next < seen.size(); ++next) {
@@ -42,8 +46,7 @@ MaskContents contents_of(const Value* mask) {
       contents.add(*constant);
     } else if (node == nullptr) {
       contents.huge = true;  // The caller's own mask.
-    } else if (seen.size() > 64 || !(ops::has_trait(node->op(), ops::kReshapes) ||
-                                     std::count(kHandsOn.begin(), kHandsOn.end(), node->op()) > 0)) {
+    } else if (seen.size() > 64 || !hands_on(*node)) {
       return {true, true};
     } else {
       if (const Tensor* fill = node->get<Tensor>("value")) contents.add(*fill);

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/emptiness.h"
 #include "base/checked.h"
 #include "ops/axes.h"
 #include "ops/ops.h"
-#include "ops/signature.h"
 #include "simplify/fusion/pattern.h"
 
 namespace lathe::core::simplify::fusion {
@@ -16,8 +16,6 @@ namespace {
 constexpr std::int64_t kLargestMadeScale = 1 << 14;
 /// Over fewer channels, the operator's work for each position outweighs what it saves.
 constexpr std::int64_t kFewestMovedChannels = 32;
-/// Bounds the search for what proves that a size is not 0.
-constexpr std::size_t kMostTracedValues = 64;
 
 /// Neighbouring axes, from `first` up to `end`.
 struct AxisRun {
@@ -48,7 +46,7 @@ struct Normalization {
 
 /// The axes of a ReduceMean that keeps them, if they are neighbours.
 std::optional<AxisRun> averaged_axes(const Node* mean) {
-  if (mean == nullptr || mean->get_int("keepdims", 1) == 0) return std::nullopt;
+  if (mean == nullptr || ops::get_int(*mean, "keepdims") == 0) return std::nullopt;
   std::vector<std::size_t> axes;
   for (const std::int64_t given : ops::ints_of(*mean, "axes", 1).value_or(Ints())) {
     const auto axis = ops::front_axis(given, mean->input(0)->rank().value_or(0));
@@ -225,26 +223,6 @@ std::optional<Normalization> match_normalization(Node& root, bool through_casts)
   return matched;
 }
 
-/// Whether `size` is at least 1: by its expression, or as a spatial size that a convolution shortly before `x` gave.
-bool is_never_empty(const Dim& size, const Value& x) {
-  if (at_most(1, size)) return true;
-  std::vector<const Value*> sources = {&x};
-  for (std::size_t next = 0; next < sources.size(); ++next) {
-    const Node* node = sources[next]->producer();
-    if (node == nullptr) continue;
-    if ((node->is(Op::Conv) || node->is(Op::ConvTranspose)) && sources[next]->rank() > 2) {
-      const Shape& shape = *sources[next]->shape();
-      if (std::find(shape.begin() + 2, shape.end(), size) != shape.end()) return true;
-    }
-    for (const Value* input : node->inputs()) {
-      if (sources.size() == kMostTracedValues) break;
-      if (input == nullptr || input->producer() == nullptr) continue;
-      if (std::find(sources.begin(), sources.end(), input) == sources.end()) sources.push_back(input);
-    }
-  }
-  return false;
-}
-
 Value* filled(Rewriter& rewriter, ElementType type, const Shape& shape, double value) {
   const Ints dims = to_numbers(shape).value_or(Ints{0});
   const std::int64_t count = checked_count(dims).value_or(0);
@@ -289,7 +267,7 @@ bool fuse_standard(const Normalization& found, Op op, Rewriter& rewriter) {
   if (scale == nullptr) return false;
   const Attributes attributes = {{"axis", -std::int64_t{std::ssize(found.normalized())}},
                                  {"epsilon", static_cast<float>(found.epsilon)}};
-  Ints perm = ops::identity_perm(found.rank());
+  Ints perm = ops::all_axes(found.rank());
   std::rotate(perm.data() + found.axes.first, perm.data() + found.axes.end, perm.data() + perm.size());
   const Values inputs = {rewriter.transpose(found.x, perm), scale, trimmed(rewriter, found, found.bias)};
   return rewriter.replace(*found.end, rewriter.transpose(rewriter.op(op, inputs, attributes), ops::inverse(perm)));
@@ -322,10 +300,10 @@ bool fuse_normalization(Node& anchor, Rewriter& rewriter) {
   rewriter.move_to(anchor.graph(), found->end);
   const bool unweighted = found->scale == nullptr && found->bias == nullptr;
   const Op op = found->mean != nullptr ? Op::LayerNormalization : Op::RMSNormalization;
-  const bool available = ops::runs_on_cpu(op, rewriter.opset(), found->x->element());
+  const bool available = rewriter.can_run(op, found->x->element());
   const Shape normalized = found->normalized();
   // The formula takes an empty axis. ONNX Runtime's operators refuse one, or crash.
-  const auto has_elements = [&](const Dim& size) { return is_never_empty(size, *found->x); };
+  const auto has_elements = [&](const Dim& size) { return analysis::is_never_empty(size, *found->x); };
   if (!std::all_of(normalized.begin(), normalized.end(), has_elements)) return false;
   if (!found->is_trailing() && !(available && at_most(kFewestMovedChannels, element_count(normalized)))) return false;
   const bool as_layer = available && normalized.size() == 1 && normalized[0].is_number();

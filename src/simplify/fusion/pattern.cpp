@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/axes.h"
+#include "ops/registry.h"
+
 namespace lathe::core::simplify::fusion {
 namespace {
 
 /// No part of a pattern has more nodes in a row, and the bound keeps a match's cost constant.
 constexpr std::size_t kLongest = 6;
+constexpr double kLargestOffset = 1e4;
 
 bool has(const Nodes& nodes, const Node* node) { return std::find(nodes.begin(), nodes.end(), node) != nodes.end(); }
 
@@ -36,6 +40,8 @@ std::optional<Line> as_step(const Node& node) {
   const auto number = scalar(node.input(scalar_first ? 0 : 1));
   if (!number || (scalar_first && node.is(Op::Div))) return std::nullopt;
   Value* base = node.input(scalar_first ? 1 : 0);
+  // A larger term masks or rounds, which joining it with another would undo.
+  if ((node.is(Op::Add) || node.is(Op::Sub)) && !(std::fabs(*number) <= kLargestOffset)) return std::nullopt;
   if (node.is(Op::Add)) return Line{base, 1, *number};
   if (node.is(Op::Sub)) return scalar_first ? Line{base, -1, *number} : Line{base, 1, -*number};
   return Line{base, node.is(Op::Mul) ? *number : 1 / *number};
@@ -57,7 +63,8 @@ std::optional<Cubic> times(const Cubic& a, const Cubic& b) {
 
 std::optional<Cubic> expand(Value* value, const Value* x, Nodes& nodes, std::size_t depth) {
   if (value == x) return Cubic{0, 1};
-  if (const auto number = scalar(value)) return Cubic{*number};
+  if (const auto number = scalar(value))
+    return std::fabs(*number) <= kLargestOffset ? std::optional(Cubic{*number}) : std::nullopt;
   Node* node = value->producer();
   constexpr std::array kOperators = {Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Neg, Op::Pow};
   if (node == nullptr || depth == kLongest || std::count(kOperators.begin(), kOperators.end(), node->op()) == 0) {
@@ -116,8 +123,9 @@ Nodes possible_ends(Node& node) {
   return ends;
 }
 
-bool is_last_axis(const Node& node, std::int64_t axis) {
-  return axis == -1 || (axis >= 0 && node.input(0)->rank() == static_cast<std::size_t>(axis) + 1);
+bool works_on_last_axis(const Node& node) {
+  const auto axis = ops::axis_of(node);
+  return axis ? *axis + 1 == node.input(0)->rank() : ops::get_int(node, "axis") == -1;
 }
 
 bool is_closed(const Nodes& nodes, const Node& end) {

@@ -24,8 +24,8 @@ Value* other_input(const Node& node, const Value* input);
 Node* sole_user(const Node& node, Op op);
 /// The node, its only user, that one's only user, and so on: the places where a pattern around it might end.
 Nodes possible_ends(Node& node);
-/// Whether `axis` is the last of the node's first input.
-bool is_last_axis(const Node& node, std::int64_t axis);
+/// Whether the node's `axis` is the last of its first input.
+bool works_on_last_axis(const Node& node);
 
 /// Whether `nodes` lie in the graph of `end`, and nothing else reads any of them but `end`: they go if it does.
 bool is_closed(const Nodes& nodes, const Node& end);

@@ -5,7 +5,6 @@
 
 #include "ops/axes.h"
 #include "ops/ops.h"
-#include "ops/signature.h"
 #include "rewrite/reshaping.h"
 #include "simplify/fusion/pattern.h"
 
@@ -27,7 +26,7 @@ struct Rotation {
 std::int64_t last_size(const Value& value) { return value.rank() > 0 ? value.shape()->back().number().value_or(0) : 0; }
 
 bool joins_two_rows(const Node* concat) {
-  return concat != nullptr && concat->inputs().size() == 2 && is_last_axis(*concat, concat->get_int("axis", 0));
+  return concat != nullptr && concat->inputs().size() == 2 && works_on_last_axis(*concat);
 }
 
 /// Every `step`th element from `start` on, along the last axis of `whole`.
@@ -127,7 +126,7 @@ const Value* rows_from(const Node& node) {
     return count == 1 || (count == 2 && scalar(other_input(node, input))) ? input : nullptr;
   }
   if (input != node.input(0)) return nullptr;
-  if (node.is(Op::Gather)) return is_last_axis(node, node.get_int("axis", 0)) ? nullptr : input;
+  if (node.is(Op::Gather)) return works_on_last_axis(node) ? nullptr : input;
   // A Slice that keeps the size of an axis may reverse it, and that leaves equal pairs equal.
   return ops::has_trait(node.op(), ops::kReshapes) || node.is(Op::Expand) || node.is(Op::Slice) ? input : nullptr;
 }
@@ -139,7 +138,7 @@ bool doubles_rows(const Node& node) {
 
 /// Whether the node gives each element twice in a row.
 bool doubles_elements(const Node& node) {
-  if (node.is(Op::Gather) && is_last_axis(node, node.get_int("axis", 0))) {
+  if (node.is(Op::Gather) && works_on_last_axis(node)) {
     const Tensor* indices = node.input(1)->constant();
     return indices != nullptr && has_equal_pairs(*indices, true);
   }
@@ -206,7 +205,7 @@ Value* as_cache(Rewriter& rewriter, Value* table, const Rotation& found, std::si
   const std::int64_t rank = std::ssize(*table->shape());
   const std::int64_t heads = static_cast<std::int64_t>(head_axis) + rank - 4;
   if (rank == 4 || head_axis == 2) half = rewriter.squeeze(half, {heads});
-  if (half->rank() < 3) half = rewriter.unsqueeze(half, ops::identity_perm(3 - half->rank().value_or(3)));
+  if (half->rank() < 3) half = rewriter.unsqueeze(half, ops::all_axes(3 - half->rank().value_or(3)));
   if (half->shape() != nullptr && half->shape()->front() == found.x->shape()->front()) return half;
   Value* batch = size_of_axis(rewriter, found.x, 0);
   return rewriter.op(Op::Expand, {half, rewriter.concat({batch, rewriter.ints({1, 1})}, 0)});
@@ -226,7 +225,7 @@ void take_in_rest(Rotation& found, Attributes& attributes) {
 }  // namespace
 
 bool fuse_rotary_embedding(Node& anchor, Rewriter& rewriter) {
-  if (!ops::runs_on_cpu(Op::RotaryEmbedding, rewriter.opset(), anchor.output()->element())) return false;
+  if (!rewriter.can_run(Op::RotaryEmbedding, anchor.output()->element())) return false;
   auto found = match_rotation(anchor);
   if (!found) return false;
   // [batch, heads, length, size], or [batch, length, heads, size].

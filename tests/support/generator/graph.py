@@ -13,15 +13,7 @@ import numpy as np
 import onnx
 import oracle
 from onnx import helper, numpy_helper
-from onnxruntime.capi import onnxruntime_pybind11_state as runtime
-
-RUNTIME_ERRORS = (
-    runtime.Fail,
-    runtime.InvalidArgument,
-    runtime.InvalidGraph,
-    runtime.NotImplemented,
-    runtime.RuntimeException,
-)
+from oracle import RUNTIME_ERRORS
 
 
 class UnfitError(Exception):
@@ -94,7 +86,7 @@ class RandomGraph:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
-        self.opset = self.pick([9, 11, 12, 13, 14, 17, 17, 18, 18, 20, 21, 23])
+        self.opset = self.pick([9, 11, 12, 13, 14, 17, 17, 18, 18, 20, 21, 23, 24])
         self.float = np.dtype(self.pick(["float32"] * 6 + ["float16", "float64"]))
         # The last world has an empty dimension, and is given up if a node cannot run in it.
         self.worlds = [
@@ -103,7 +95,7 @@ class RandomGraph:
             {"N": 1, "M": 1},
             self.pick([{"N": 3, "M": 1}, {"N": 1, "M": 2}]),
         ]
-        self.worlds.append(self.pick([{"N": 0, "M": 3}, {"N": 2, "M": 0}]))
+        self.worlds.append(self.pick([{"N": 0, "M": 3}, {"N": 2, "M": 0}, {"N": 0, "M": 3}, {"N": 0, "M": 0}]))
         self.values, self.inputs, self.constants = {}, {}, {}
         self.nodes, self.pool, self.depth = [], [], 0
 

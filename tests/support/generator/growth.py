@@ -82,12 +82,13 @@ def sizes_added(g, x):
 MOTIFS = [*PLAIN, attention, on_constants, on_constants, on_constants, twice, branch, branch, loop, loop]
 
 
-def is_ordinary(value):
-    return all((np.abs(array.astype(np.float64)) <= 1e3).all() for array in value.data if value.name[0] == "v")
+def is_tame(value):
+    computed = value.data if value.name[0] == "v" and value.dtype.kind == "f" else []
+    return all((np.abs(array.astype(np.float64)) <= 1e3).all() for array in computed)
 
 
 def grow(g):
-    """Adds motifs to an empty graph. Gives its outputs, each with the laxest `--math` level that must preserve it."""
+    """Adds motifs to an empty graph. Gives its outputs, each with whether all that leads to it is finite and small."""
     for _ in range(g.pick([1, 2])):
         shape = [g.pick(["N", "M", 1, 2, 3, 4, 6]) for _ in range(g.pick([1, 2, 2, 3, 3, 4]))]
         g.pool.append(g.input(shape, g.pick([g.float] * 6 + [np.int64, np.int32]), g.chance(0.3)))
@@ -103,21 +104,20 @@ def grow(g):
             continue
         left -= 1
         made = list(g.values.values())[first_value:]
-        if not all(map(is_ordinary, made)):
+        if not all(map(is_tame, made)) or (result.dtype.kind != "f" and any((abs(a) > 1e3).any() for a in result.data)):
             # An integer made of NaN or of a huge number is undefined.
             if result.dtype.kind == "f" and all(
                 node.op_type not in ("Cast", "Loop", "If") for node in g.nodes[first_node:]
             ):
-                only_nan = not any((np.abs(a) > 1e3).any() for v in made if v.dtype.kind == "f" for a in v.data)
-                outputs[result] = "safe" if only_nan else "exact"
+                outputs[result] = False
             continue
         if g.chance(0.8):
             outputs.pop(x, None)
-        outputs[result] = "fast"
+        outputs[result] = True
         if g.chance(0.25):
             inner = g.values[g.pick(g.nodes[first_node:] or g.nodes).output[0]]
             if inner.name[0] == "v" and inner in made:
-                outputs[inner] = "fast"
+                outputs[inner] = True
                 g.pool.append(inner)
         g.pool.append(result)
     return outputs

@@ -180,7 +180,17 @@ def sizes(g, x):
     for _ in range(g.pick([0, 1, 2, 3])):
         other = size_of(g, x, g.pick(range(x.rank))) if g.chance(0.3) else g.constant(g.pick([-2, -1, 0, 1, 2, 3]))
         n = apply(g, g.pick([*BINARY, "Mod"]), n, other)
-    how = g.pick(["plain", "compare", "fill"])
+    how = g.pick(["plain", "compare", "fill", "hash"])
+    if how == "hash":  # This wraps around.
+        dtype = g.pick([np.int32, np.int64])
+        n = g.op("Cast", n, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        for _ in "ab":
+            n = g.op(
+                "Mul",
+                g.op("Add", n, g.constant(7, dtype)),
+                g.constant(31337 if dtype == np.int32 else 2**31 - 1, dtype),
+            )
+        return g.op("Cast", g.op("Mod", n, g.constant(97, dtype)), to=x.element)
     if how == "compare":
         test = g.op(g.pick(["Equal", "Less", "GreaterOrEqual", "Greater"]), n, g.constant(g.pick([-1, 0, 1, 2])))
         return g.op("Where", test, g.constant(1), n)
@@ -271,11 +281,24 @@ def attention(g, _):
         angles = g.input(["N", 1, "M", 2])
         angles = g.op("Concat", angles, angles if g.chance(0.8) else g.op("Neg", angles), axis=3)
         query = g.op("Add", g.op("Mul", query, g.op("Cos", angles)), g.op("Mul", turned, g.op("Sin", angles)))
+    if g.chance(0.2):  # A row of zeros becomes NaN.
+        query = g.op("Div", query, g.op("ReduceL2", query, axes=[3]))
     scores = g.op("MatMul", query, g.op("Transpose", key, perm=[0, 1, 3, 2]))
     scores = g.op(g.pick(["Mul", "Div"]), scores, g.constant(g.pick([0.5, 2, -1]), g.float))
-    if g.chance(0.6):
-        scores = g.op("Add", scores, g.input(g.pick([["N", 1, 1, "M"], ["M", "M"], ["N", 1, "M", "M"], ["M", 1]])))
-    return g.op("MatMul", g.op("Softmax", scores, axis=g.pick([3, 3, 3, 2])), value)
+    weights = g.op("Softmax", masked(g, scores) if g.chance(0.7) else scores, axis=g.pick([3, 3, 3, 2]))
+    if g.chance(0.4):
+        weights = g.op("Where", g.op("IsNaN", weights), g.constant(0, g.float), weights)
+    return g.op("MatMul", weights, value)
+
+
+def masked(g, scores):
+    shape = g.pick([["N", 1, 1, "M"], ["M", "M"], ["N", 1, "M", "M"], ["M", 1]])
+    if g.chance(0.4):
+        return g.op("Add", scores, g.input(shape))
+    keep, fill = g.input(shape, bool), g.constant(g.pick([-np.inf, -np.inf, np.finfo(g.float).min]), g.float)
+    if g.chance(0.3):
+        return g.op("Where", keep, scores, fill)
+    return g.op("Add", scores, g.op("Where", keep, g.constant(0, g.float), fill))
 
 
 def quantize(g, x):

@@ -7,6 +7,7 @@
 #include "formats/tensorflow/lower/site.h"
 #include "formats/tensorflow/nodes.h"
 #include "ops/signature.h"
+#include "target/target.h"
 
 namespace lathe::core::tensorflow {
 namespace {
@@ -32,7 +33,8 @@ Value* add_all(const Site& s) {
   if (s.result_type() == ElementType::Undefined) refuse("it adds variants");
   const Values terms = s.inputs();
   share_rank(terms);
-  if (terms.size() > 2 && ops::runs_on_cpu(Op::Sum, s.b.opset(), s.result_type())) return s.b.op(Op::Sum, terms);
+  if (terms.size() > 2 && target::default_target().runs(Op::Sum, s.b.opset(), s.result_type()))
+    return s.b.op(Op::Sum, terms);
   Value* sum = terms[0];
   for (std::size_t i = 1; i < terms.size(); ++i) sum = s.op(Op::Add, {sum, terms[i]});
   return sum;
@@ -47,7 +49,7 @@ Value* erfc(const Site& s) {
   return s.op(Op::Sub, {scalar_like(s.b, s.in(0), 1), s.op(Op::Erf, {s.in(0)})});
 }
 
-bool has_operator(const Site& s, Op op) { return ops::runs_on_cpu(op, s.b.opset(), s.in(0)->element()); }
+bool has_operator(const Site& s, Op op) { return target::default_target().runs(op, s.b.opset(), s.in(0)->element()); }
 
 Value* log1p(const Site& s, Value* x) {
   return has_operator(s, Op::Log1p) ? s.op(Op::Log1p, {x}) : s.op(Op::Log, {s.op(Op::Add, x, 1)});

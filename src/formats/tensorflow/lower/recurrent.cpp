@@ -8,6 +8,7 @@
 #include "formats/tensorflow/lower/loop_plan.h"
 #include "formats/tensorflow/nodes.h"
 #include "ops/ops.h"
+#include "target/target.h"
 
 namespace lathe::core::tensorflow {
 namespace {
@@ -321,6 +322,8 @@ Values lower_with_state(const Site& s, const LoopPlan& plan, const ItemAccess& r
   if (ops::values_of(*plan.trip_count) != Shape{steps->shape()->front()}) {
     steps = s.b.op(Op::Slice, {steps, s.b.ints({0}), index_vector(s.b, plan.trip_count), s.b.ints({0})});
   }
+  require(!s.b.model().premises.empty_inputs || target::default_target().empty_limit(cell.op).empty() ||
+          at_most(1, element_count(*steps->shape())));
   const Node& made = *make_operator(s, cell, steps, port);
   Values results;
   for (std::size_t at = 0; at < plan.roles.size(); ++at) results.push_back(result_at(s, plan, cell, made, port, at));

@@ -1,23 +1,20 @@
 // TensorFlow counts in int32 and ONNX in int64, so converted models cast each size down, compute, and cast back up.
-// A connected group of such values is computed in int64 where that leaves fewer Casts. Like inference, this takes sizes
-// to fit in 32 bits.
+// A connected group of such values is computed in int64 where that leaves fewer Casts. Arithmetic that might wrap
+// around in int32 stays in it.
 
 #include <algorithm>
 #include <cstdlib>
 #include <unordered_map>
 
 #include "ir/walk.h"
+#include "ops/registry.h"
 #include "simplify/passes.h"
 
 namespace lathe::core::simplify {
 namespace {
 
-/// Arithmetic with a larger constant, as in a hash, may be meant to wrap around.
-constexpr std::int64_t kLargestTerm = 1 << 15;
-
-bool is_among(const Node& node, std::initializer_list<Op> list) {
-  return std::find(list.begin(), list.end(), node.op()) != list.end();
-}
+constexpr std::int64_t kLongestConstant = 1 << 15;
+constexpr double kInt32Limit = 0x1p31;
 
 bool is_iteration_number(const Value& value) {
   const Node* loop = value.graph().parent();
@@ -31,26 +28,36 @@ bool narrows_size(const Node& node) {
   return source.producer(Op::Shape) != nullptr || source.producer(Op::Size) != nullptr || is_iteration_number(source);
 }
 
-bool compares(const Node& node) {
-  return is_among(node, {Op::Equal, Op::Less, Op::LessOrEqual, Op::Greater, Op::GreaterOrEqual});
-}
+bool compares(const Node& node) { return ops::has_trait(node.op(), ops::kCompares); }
 
 /// How many of the first inputs are data that may as well be int64; 0 for an operator where that is not so.
 std::size_t widenable_ports(const Node& node) {
   if (node.outputs().size() != 1 || node.output() == nullptr) return 0;
-  if (is_among(node, {Op::Cast, Op::Gather, Op::Slice, Op::Reshape, Op::Squeeze, Op::Unsqueeze, Op::ReduceProd}))
+  const ops::Traits traits = ops::traits_of(node.op());
+  if (node.is(Op::Cast) || node.is(Op::ReduceProd) || (traits & ~ops::kSettingInputs & ~ops::kReshapes) == ops::moves())
     return 1;
-  const bool all =
-      compares(node) || is_among(node, {Op::Concat, Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Mod, Op::Min, Op::Max});
-  return all ? node.inputs().size() : 0;
+  const bool computes =
+      node.is(Op::Add) || node.is(Op::Sub) || node.is(Op::Mul) || node.is(Op::Div) || node.is(Op::Mod);
+  return computes || compares(node) || node.is(Op::Concat) || node.is(Op::Min) || node.is(Op::Max)
+             ? node.inputs().size()
+             : 0;
 }
 
-bool is_small_constant(const Value& value) {
-  if (value.constant() == nullptr || value.constant()->count() > kLargestTerm) return false;
-  const Ints numbers = value.constant_ints().value_or(Ints());
-  return value.element() == ElementType::Int32 && std::all_of(numbers.begin(), numbers.end(), [](std::int64_t number) {
-           return std::abs(number) <= kLargestTerm;
-         });
+bool is_int32_constant(const Value& value) {
+  return value.constant() != nullptr && value.constant()->count() <= kLongestConstant &&
+         value.element() == ElementType::Int32;
+}
+
+/// What the elements stay below by their expressions, which inference keeps only where they fit their type.
+std::optional<double> inferred_magnitude(const Value& value) {
+  if (value.constant() != nullptr) return analysis::range_of(*value.constant()).magnitude();
+  if (!value.shape_values) return std::nullopt;
+  double most = 0;
+  for (const Dim& dim : *value.shape_values) {
+    if (!dim.is_known()) return std::nullopt;
+    most = std::max(most, std::min(largest_magnitude(dim), kInt32Limit - 1));
+  }
+  return most;
 }
 
 class SizeGroups {
@@ -80,9 +87,10 @@ class SizeGroups {
       if (!narrows_size(*node) && (!passes_on(*node) || needs_narrow(*node->output())))
         replacements.emplace_back(node, rewriter_.cast(result, node->output()->element()));
     }
-    for (Node* node : chosen) widen_indices(*node->output(), *wide.at(node->output()));
-    for (const auto& [node, value] : replacements) node->output()->replace_uses_with(value);
-    return !chosen.empty();
+    return !chosen.empty() && rewriter_.edit([&] {
+      for (Node* node : chosen) widen_indices(*node->output(), *wide.at(node->output()));
+      for (const auto& [node, value] : replacements) node->output()->replace_uses_with(value);
+    });
   }
 
  private:
@@ -94,15 +102,38 @@ class SizeGroups {
     return indices_.contains(value->producer()) && passes_on(*value->producer());
   }
 
+  /// What the node's result stays below, where its operands are members or constants.
+  double magnitude_of(const Node& node) const {
+    if (!passes_on(node)) return 0;
+    if (const auto inferred = inferred_magnitude(*node.output())) return *inferred;
+    if (narrows_size(node))
+      return node.input(0)->producer(Op::Size) != nullptr ? kInt32Limit - 1 : largest_magnitude(Dim::anonymous(1));
+    const auto operand = [&](std::size_t port) {
+      const Value* input = node.input(port);
+      return is_size(input) ? magnitudes_[indices_.at(input->producer())] : *inferred_magnitude(*input);
+    };
+    // The product of a tensor's dimensions is a count of its elements.
+    if (node.is(Op::ReduceProd)) return narrows_size(*node.input(0)->producer()) ? kInt32Limit - 1 : kInt32Limit;
+    if (node.is(Op::Mul)) return operand(0) * operand(1);
+    if (node.is(Op::Add) || node.is(Op::Sub)) return operand(0) + operand(1);
+    double most = 0;
+    for (std::size_t port = 0; port < widenable_ports(node); ++port) most = std::max(most, operand(port));
+    return most;
+  }
+
   void consider(Node& node) {
     std::vector<std::size_t> joined;
     for (std::size_t port = 0; port < widenable_ports(node) && !narrows_size(node); ++port) {
       const Value* input = node.input(port);
-      if (input == nullptr || (!is_size(input) && !is_small_constant(*input))) return;
+      if (input == nullptr || (!is_size(input) && !is_int32_constant(*input))) return;
       if (is_size(input)) joined.push_back(indices_.at(input->producer()));
     }
     if ((joined.empty() && !narrows_size(node)) || node.is_unused()) return;
+    if (!narrows_size(node) && !rewriter_.admits(node.op(), ElementType::Int64)) return;
+    const double magnitude = magnitude_of(node);
+    if (magnitude >= kInt32Limit) return;
     const std::size_t index = members_.size();
+    magnitudes_.push_back(magnitude);
     indices_[&node] = index;
     members_.push_back(&node);
     leaders_.push_back(index);
@@ -141,13 +172,14 @@ class SizeGroups {
 
   Rewriter& rewriter_;
   std::vector<Node*> members_;  // In topological order.
+  std::vector<double> magnitudes_;
   std::vector<std::size_t> leaders_;
   std::unordered_map<const Node*, std::size_t> indices_;
 };
 
 }  // namespace
 
-Rewrite wide_sizes() {
+Rewrite int64_sizes() {
   return {.name = "wide-sizes",
           .summary = "Sizes that are cast to int32 and back are computed in int64",
           .apply = [](Node& sink, Rewriter& rewriter) { return SizeGroups(sink.graph(), rewriter).widen(); },

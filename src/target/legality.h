@@ -1,0 +1,46 @@
+#pragma once
+
+// Which nodes a result may have.
+
+#include <bitset>
+#include <string>
+
+#include "ir/model.h"
+#include "target/target.h"
+
+namespace lathe::core::target {
+
+/// A node must be standard, and run on the target. But a model that the target refused as it came is meant for another
+/// runtime, so the operators and types that it was refused for need only stay standard.
+class Legality {
+ public:
+  /// For a model whose nodes we made, all of them.
+  explicit Legality(const Target& target) : target_(&target) {}
+  /// For what becomes of `original`, which is inferred.
+  Legality(const Target& target, const Model& original);
+
+  const Target& target() const { return *target_; }
+  /// The opset of the original; 0 if there is none.
+  int original_opset() const { return original_opset_; }
+  /// Whether the node is not one of the original's, or is under another opset now.
+  bool is_new(const Node& node) const { return node.id() >= first_new_id_ || node.model().opset() != original_opset_; }
+  bool original_has(Op op) const { return present_[static_cast<std::size_t>(op)]; }
+  /// Whether the original has a pool whose size the runtime misjudges: see quirks.h.
+  bool original_has_misjudged_pool() const { return has_misjudged_pool_; }
+
+  /// Why the result cannot have the node; empty if it can.
+  std::string objection(const Node& node) const;
+  /// Whether it can have a node of `op` with `type` as its data.
+  bool admits(Op op, int opset, ElementType type) const;
+
+ private:
+  const Target* target_;
+  int original_opset_ = 0;
+  std::size_t first_new_id_ = 0;
+  std::bitset<kOpCount + 1> present_;
+  std::bitset<kOpCount + 1> refused_operators_;
+  ops::ElementSet refused_types_ = 0;
+  bool has_misjudged_pool_ = false;
+};
+
+}  // namespace lathe::core::target

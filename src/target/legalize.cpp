@@ -1,0 +1,121 @@
+#include "target/legalize.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/failure.h"
+#include "base/text.h"
+#include "ir/dead_code.h"
+#include "ir/walk.h"
+#include "ops/ops.h"
+#include "target/quirks.h"
+
+namespace lathe::core::target {
+namespace {
+
+/// Finding a node's place costs the length of its graph, so only the first few of a kind get one.
+constexpr int kPlacedRefusals = 8;
+/// Hiding the shapes at one node may give the next a type that shows its own fault.
+constexpr int kMostMendingRounds = 8;
+
+std::string advice_for(const Node& node, const Legality& legality) {
+  const ops::Signature* signature = ops::find_signature(node);
+  const auto types = signature != nullptr ? ops::bind_types(*signature, node.inputs(), node.outputs()) : std::nullopt;
+  for (int opset = node.model().opset() - 1; types && opset >= legality.original_opset(); --opset) {
+    if (legality.target().runs(node, opset, *types)) return fmt::format("choose an opset below {}", opset + 1);
+  }
+  return "keep the model's own opset";
+}
+
+Diagnostic misjudged_pool(const Node& node) {
+  return error(
+      "target-refuses", "ONNX Runtime would infer another size for this pool than it computes, and fail", place(node),
+      {"its last window of ceil_mode starts beyond the input", "that is mended from opset 22 on: add --opset 22"});
+}
+
+/// Remarks once on each operator that we brought in, and that the target does not run on an empty tensor.
+void remark_on_empty_limit(const Node& node, const Legality& legality) {
+  const std::string_view limit = legality.target().empty_limit(node.op());
+  if (limit.empty() || legality.original_has(node.op()) || !legality.target().may_fail_on_empty(node)) return;
+  const std::string remark = fmt::format("{}'s {} takes no empty {}; if you feed those, add --empty-inputs",
+                                         legality.target().name(), node.type(), limit);
+  std::vector<std::string>& remarks = node.model().remarks;
+  if (std::count(remarks.begin(), remarks.end(), remark) == 0) remarks.push_back(remark);
+}
+
+/// Returns whether it changed anything.
+bool mend_nodes(Model& model, const Legality& legality) {
+  bool has_subgraphs = false;
+  std::vector<Node*> nodes;
+  for_each_node(model.graph(), [&](Node& node) {
+    has_subgraphs |= node.has_subgraphs();
+    nodes.push_back(&node);
+  });
+  bool changed = false;
+  for (Node* node : nodes) {
+    if (node->erased()) continue;
+    if (is_misjudged_pool(*node) && (has_subgraphs || !legality.original_has_misjudged_pool())) {
+      if (mend_misjudged_pool(*node)) {
+        changed = true;
+      } else if (!legality.original_has_misjudged_pool()) {
+        throw Error({misjudged_pool(*node)});
+      }
+    }
+    const bool is_lost = model.opset() != legality.original_opset() && !legality.objection(*node).empty();
+    changed |= (is_lost && mend_lost_kernel(*node)) || mend_dequantized_view(*node) || mend_unfit_node(*node);
+  }
+  return changed;
+}
+
+}  // namespace
+
+std::vector<Diagnostic> illegal_nodes(const Model& model, const Legality& legality) {
+  std::vector<Diagnostic> faults;
+  std::map<std::string, int> counts;
+  const int from = legality.original_opset();
+  const bool is_raised = from != 0 && from != model.opset();
+  for_each_node(model.graph(), [&](const Node& node) {
+    const std::string objection = legality.is_new(node) ? legality.objection(node) : "";
+    if (objection.empty()) return;
+    std::string message =
+        is_raised
+            ? fmt::format("cannot convert {} from opset {} to {}: {}", node.type(), from, model.opset(), objection)
+            : fmt::format("the result has {} at opset {}, and {}", node.type(), model.opset(), objection);
+    const bool placed = ++counts[message] <= kPlacedRefusals;
+    faults.push_back(
+        error(is_raised ? "opset-unconvertible" : "target-refuses", std::move(message), placed ? place(node) : ""));
+    if (is_raised) faults.back().notes.push_back(advice_for(node, legality));
+  });
+  return faults;
+}
+
+std::vector<Diagnostic> legalize(Model& model, const Legality& legality, bool distinct_dims) {
+  for (int round = 0; round < kMostMendingRounds && mend_nodes(model, legality); ++round) {
+    erase_unused_constants(model.graph());
+    for_each_graph(model.graph(), sort_nodes);
+    ops::infer_model(model, distinct_dims);
+  }
+  std::vector<Diagnostic> faults = illegal_nodes(model, legality);
+  if (legality.original_opset() != 0) fail_on_errors(faults);
+  // A converted model never ran on the target, and may be meant for another runtime.
+  for (Diagnostic& fault : faults) fault.severity = Severity::Warning;
+  for_each_node(model.graph(), [&](const Node& node) { remark_on_empty_limit(node, legality); });
+  return faults;
+}
+
+void prepare_for_branches(Model& model) {
+  // Mending one pool tells the sizes that the next one gets.
+  for (bool changed = true; std::exchange(changed, false);) {
+    for_each_node(model.graph(), [&](Node& node) {
+      if (!is_misjudged_pool(node)) return;
+      if (!mend_misjudged_pool(node)) throw Error({misjudged_pool(node)});
+      changed = true;
+    });
+    if (changed) ops::infer_model(model);
+  }
+}
+
+}  // namespace lathe::core::target
