@@ -39,10 +39,12 @@ test: setup  ## Runs the C++ and Python tests
 	$(BUILD)/lathe_tests --gtest_brief=1
 	LATHE_BUILD=$(BUILD) $(BIN)/python -m pytest -q -n auto --dist loadfile
 
-sanitize: packages  ## Runs the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer
+sanitize: setup  ## Runs the C++ tests, the converters and the simplifier under the address and UB sanitizers
 	cmake --preset sanitize
 	cmake --build build/sanitize --target lathe_tests
-	build/sanitize/lathe_tests --gtest_brief=1
+	rm -rf build/samples && $(BIN)/python fuzz/seeds.py build/samples
+	seq 0 $$(($(CORES) - 1)) | LATHE_SAMPLES=build/samples GTEST_TOTAL_SHARDS=$(CORES) \
+	  xargs -P $(CORES) -I % env GTEST_SHARD_INDEX=% build/sanitize/lathe_tests --gtest_brief=1
 
 fuzz: setup  ## Fuzzes each parser for FUZZ_SECONDS, under the sanitizers
 	@tools/system_packages.sh --fuzz

@@ -5,6 +5,14 @@
 #include "ir/number_format.h"
 
 namespace lathe::core::analysis {
+namespace {
+
+/// The lower bound of a product or a quotient.
+double with_sign_of_zero(double low, const Range& a, const Range& b) {
+  return low != 0 ? low : std::signbit(a.low) || std::signbit(b.low) ? -0.0 : 0.0;
+}
+
+}  // namespace
 
 Range whole(ElementType type) {
   if (type == ElementType::Bool) return kEither;
@@ -40,7 +48,8 @@ Range range_of(const Tensor& tensor) {
 }
 
 Range hull(const Range& a, const Range& b) {
-  return {std::min(a.low, b.low), std::max(a.high, b.high), a.may_be_nan || b.may_be_nan};
+  const double low = a.low < b.low || (a.low == b.low && std::signbit(a.low)) ? a.low : b.low;
+  return {low, std::max(a.high, b.high), a.may_be_nan || b.may_be_nan};
 }
 
 Range negated(const Range& x) { return {-x.high, -x.low, x.may_be_nan}; }
@@ -58,7 +67,7 @@ Range product(const Range& a, const Range& b) {
   const auto [low, high] =
       std::minmax({times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)});
   const bool zero_times_infinity = (a.contains(0) && b.may_be_infinite()) || (b.contains(0) && a.may_be_infinite());
-  return {low, high, a.may_be_nan || b.may_be_nan || zero_times_infinity};
+  return {with_sign_of_zero(low, a, b), high, a.may_be_nan || b.may_be_nan || zero_times_infinity};
 }
 
 Range quotient(const Range& a, const Range& b) {
@@ -67,7 +76,7 @@ Range quotient(const Range& a, const Range& b) {
   if (a.may_be_infinite() && b.may_be_infinite())
     return product(a, b.low > 0 ? Range{0, HUGE_VAL, true} : Range{-HUGE_VAL, 0, true});
   const auto [low, high] = std::minmax({a.low / b.low, a.low / b.high, a.high / b.low, a.high / b.high});
-  return {low, high, a.may_be_nan || b.may_be_nan};
+  return {with_sign_of_zero(low, a, b), high, a.may_be_nan || b.may_be_nan};
 }
 
 Range greatest(const Range& a, const Range& b) {

@@ -8,7 +8,8 @@
 
 namespace lathe::core::analysis {
 
-/// Each element lies in [low, high], or is NaN where `may_be_nan` says so. An infinite bound can be reached.
+/// Each element lies in [low, high], or is NaN where `may_be_nan` says so. An infinite bound can be reached. A
+/// `low` of -0 says that arithmetic may make that zero.
 struct Range {
   double low = -HUGE_VAL;
   double high = HUGE_VAL;

@@ -82,12 +82,10 @@ class Ranges::Transfer {
   Range of_value() {
     const Tensor& data = value_.tensor;
     const bool is_known = value_.constant() != nullptr || (data && ranges_.assume_ == Assume::Defaults);
-    if (is_known && data.count() <= kMaxScanned) {
-      // Until it is folded, a runtime computes the value, and may round otherwise than our kernel did.
-      const bool is_rounded =
-          is_float(data.type()) && value_.producer() != nullptr && !value_.producer()->is(Op::Constant);
-      return is_rounded ? product(range_of(data), {1 / kSlack, kSlack, false}) : range_of(data);
-    }
+    // Until it is folded, a runtime computes the value, and may round otherwise than our kernel did.
+    const bool is_rounded =
+        is_float(value_.element()) && value_.producer() != nullptr && !value_.producer()->is(Op::Constant);
+    if (is_known && !is_rounded && data.count() <= kMaxScanned) return range_of(data);
     if (const auto range = value_.shape_values ? of_shape_values(*value_.shape_values) : std::nullopt) {
       // Only what fits its type is tracked.
       return {range->low, std::min(range->high, whole(value_.element()).high), false};
@@ -142,7 +140,7 @@ class Ranges::Transfer {
       case Op::Log: return logarithm(x());
       case Op::Sqrt: return square_root(x());
       case Op::Pow: return of_power(node);
-      case Op::Softplus: return tiny({0, (std::max(x().high, 0.0) + 1) * kSlack, x().may_be_nan});
+      case Op::Softplus: return tiny(of_softplus(x()));
       case Op::HardSigmoid: return Range{0, 1, !x().is_finite()};
       case Op::Sigmoid: return tiny({0, kSlack, x().may_be_nan});
       case Op::Softmax: return tiny({0, kSlack, !x().is_finite()});
@@ -230,6 +228,13 @@ class Ranges::Transfer {
     const bool is_safe_divisor = !node.is(Op::Div) || absolute(second).low >= kTiny;
     const bool ordinary = Facts{of(node.input(0))}.is_ordinary() && Facts{second}.is_ordinary() && is_safe_divisor;
     return ordinary ? capped(result, ordinary_size(value_.element())) : result;
+  }
+
+  /// In a type that it has no kernel for, a runtime may compute the Exp of the formula.
+  Range of_softplus(const Range& x) const {
+    const bool may_overflow =
+        value_.element() != ElementType::Float32 && held_in(value_.element(), exponential(x)).may_be_infinite();
+    return {0, may_overflow ? HUGE_VAL : (std::max(x.high, 0.0) + 1) * kSlack, x.may_be_nan};
   }
 
   Range of_power(const Node& node) {

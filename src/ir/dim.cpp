@@ -29,21 +29,24 @@ bool is_nonnegative(const Dim& dim, int depth) {
   if (DimAlgebra::range(dim).low >= 0) return true;
   const Polynomial* polynomial = DimAlgebra::polynomial(dim);
   if (polynomial == nullptr || depth == 0) return false;
-  for (const Term& term : polynomial->terms) {
-    if (term.factors.size() != 1 || term.factors[0]->kind == Kind::Symbol) continue;
-    const Atom& atom = *term.factors[0];
-    const Dim rest = dim - DimAlgebra::sum({term});
-    if (atom.kind == Kind::FloorDiv) {
-      if (atom.b.number().value_or(0) <= 0) continue;
-      // (a - b + 1) / b <= floor(a / b) <= a / b, and an integer above -1 is not negative.
-      const Dim numerator = term.coefficient > 0 ? atom.a - atom.b + 1 : atom.a;
-      return is_nonnegative(rest * atom.b + numerator * term.coefficient + atom.b - 1, depth - 1);
-    }
-    const auto holds_for = [&](const Dim& side) { return is_nonnegative(rest + side * term.coefficient, depth - 1); };
-    const bool one_suffices = atom.kind == (term.coefficient > 0 ? Kind::Max : Kind::Min);
-    return one_suffices ? holds_for(atom.a) || holds_for(atom.b) : holds_for(atom.a) && holds_for(atom.b);
+  // The largest comes first, since it may hold another that then cancels.
+  const auto size = [](const Term& term) -> std::size_t {
+    const Atom* atom = term.factors.size() == 1 ? term.factors[0].get() : nullptr;
+    if (atom == nullptr || atom->kind == Kind::Symbol) return 0;
+    return atom->kind != Kind::FloorDiv || atom->b.number().value_or(0) > 0 ? atom->size : 0;
+  };
+  const Term& term = *std::ranges::max_element(polynomial->terms, {}, size);
+  if (size(term) == 0) return false;
+  const Atom& atom = *term.factors[0];
+  const Dim rest = dim - DimAlgebra::sum({term});
+  if (atom.kind == Kind::FloorDiv) {
+    // (a - b + 1) / b <= floor(a / b) <= a / b, and an integer above -1 is not negative.
+    const Dim numerator = term.coefficient > 0 ? atom.a - atom.b + 1 : atom.a;
+    return is_nonnegative(rest * atom.b + numerator * term.coefficient + atom.b - 1, depth - 1);
   }
-  return false;
+  const auto holds_for = [&](const Dim& side) { return is_nonnegative(rest + side * term.coefficient, depth - 1); };
+  const bool one_suffices = atom.kind == (term.coefficient > 0 ? Kind::Max : Kind::Min);
+  return one_suffices ? holds_for(atom.a) || holds_for(atom.b) : holds_for(atom.a) && holds_for(atom.b);
 }
 
 std::optional<Term> divide(const Term& a, const Term& b) {

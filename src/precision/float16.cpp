@@ -58,6 +58,8 @@ std::optional<Conversion> in_float16(Node& node, const target::Target& target) {
 bool needs_digits(const Node& node, const analysis::Sensitivity& sensitivity) {
   const ops::Traits traits = ops::traits_of(node);
   if ((traits & (ops::kNeedsDigits | ops::kRandom)) != 0 || sensitivity.cause(*node.output()) != nullptr) return true;
+  // The scores that an Attention gives may be masked with the lowest float.
+  if (node.is(Op::Attention) && node.output(3) != nullptr) return true;
   // Ties between rounded elements would change which index is given.
   const auto is_index = [](const Value* output) {
     return output != nullptr && output->is_used() && is_integer(output->element());
@@ -112,6 +114,8 @@ class Retyper {
       return half = single->graph().add_initializer(half_name(*single),
                                                     ops::evaluate(Op::Cast, {*single->constant()}, {to}));
     }
+    const Node* widening = single->producer(Op::Cast);
+    if (widening != nullptr && widening->input(0)->element() == kHalf) return half = widening->input(0);
     half = ops::Builder(single->graph()).node(Op::Cast, {single}, {to})->output();
     half->set_name(half_name(*single));
     return half;

@@ -33,10 +33,24 @@ std::optional<Ints> constant_target(const Value& source, const Shape& shape, con
   return target;
 }
 
+/// With `allowzero`, ONNX Runtime takes a -1 beside a 0, and fills it from the input's dimensions that are not 0.
+bool reads_input_axes(const Node& reshape, const std::optional<Shape>& target) {
+  const Shape* input = reshape.input(0)->shape();
+  if (input != nullptr && is_positive(element_count(*input))) return false;
+  if (!target || !std::all_of(target->begin(), target->end(), [](const Dim& dim) { return dim.is_known(); }))
+    return true;
+  const auto may_be = [&](std::int64_t entry) {
+    return std::any_of(target->begin(), target->end(), [entry](const Dim& dim) { return !never_equal(dim, entry); });
+  };
+  return reshape.model().premises.empty_inputs && may_be(-1) && may_be(0);
+}
+
 /// `reshape` on another input. Where its target is 0 it copies a dimension of its input, which must not show.
 Value* retargeted(Value& source, const Node& reshape, ops::Builder& builder) {
-  if (ops::get_int(reshape, "allowzero") != 0) return builder.like(reshape, {&source, reshape.input(1)});
   const auto target = target_of(&reshape);
+  if (ops::get_int(reshape, "allowzero") != 0) {
+    return reads_input_axes(reshape, target) ? nullptr : builder.like(reshape, {&source, reshape.input(1)});
+  }
   if (!target) return nullptr;
   const Shape* old = reshape.input(0)->shape();
   const bool has_free = std::count(target->begin(), target->end(), Dim(-1)) != 0;

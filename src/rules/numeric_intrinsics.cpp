@@ -146,6 +146,7 @@ constexpr Intrinsic kNumeric[] = {
     {"floating", "v", Gives::Truth, [](const Call& call) { return truth(is_float(call.value(0).element())); }},
     {"integer", "v", Gives::Truth, [](const Call& call) { return truth(is_integer(call.value(0).element())); }},
     {"nonnegative", "v", Gives::Truth, [](const Call& call) { return truth(call.range(0).low >= 0); }},
+    {"unsigned", "v", Gives::Truth, [](const Call& call) { return truth(!std::signbit(call.range(0).low)); }},
     {"positive", "v", Gives::Truth, [](const Call& call) { return truth(call.range(0).low > 0); }},
     {"nonzero", "v", Gives::Truth, nonzero},
     {"finite", "v", Gives::Truth, [](const Call& call) { return truth(call.range(0).is_finite()); }},

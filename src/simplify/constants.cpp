@@ -41,10 +41,15 @@ std::optional<std::int64_t> result_bytes(const Node& node) {
   return total.number();
 }
 
-/// A result that inference has worked out, also from inputs that are no constants: the Shape of a static tensor.
+/// A result that inference has worked out, also from inputs that are no constants: the Shape of a static tensor, or a
+/// tensor without elements.
 Tensor known_result(const Value& value) {
   if (value.tensor) return value.tensor;
-  const auto numbers = value.shape_values ? to_numbers(*value.shape_values) : std::nullopt;
+  const Shape* shape = value.shape();
+  // An Identity may only name an output.
+  const bool is_empty = shape != nullptr && std::count(shape->begin(), shape->end(), Dim(0)) > 0 &&
+                        bit_width(value.element()) > 0 && !value.producer()->is(Op::Identity);
+  const auto numbers = is_empty ? Ints() : value.shape_values ? to_numbers(*value.shape_values) : std::nullopt;
   const auto dims = numbers ? value.type.static_dims() : std::nullopt;
   return dims ? Tensor::from_ints(value.element(), *dims, *numbers) : Tensor();
 }

@@ -127,6 +127,8 @@ class Region {
     const auto has_rank = [](const Value* input) { return input == nullptr || input->shape() != nullptr; };
     const auto data = std::span(node.inputs()).first(data_ports(node));
     if (!std::all_of(data.begin(), data.end(), has_rank)) return false;
+    // In another order, a product may overflow before it meets a 0.
+    if (node.is(Op::ReduceProd) && is_float(node.input(0)->element())) return false;
     if (ops::has_trait(node.op(), ops::kReduces)) {
       const auto axes = new_axes(ops::ints_of(node, "axes", 1));
       if (!axes || node.input(0)->rank() != perm_.size()) return false;

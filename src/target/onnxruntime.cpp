@@ -1,5 +1,7 @@
 // ONNX Runtime's CPU provider: its kernels, and what they refuse beyond their types.
 
+#include <algorithm>
+
 #include "ops/registry.h"
 #include "target/target.h"
 
@@ -8,13 +10,35 @@ namespace {
 
 #include "target/onnxruntime_kernels.inc"
 
-bool combines_narrow_floats(const Node& node, const ops::TypeBindings& types) {
+bool combines_narrow_floats(const Node& node, int, const ops::TypeBindings& types) {
   return ops::get_string(node, "reduction") != "none" && is_float(types[0]) && bit_width(types[0]) == 16;
 }
 
+/// The kernel would take them, but the optimiser fails on them where a MatMul comes before.
+bool mixes_floats(const Node&, int, const ops::TypeBindings& types) {
+  const auto differs = [&](ElementType type) { return type != ElementType::Undefined && type != types[0]; };
+  return types[0] != ElementType::Undefined && std::any_of(types.begin(), types.end(), differs);
+}
+
+/// At this one opset it computes Log(1+Exp(x)) for the types that have no kernel.
+bool is_spelt_out(const Node&, int opset, const ops::TypeBindings& types) {
+  return opset == 18 && types[0] != ElementType::Undefined && types[0] != ElementType::Float32;
+}
+
+/// Its kernels give the lowest float for a masked score. From opset 25 it has none, and the formula gives minus
+/// infinity.
+bool gives_masked_scores(const Node& node, int opset, const ops::TypeBindings&) {
+  const bool has_bool_mask = node.input(3) != nullptr && node.input(3)->element() == ElementType::Bool;
+  return opset >= 25 && node.output(3) != nullptr && ops::get_int(node, "qk_matmul_output_mode") != 0 &&
+         (has_bool_mask || ops::get_int(node, "is_causal") != 0);
+}
+
 constexpr Restriction kCpuRestrictions[] = {
+    {Op::Attention, gives_masked_scores, "with the same masked scores"},
+    {Op::BatchNormalization, mixes_floats, "together"},
     {Op::ScatterElements, combines_narrow_floats, "with a reduction"},
     {Op::ScatterND, combines_narrow_floats, "with a reduction"},
+    {Op::Softplus, is_spelt_out, "without overflowing"},
 };
 
 constexpr EmptyLimit kCpuEmptyLimits[] = {

@@ -66,6 +66,13 @@ bool passes_quantization_on(const Node& node) {
          node.is(Op::Slice) || node.is(Op::MaxPool);
 }
 
+bool moves_first_axis_behind_batch(const Ints& perm) {
+  for (std::size_t axis = 0; axis + 2 < perm.size(); ++axis) {
+    if (perm[axis] != static_cast<std::int64_t>(axis) + 1) return false;
+  }
+  return perm.size() > 2;
+}
+
 /// A truth that holds whenever `graph` runs, and that no runtime can know beforehand; null if there is none at hand.
 Value* truth_within(const Graph& graph, ops::Builder& builder) {
   for (const Graph* scope = &graph; scope->parent() != nullptr; scope = scope->outer()) {
@@ -151,6 +158,43 @@ bool mend_unfit_node(Node& node) {
   return changed;
 }
 
+bool mend_empty_target(Node& node) {
+  Value* target = node.is(Op::Reshape) && node.model().opset() >= 9 ? node.input(1) : nullptr;
+  if (target == nullptr || target->producer(Op::Concat) == nullptr || !target->shape_values) return false;
+  const Shape& entries = *target->shape_values;
+  const Shape* input = node.input(0)->shape();
+  bool names_zero = false;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const bool copies_zero = input != nullptr && i < input->size() && (*input)[i] == Dim(0);
+    names_zero |= entries[i] == Dim(0) && (copies_zero || ops::get_int(node, "allowzero") != 0);
+  }
+  if (!names_zero || std::all_of(entries.begin(), entries.end(), [](const Dim& entry) { return entry.is_known(); }))
+    return false;
+  ops::Builder builder = builder_before(node);
+  Value* all = builder.op(Op::Greater, {target, builder.scalar(ElementType::Int64, -2)});
+  node.set_input(1, builder.op(Op::Compress, {target, all}));
+  return true;
+}
+
+bool mend_transposed_batch(Node& node) {
+  if (!node.is(Op::MatMul) || node.input(0) == nullptr || node.input(1) == nullptr) return false;
+  if (node.input(0)->rank() == node.input(1)->rank()) return false;
+  bool changed = false;
+  for (std::size_t port = 0; port < 2; ++port) {
+    Value* operand = node.input(port);
+    const Node* cast = operand->producer(Op::Cast);
+    // The runtime itself puts a Cast before a product in float16.
+    if (cast == nullptr && operand->element() != ElementType::Float16) continue;
+    const Value* source = cast != nullptr ? cast->input(0) : operand;
+    const Node* transpose = source != nullptr ? source->producer(Op::Transpose) : nullptr;
+    const Ints perm = transpose != nullptr ? transpose->get_ints("perm") : Ints();
+    if (!moves_first_axis_behind_batch(perm)) continue;
+    node.set_input(port, builder_before(node).op(Op::Concat, {operand}, {{"axis", std::int64_t{0}}}));
+    changed = true;
+  }
+  return changed;
+}
+
 bool mend_lost_kernel(Node& node) {
   Value* x = node.input(0);
   if (x == nullptr || node.output() == nullptr) return false;
@@ -162,6 +206,8 @@ bool mend_lost_kernel(Node& node) {
     const float alpha = ops::get_float(node, "alpha");
     Value* scaled = alpha == 1 ? x : builder.op(Op::Mul, {x, builder.scalar(x->element(), alpha)});
     take_place_of(node, builder.op(Op::Mul, {x, builder.op(Op::Sigmoid, {scaled})}));
+  } else if (node.is(Op::Softplus) && x->element() == ElementType::Float16) {
+    take_place_of(node, builder.cast(builder.like(node, {builder.cast(x, ElementType::Float32)}), x->element()));
   } else {
     return false;
   }

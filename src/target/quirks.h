@@ -22,6 +22,14 @@ bool mend_dequantized_view(Node& node);
 /// This hides the shapes of the node's inputs, so that it fails only if it runs, as in the original.
 bool mend_unfit_node(Node& node);
 
+/// The runtime infers a Reshape as if an entry that it does not know were -1, and refuses that beside a size of 0. This
+/// hides all of such a target.
+bool mend_empty_target(Node& node);
+
+/// The optimiser crashes on a MatMul of unequal ranks that reads, through a Cast, a Transpose of the first axis behind
+/// the batch. A Concat of one operand keeps the two apart.
+bool mend_transposed_batch(Node& node);
+
 /// Spells out an operator that the runtime has lost at a later opset.
 bool mend_lost_kernel(Node& node);
 

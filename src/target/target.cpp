@@ -50,8 +50,8 @@ std::span<const Kernel> Target::kernels_of(std::string_view domain, std::string_
   return {first, last};
 }
 
-const Restriction* Target::restriction(const Node& node, const ops::TypeBindings& types) const {
-  const auto applies = [&](const Restriction& row) { return node.is(row.op) && row.applies(node, types); };
+const Restriction* Target::restriction(const Node& node, int opset, const ops::TypeBindings& types) const {
+  const auto applies = [&](const Restriction& row) { return node.is(row.op) && row.applies(node, opset, types); };
   const auto found = std::find_if(restrictions_.begin(), restrictions_.end(), applies);
   return found != restrictions_.end() ? &*found : nullptr;
 }
@@ -70,7 +70,7 @@ bool Target::runs(Op op, int opset, const ops::Parameter& parameter, ElementType
 bool Target::runs(const Node& node, int opset, const ops::TypeBindings& types) const {
   const auto kernels =
       node.is(Op::Other) ? kernels_of(node.domain(), node.type()) : by_op_[static_cast<std::size_t>(node.op())];
-  return any_takes(kernels, opset, types) && restriction(node, types) == nullptr;
+  return any_takes(kernels, opset, types) && restriction(node, opset, types) == nullptr;
 }
 
 std::string Target::objection(const Node& node) const {
@@ -80,7 +80,7 @@ std::string Target::objection(const Node& node) const {
       ops::bind_types(*signature, node.inputs(), node.outputs()).value_or(ops::TypeBindings());
   const int opset = node.model().opset(node.domain());
   if (runs(node, opset, types)) return {};
-  const Restriction* refused = restriction(node, types);
+  const Restriction* refused = restriction(node, opset, types);
   if (refused != nullptr) return fmt::format("does not run it on {} {}", listed(types), refused->what);
   return runs(node, opset, {}) ? "does not run it on " + listed(types) : "does not run it";
 }

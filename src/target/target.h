@@ -23,8 +23,8 @@ struct Kernel {
 /// What a kernel refuses beyond its types.
 struct Restriction {
   Op op;
-  /// Whether it refuses `node` with these types.
-  bool (*applies)(const Node& node, const ops::TypeBindings& types);
+  /// Whether it refuses `node` at that opset, with these types.
+  bool (*applies)(const Node& node, int opset, const ops::TypeBindings& types);
   std::string_view what;  // As in "with a reduction".
 };
 
@@ -60,7 +60,7 @@ class Target {
 
  private:
   std::span<const Kernel> kernels_of(std::string_view domain, std::string_view name) const;
-  const Restriction* restriction(const Node& node, const ops::TypeBindings& types) const;
+  const Restriction* restriction(const Node& node, int opset, const ops::TypeBindings& types) const;
 
   std::string_view name_;
   int newest_opset_;

@@ -12,6 +12,7 @@ and its flags that run.
 import os
 import random
 from collections import Counter
+from copy import deepcopy
 from functools import cached_property
 from itertools import combinations, product
 from pathlib import Path
@@ -37,10 +38,15 @@ FLAGS = [
 CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
+def run(model, feed, optimise):
+    """On a copy of the feed: in training, BatchNormalization writes to its inputs."""
+    return oracle.session(model, optimise, exact_int8=False).run(None, deepcopy(feed))
+
+
 def outputs_of(model, feed, optimise):
     """None where the runtime does not load or run it."""
     try:
-        return oracle.session(model, optimise, exact_int8=False).run(None, feed)
+        return run(model, feed, optimise)
     except (*oracle.RUNTIME_ERRORS, RuntimeError):
         return None
 
@@ -97,7 +103,7 @@ class Subject:
         try:
             simplified = gl.simplify(self.source, **flags)
         except gl.Error as error:
-            assert error.code in ("opset-lower", "opset-too-old", "opset-unconvertible"), error
+            assert error.code in ("opset-lower", "opset-too-old", "opset-unconvertible", "input-shape"), error
             return f"refused as {error.code}"
         if folder:
             simplified.save(result := folder / "result.onnx", external_data=True)
@@ -115,7 +121,7 @@ class Subject:
         for optimise, expected in self.expected.items():
             if expected is None:
                 continue
-            actual = oracle.session(result, optimise, exact_int8=False).run(None, self.feed)
+            actual = run(result, self.feed, optimise)
             agrees = self.is_random or is_close(actual, expected, 2e-2 if in_float16 else 1e-4)
             assert agrees or (in_float16 and is_close(actual, self.expected_of_rounded_inputs, 2e-2)), (
                 f"it differs, with optimisations {'on' if optimise else 'off'}"

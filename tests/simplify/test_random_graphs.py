@@ -41,6 +41,12 @@ class Run:
     feed: Feed
     values: dict  # Of the original, by name.
 
+    @cached_property
+    def keeps_ordinary(self):
+        """The premise of the assumed ranges. Of large inputs, a layer can make more than float16 holds."""
+        halves = [array for array in self.values.values() if array.dtype == np.float16]
+        return self.feed.is_ordinary and not (self.feed.kind == "large" and any(np.isinf(x).any() for x in halves))
+
 
 class FaultError(Exception):
     pass
@@ -95,7 +101,7 @@ class Trial:
         inferred = facts.inferred(self.model, [run.feed.arrays for run in self.runs])
         for number, run in enumerate(self.runs):
             for name, array in run.values.items():
-                if fault := facts.false_fact(inferred[name], number, array, run.feed.is_ordinary):
+                if fault := facts.false_fact(inferred[name], number, array, run.keeps_ordinary):
                     raise FaultError(f"{name} {fault}, on the {run.feed.kind} feed {run.feed.arrays}")
         self.tally["values whose facts hold"] += len(inferred)
 
@@ -122,10 +128,10 @@ class Trial:
                 self.compare(level, run, session.run(None, run.feed.arrays))
 
     def check_second_run(self, encoded, level):
-        """An Identity that only names an output is removed, and written again."""
+        """An Identity that names an output, or a Concat that mends a quirk, is removed and written again."""
         again = gl.simplify(encoded, math=level, empty_inputs=self.options["empty_inputs"])
         rewrites = again.summary.rewrites
-        if rewrites and (rewrites.keys() != {"noop-identity"} or oracle.operators(again) != oracle.operators(encoded)):
+        if rewrites.keys() - {"noop-identity", "noop-concat"} or oracle.operators(again) != oracle.operators(encoded):
             raise FaultError(f"a second run did more: {rewrites}")
 
     def check_loads_optimised(self, encoded):

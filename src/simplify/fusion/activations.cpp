@@ -170,8 +170,8 @@ bool drop_softplus_threshold(Node& softplus, Rewriter& rewriter) {
   Node* greater = where != nullptr && where->input(1) == x ? where->input(0)->producer(Op::Greater) : nullptr;
   // From 20 on the two differ by less than a float32 shows.
   return greater != nullptr && greater->input(0) == x && scalar(greater->input(1)) >= 20 &&
-         x->element() != ElementType::Float64 && is_function_of(*x, {greater, where}, *where) &&
-         rewriter.replace(*where, softplus.output());
+         x->element() != ElementType::Float64 && rewriter.target().objection(softplus).empty() &&
+         is_function_of(*x, {greater, where}, *where) && rewriter.replace(*where, softplus.output());
 }
 
 }  // namespace
@@ -228,6 +228,10 @@ bool fuse_softplus(Node& anchor, Rewriter& rewriter) {
   Line line = as_line(anchor.input(0));
   Node* exp = line.base->producer(Op::Exp);
   if (exp == nullptr || line.scale != 1 || line.offset != (anchor.is(Op::Log) ? 1 : 0)) return false;
+  // Where the Exp overflows, the formula is infinite and the operator is not. A Tanh makes 1 of both.
+  const bool may_differ = rewriter.ordinary_ranges().facts(*exp->output()).range.may_be_infinite() &&
+                          sole_user(anchor, Op::Tanh) == nullptr;
+  if (may_differ && rewriter.math() != Math::Fast && !rewriter.forced()) return false;
   add_nodes(line.nodes, {exp, &anchor});
   return is_function_of(*exp->input(0), line.nodes, anchor) &&
          rewriter.replace(anchor, rewriter.op(Op::Softplus, {exp->input(0)}));

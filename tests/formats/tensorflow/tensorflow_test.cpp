@@ -60,7 +60,7 @@ TEST(TensorFlow, ChecksumOfTheStandardsExample) {
 
 TEST(TensorFlow, DocsHaveTheTableOfOperators) {
   constexpr std::string_view kMark = "<!-- generated -->\n";
-  const auto path = std::filesystem::path(__FILE__).parent_path() / "../../docs/tensorflow.md";
+  const auto path = std::filesystem::path(__FILE__).parent_path() / "../../../docs/tensorflow.md";
   if (!std::filesystem::exists(path)) GTEST_SKIP() << "the sources are not at hand";
   const std::string page(InputFile::open(path.string())->view());
   const std::string current = page.substr(0, page.find(kMark) + kMark.size()) + operator_table();

@@ -76,13 +76,22 @@ def input_sets(model: onnx.ModelProto, notes: Notes) -> Iterator[dict[str, Any]]
         }
 
 
-def load(path: Path) -> ort.InferenceSession:
+def load(path: Path, optimise: bool = False) -> ort.InferenceSession:
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_reuse = False  # buffer reuse trusts value_info
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     return ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def loads_optimised(path: Path) -> bool:
+    try:
+        load(path, optimise=True)
+    except Exception:
+        return False
+    return True
 
 
 def type_name(kind: onnx.TypeProto) -> str:
@@ -130,11 +139,12 @@ def check(trap: Path, command: list[str], folder: Path) -> None:
     cases = [(feed, reference.run(None, feed)) for feed in input_sets(before, notes)]
 
     argv = [arg.replace("{in}", str(source)).replace("{out}", str(result)) for arg in command]
+    argv += " ".join(re.findall(r"^# flags: (.+)$", text, re.M)).split()
     try:
         done = subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=TIMEOUT_S)
     except subprocess.TimeoutExpired:
         raise TrapError(f"refused: no answer in {TIMEOUT_S} s") from None
-    if malformed and done.returncode > 0 and done.stderr.strip() and "Traceback" not in done.stderr:
+    if notes["allow"] and done.returncode > 0 and done.stderr.strip() and "Traceback" not in done.stderr:
         return
     if done.returncode != 0:
         raise TrapError(f"refused: exit {done.returncode}: {''.join(done.stderr.strip().splitlines()[-1:])}")
@@ -146,6 +156,8 @@ def check(trap: Path, command: list[str], folder: Path) -> None:
         candidate = load(result)
     except Exception as error:
         raise TrapError(f"invalid: {error}") from None
+    if not loads_optimised(result) and loads_optimised(source):
+        raise TrapError("invalid: it no longer loads with the runtime's optimisations on")
     old, new = (interface(model, before.ir_version < 4) for model in (before, after))
     if old != new:
         raise TrapError(f"interface: {new}, not {old}")

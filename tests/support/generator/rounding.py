@@ -77,7 +77,8 @@ def widened(node, g, in_float16):
         is_rounded = in_float16 and dtype == np.float32 and (port == 0 or node.op_type not in ("Pow", "Clip", "Loop"))
         if rounds and (is_term or is_rounded):
             before += perturbed(node, port, "terms", "Mul", 1, error / 4)
-        if (node.op_type, port) in (("Div", 1), ("Reciprocal", 0)):
+        is_base = node.op_type == "Pow" and port == 0 and (operands[1].data[0] < 0).all()
+        if is_base or (node.op_type, port) in (("Div", 1), ("Reciprocal", 0)):
             before += perturbed(node, port, "signed", "Add", 0, 1e-37)
         if node.op_type in NO_FLOAT64:
             before.append(helper.make_node("Cast", [node.input[port]], [f"{name}_in{port}"], to=TensorProto.FLOAT))
