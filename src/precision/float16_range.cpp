@@ -122,11 +122,12 @@ void Float16Range::mark_magnified(const Graph& graph) {
   }
 }
 
-/// A constant's small elements count where each stands alone. In a sum they are lost beside the others anyway.
+/// The small elements of a constant, or of a layer's input, count where each stands alone. In a sum they are lost
+/// beside the others anyway.
 Float16Range::Scale Float16Range::operand(const Node& node, std::size_t port) const {
   const Value& value = *node.input(port);
   Scale scale = scales_[value.id()];
-  if (!is_constant(&value)) return scale;
+  if (!is_constant(&value) && !ops::has_trait(node, ops::kLayer)) return scale;
   const bool stands_alone =
       scales_operands(node) || magnified_[value.id()] || (node.output() != nullptr && magnified_[node.output()->id()]);
   if (!stands_alone) scale.least = scale.most;

@@ -45,10 +45,10 @@ std::optional<std::int64_t> result_bytes(const Node& node) {
 /// tensor without elements.
 Tensor known_result(const Value& value) {
   if (value.tensor) return value.tensor;
+  if (value.producer()->is(Op::Identity)) return {};  // It may only name an output.
   const Shape* shape = value.shape();
-  // An Identity may only name an output.
-  const bool is_empty = shape != nullptr && std::count(shape->begin(), shape->end(), Dim(0)) > 0 &&
-                        bit_width(value.element()) > 0 && !value.producer()->is(Op::Identity);
+  const bool is_empty =
+      shape != nullptr && std::count(shape->begin(), shape->end(), Dim(0)) > 0 && bit_width(value.element()) > 0;
   const auto numbers = is_empty ? Ints() : value.shape_values ? to_numbers(*value.shape_values) : std::nullopt;
   const auto dims = numbers ? value.type.static_dims() : std::nullopt;
   return dims ? Tensor::from_ints(value.element(), *dims, *numbers) : Tensor();

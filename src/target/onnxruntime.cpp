@@ -15,9 +15,15 @@ bool combines_narrow_floats(const Node& node, int, const ops::TypeBindings& type
 }
 
 /// The kernel would take them, but the optimiser fails on them where a MatMul comes before.
-bool mixes_floats(const Node&, int, const ops::TypeBindings& types) {
+bool mixes_floats(const Node& node, int, const ops::TypeBindings& types) {
   const auto differs = [&](ElementType type) { return type != ElementType::Undefined && type != types[0]; };
-  return types[0] != ElementType::Undefined && std::any_of(types.begin(), types.end(), differs);
+  if (types[0] == ElementType::Undefined || std::none_of(types.begin(), types.end(), differs)) return false;
+  const auto source = [](const Node* reader) {
+    return reader->input(0) != nullptr ? reader->input(0)->producer() : nullptr;
+  };
+  const Node* before = source(&node);
+  while (before != nullptr && ops::has_trait(*before, ops::kMoves)) before = source(before);
+  return before != nullptr && before->is(Op::MatMul);
 }
 
 /// At this one opset it computes Log(1+Exp(x)) for the types that have no kernel.
@@ -35,7 +41,7 @@ bool gives_masked_scores(const Node& node, int opset, const ops::TypeBindings&) 
 
 constexpr Restriction kCpuRestrictions[] = {
     {Op::Attention, gives_masked_scores, "with the same masked scores"},
-    {Op::BatchNormalization, mixes_floats, "together"},
+    {Op::BatchNormalization, mixes_floats, "after a MatMul"},
     {Op::ScatterElements, combines_narrow_floats, "with a reduction"},
     {Op::ScatterND, combines_narrow_floats, "with a reduction"},
     {Op::Softplus, is_spelt_out, "without overflowing"},

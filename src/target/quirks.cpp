@@ -66,6 +66,32 @@ bool passes_quantization_on(const Node& node) {
          node.is(Op::Slice) || node.is(Op::MaxPool);
 }
 
+/// Whether a subgraph reads what `view` gives, or a further view of that.
+bool reaches_subgraph(const Node& view) {
+  for (std::vector<const Node*> pending{&view}; !pending.empty();) {
+    const Value* result = pending.back()->output();
+    pending.pop_back();
+    for (const Use& use : result->uses()) {
+      if (&use.node->graph() != &view.graph()) return true;
+      if (use.port == 0 && passes_quantization_on(*use.node) && use.node->output() != nullptr)
+        pending.push_back(use.node);
+    }
+  }
+  return false;
+}
+
+/// Hides what computes an operand from the optimiser, which removes an Identity or a Reshape that does nothing.
+void set_apart(Node& node, std::size_t port) {
+  node.set_input(port, builder_before(node).op(Op::Concat, {node.input(port)}, {{"axis", std::int64_t{0}}}));
+}
+
+/// Whether `value` is a Tanh, with or without a Cast behind it.
+bool is_tanh(const Value* value) {
+  const Node* cast = value != nullptr ? value->producer(Op::Cast) : nullptr;
+  const Value* source = cast != nullptr ? cast->input(0) : value;
+  return source != nullptr && source->producer(Op::Tanh) != nullptr;
+}
+
 bool moves_first_axis_behind_batch(const Ints& perm) {
   for (std::size_t axis = 0; axis + 2 < perm.size(); ++axis) {
     if (perm[axis] != static_cast<std::int64_t>(axis) + 1) return false;
@@ -114,11 +140,12 @@ bool mend_misjudged_pool(Node& node) {
 
 bool mend_dequantized_view(Node& node) {
   const Node* dequantize = node.input(0) != nullptr ? node.input(0)->producer(Op::DequantizeLinear) : nullptr;
-  if (dequantize == nullptr || node.model().opset() < 21 || !passes_quantization_on(node) || node.output() == nullptr)
-    return false;
+  if (dequantize == nullptr || !passes_quantization_on(node) || node.output() == nullptr) return false;
   Value* stored = dequantize->input(0);
-  if (stored->element() != ElementType::Int8 || !is_scalar_constant(dequantize->input(1)) ||
-      !is_scalar_constant(dequantize->input(2)))
+  const bool loses_type = node.model().opset() >= 21 && stored->element() == ElementType::Int8;
+  if (!(loses_type || (bit_width(stored->element()) == 8 && reaches_subgraph(node))) ||
+      !is_scalar_constant(dequantize->input(1)) || !is_scalar_constant(dequantize->input(2)) ||
+      !default_target().runs(node.op(), node.model().opset(), stored->element()))
     return false;
   const auto is_requantized = [](const Use& use) { return use.node->is(Op::QuantizeLinear); };
   if (stored->constant() != nullptr ||
@@ -189,10 +216,27 @@ bool mend_transposed_batch(Node& node) {
     const Node* transpose = source != nullptr ? source->producer(Op::Transpose) : nullptr;
     const Ints perm = transpose != nullptr ? transpose->get_ints("perm") : Ints();
     if (!moves_first_axis_behind_batch(perm)) continue;
-    node.set_input(port, builder_before(node).op(Op::Concat, {operand}, {{"axis", std::int64_t{0}}}));
+    set_apart(node, port);
     changed = true;
   }
   return changed;
+}
+
+bool mend_shared_half(Node& node) {
+  if (!node.is(Op::Mul) || node.input(0) == nullptr || node.input(1) == nullptr) return false;
+  if (node.input(0)->element() != ElementType::Float16) return false;
+  const auto is_half = [](const Value* factor) { return factor != nullptr && factor->constant_splat() == 0.5; };
+  for (std::size_t port = 0; port < 2; ++port) {
+    const Value& shared = *node.input(port);
+    const Node* halving = shared.uses().size() > 1 && shared.rank() > 0 ? shared.producer(Op::Mul) : nullptr;
+    const Node* gate = node.input(1 - port)->producer(Op::Add);
+    if (halving == nullptr || gate == nullptr || !std::ranges::any_of(halving->inputs(), is_half) ||
+        !std::ranges::any_of(gate->inputs(), is_tanh))
+      continue;
+    set_apart(node, port);
+    return true;
+  }
+  return false;
 }
 
 bool mend_lost_kernel(Node& node) {

@@ -14,8 +14,9 @@ bool is_misjudged_pool(const Node& node);
 /// Writes such a pool with explicit padding, where that means the same.
 bool mend_misjudged_pool(Node& node);
 
-/// From opset 21, the optimiser copies an int8 DequantizeLinear behind a view that reads it, and then fails on its own
-/// copy. With the view before the DequantizeLinear there is nothing to copy.
+/// The optimiser copies a DequantizeLinear behind a view that reads it. It then fails on its own copy if that is int8
+/// from opset 21, and crashes if a subgraph reads it. With the view before the DequantizeLinear there is nothing to
+/// copy.
 bool mend_dequantized_view(Node& node);
 
 /// The runtime refuses a whole model for shapes that do not fit in a branch or loop body, even one that never runs.
@@ -29,6 +30,10 @@ bool mend_empty_target(Node& node);
 /// The optimiser crashes on a MatMul of unequal ranks that reads, through a Cast, a Transpose of the first axis behind
 /// the batch. A Concat of one operand keeps the two apart.
 bool mend_transposed_batch(Node& node);
+
+/// In float16, the optimiser fuses a Gelu with Tanh though another node reads its `x * 0.5`. It is kept from that in
+/// the same way.
+bool mend_shared_half(Node& node);
 
 /// Spells out an operator that the runtime has lost at a later opset.
 bool mend_lost_kernel(Node& node);

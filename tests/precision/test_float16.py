@@ -115,3 +115,10 @@ def test_the_last_element_of_a_large_weight_counts(tmp_path, last, kind):
     model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
     onnx.save(model, tmp_path / "in.onnx")
     assert result_types(gl.simplify(tmp_path / "in.onnx", dtype="fp16"))["Max"] == kind
+
+
+def test_a_tiny_factor_on_one_channel_keeps_no_layer_in_float32():
+    model = with_weight("g (float[n, 32] x) => (float[n, 32] y) { s = Mul(x, gain) y = MatMul(s, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1e-7] + [1] * 31), "gain"))
+    types = result_types(halved(model))
+    assert (types["Mul"], types["MatMul"]) == ("float32", "float16")

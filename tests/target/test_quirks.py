@@ -97,3 +97,20 @@ def test_a_transposed_batch_does_not_crash_the_optimiser_in_float16(perm, produc
       t = Transpose<perm={perm}>(x)  y = {product} }}""")
     feed = {"x": np.arange(8, dtype=np.float32).reshape(2, 2, 2)}
     assert_runs_alike(model, gl.simplify(model, dtype="fp16"), [feed])
+
+
+def test_a_gelu_that_shares_its_half_loads_in_float16():
+    model = oracle.parse("""g (float[N] x) => (float[N] y, float[N] h)
+      <float half = {0.5}, float one = {1}, float root = {0.7978846}, float k = {0.044715}, float three = {3}> {
+      h = Mul(half, x)  p = Pow(x, three)  q = Mul(k, p)  s = Add(x, q)  u = Mul(s, root)  t = Tanh(u)  a = Add(one, t)
+      y = Mul(h, a) }""")
+    assert oracle.loads(gl.simplify(model, dtype="fp16"), optimise=True)
+
+
+@pytest.mark.parametrize("element", ["int8", "uint8"])
+def test_a_branch_may_read_a_view_of_what_is_dequantized(element):
+    model = oracle.parse(f"""g (float[2,3] x, bool c) => (float[3,2] y) <float s = {{0.1}}, {element} z = {{6}}> {{
+      q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  t = Transpose(d)  n = Neg(t)  m = Neg(n)
+      y = If(c) <then_branch = a () => (float[3,2] p) {{ p = Sin(m) }},
+                 else_branch = b () => (float[3,2] r) {{ r = Cos(m) }}> }}""")
+    assert_runs_alike(model, gl.simplify(model))

@@ -41,7 +41,10 @@ Dim value_in(const Node& node, ElementType type, const Dim& value) {
   if (bit_width(type) < 32) return {};
   // A model that counts in 32 bits has no tensor whose elements they cannot count.
   const std::vector<const Value*> tensors = measured_tensors(node);
-  const auto counts = [&](const Value* tensor) { return exact_div(element_count(*tensor->shape()), value).is_known(); };
+  const auto counts = [&](const Value* tensor) {
+    const Dim count = element_count(*tensor->shape());
+    return count != 0 && exact_div(count, value).is_known();
+  };
   return std::any_of(tensors.begin(), tensors.end(), counts) ? value : Dim();
 }
 

@@ -134,6 +134,9 @@ Value* stack(const Value& result, Values items, Rewriter& rewriter) {
     return rewriter.constant(is_text ? Tensor(dims, std::vector<std::string>())
                                      : Tensor(result.element(), dims, Buffer(0)));
   }
+  // The standard forbids items of different shapes, but ONNX Runtime takes them if they are empty.
+  if (std::ranges::any_of(items, [&](const Value* item) { return contradict(item->type, items[0]->type); }))
+    return nullptr;
   for (Value*& item : items) item = rewriter.unsqueeze(item, {0});
   return rewriter.concat(items, 0);
 }
@@ -156,7 +159,9 @@ bool unroll_loop(Node& node, Rewriter& rewriter) {
     for (std::size_t port = loop->carried; port < results.size(); ++port) items[port].push_back(results[port]);
   }
   for (std::size_t port = loop->carried; port < results.size(); ++port) {
-    if (is_used(node.output(port))) results[port] = stack(*node.output(port), std::move(items[port]), rewriter);
+    if (!is_used(node.output(port))) continue;
+    results[port] = stack(*node.output(port), std::move(items[port]), rewriter);
+    if (results[port] == nullptr) return false;
   }
   return rewriter.edit([&] { dissolve(node, results); });
 }

@@ -88,12 +88,26 @@ def widened(node, g, in_float16):
     node.output[0] = f"{name}_raw"
     # ONNX Runtime's Sigmoid has an absolute error, however small the result.
     combine, centre = ("Add", 0) if node.op_type == "Sigmoid" else ("Mul", 1)
+    noisy = f"{name}_noisy" if dtype == np.float16 else name
     return [
         *before,
         node,
         helper.make_node("Cast", [f"{name}_raw"], [f"{name}_wide"], to=TensorProto.DOUBLE),
         noise_like(f"{name}_wide", f"{name}_noise", centre, error),
-        helper.make_node(combine, [f"{name}_wide", f"{name}_noise"], [name]),
+        helper.make_node(combine, [f"{name}_wide", f"{name}_noise"], [noisy]),
+        *(sometimes_stored(noisy, name) if dtype == np.float16 else []),
+    ]
+
+
+def sometimes_stored(source, name):
+    """Where float16 is stored between two nodes, as the standard has it, it can overflow."""
+    return [
+        helper.make_node("Cast", [source], [f"{name}_half"], to=TensorProto.FLOAT16),
+        helper.make_node("Cast", [f"{name}_half"], [f"{name}_stored"], to=TensorProto.DOUBLE),
+        noise_like(source, f"{name}_coin", 1.0, 1.0),
+        helper.make_node("Cast", [f"{name}_coin"], [f"{name}_side"], to=TensorProto.INT32),
+        helper.make_node("Cast", [f"{name}_side"], [f"{name}_stores"], to=TensorProto.BOOL),
+        helper.make_node("Where", [f"{name}_stores", f"{name}_stored", source], [name]),
     ]
 
 
