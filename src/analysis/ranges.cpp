@@ -1,6 +1,7 @@
 #include "analysis/ranges.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "ir/model.h"
@@ -177,8 +178,7 @@ class Ranges::Transfer {
   Range assumed(const Node& node, ops::Traits traits) {
     const bool is_layer = (traits & ops::kLayer) != 0;
     if (!is_layer && (traits & (ops::kModerate | ops::kBounded)) == 0) return {};
-    if (ops::has_role(traits, ops::Role::Singular) || ((traits & ops::kNormalizes) != 0 && !has_divisor(node)))
-      return {};
+    if (ops::has_role(traits, ops::Role::Singular) || !has_divisor(node) || has_large_factor(node)) return {};
     Range inputs = up_to(ordinary_size(value_.element()));
     for (std::size_t port = 0; port < node.inputs().size(); ++port) {
       if (node.input(port) == nullptr || !is_float(node.input(port)->element())) continue;
@@ -192,10 +192,17 @@ class Ranges::Transfer {
     return up_to(ordinary_size(value_.element()));
   }
 
-  /// Whether what a normalisation divides by is above 0.
+  bool has_large_factor(const Node& node) const {
+    return std::ranges::any_of(std::array{"alpha", "beta", "scale"}, [&](const char* name) {
+      const auto* factor = node.get<float>(name);
+      return factor != nullptr && !(std::fabs(*factor) <= ordinary_size(value_.element()));
+    });
+  }
+
+  /// Whether what a normalisation divides by is above 0; true for other operators.
   bool has_divisor(const Node& node) {
     if (node.is(Op::BatchNormalization)) return of(node.input(4)).low + ops::get_float(node, "epsilon") > 0;
-    const auto* epsilon = node.get<float>("epsilon");
+    const auto* epsilon = node.get<float>(node.is(Op::LRN) ? "bias" : "epsilon");
     return epsilon == nullptr || *epsilon > 0;
   }
 

@@ -11,6 +11,8 @@ namespace lathe::core::analysis {
 namespace {
 
 constexpr int kLongestWayToPole = 8;
+/// A longer constant is a weight, which is not read.
+constexpr std::int64_t kMostChannels = 256;
 
 /// Sequences and values of an unknown type may hold floats too.
 bool may_be_real(const Value* value) {
@@ -22,10 +24,12 @@ bool rounds_by_adding(const Node& node) {
   if (!node.is(Op::Add) && !node.is(Op::Sub)) return false;
   return std::any_of(node.inputs().begin(), node.inputs().end(), [](const Value* input) {
     const Tensor* constant = input != nullptr ? input->constant() : nullptr;
-    if (constant == nullptr || constant->count() != 1 || !is_float(constant->type())) return false;
-    const double size = std::fabs(constant->splat().value_or(0));
+    if (constant == nullptr || constant->count() > kMostChannels || !is_float(constant->type())) return false;
     const int digits = precision(constant->type());
-    return size >= std::ldexp(1.0, digits - digits / 3) && size <= std::ldexp(1.0, digits + 1);
+    return std::ranges::any_of(constant->to_reals(), [least = std::ldexp(1.0, digits - digits / 3),
+                                                      most = std::ldexp(1.0, digits + 1)](double element) {
+      return std::fabs(element) >= least && std::fabs(element) <= most;
+    });
   });
 }
 
@@ -55,11 +59,10 @@ void Sensitivity::add(const Node& node) {
   const ops::Traits traits = ops::traits_of(node);
   if ((traits & ops::kPhase) != 0 && may_have_pole(node.input(0))) return mark(node.input(0), {&node, Reach::Far});
   const Function* function = node.is(Op::Other) ? model_->function(node) : nullptr;
-  const bool calls_steps = function != nullptr && has_steps(*function);
-  if (!calls_steps && !ops::has_role(traits, ops::Role::Step)) return;
-  const Reach reach = calls_steps || (traits & ops::kRounds) != 0 ? Reach::Near : Reach::Plain;
+  const Reach reach = function != nullptr ? reach_within(*function) : reach_of(traits);
+  if (reach == Reach::None) return;
   for (std::size_t port = 0; port < node.inputs().size(); ++port) {
-    if (calls_steps || ops::has_role(traits, ops::Role::Step, port)) mark(node.input(port), {&node, reach});
+    if (function != nullptr || ops::has_role(traits, ops::Role::Step, port)) mark(node.input(port), {&node, reach});
   }
 }
 
@@ -122,18 +125,24 @@ bool Sensitivity::follows_layer(const Value& value) {
   return follows(&value);
 }
 
-bool Sensitivity::has_steps(const Function& function) {
-  if (const auto known = has_steps_.find(&function); known != has_steps_.end()) return known->second;
-  bool found = false;
+Sensitivity::Reach Sensitivity::reach_of(ops::Traits traits) {
+  return !ops::has_role(traits, ops::Role::Step) ? Reach::None
+         : (traits & ops::kRounds) != 0          ? Reach::Near
+                                                 : Reach::Plain;
+}
+
+Sensitivity::Reach Sensitivity::reach_within(const Function& function) {
+  if (const auto known = reaches_.find(&function); known != reaches_.end()) return known->second;
+  Reach reach = Reach::None;
   std::vector<const Function*> pending{&function};
-  for (std::size_t next = 0; next < pending.size() && !found; ++next) {
+  for (std::size_t next = 0; next < pending.size() && reach != Reach::Near; ++next) {
     for_each_node(*pending[next]->body, [&](const Node& node) {
-      found = found || ops::has_trait(node, ops::kRounds | ops::kPhase);
+      reach = std::max(reach, ops::has_trait(node, ops::kPhase) ? Reach::Near : reach_of(ops::traits_of(node)));
       const Function* called = node.is(Op::Other) ? model_->function(node) : nullptr;
       if (called != nullptr && std::count(pending.begin(), pending.end(), called) == 0) pending.push_back(called);
     });
   }
-  return has_steps_[&function] = found;
+  return reaches_[&function] = reach;
 }
 
 }  // namespace lathe::core::analysis

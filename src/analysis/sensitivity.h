@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/model.h"
+#include "ops/traits.h"
 
 namespace lathe::core::analysis {
 
@@ -41,13 +42,15 @@ class Sensitivity {
   void mark(const Value* start, Mark mark);
   void add_sources(const Value& value, Reach reach, std::vector<const Value*>& pending);
   bool follows_layer(const Value& value);
-  bool has_steps(const Function& function);
+  static Reach reach_of(ops::Traits traits);
+  /// The furthest of the steps in a function, and in those that it calls.
+  Reach reach_within(const Function& function);
 
   const Model* model_;
   std::vector<Mark> marks_;          // By value id.
   std::vector<bool> follows_layer_;  // By value id; empty until it is needed.
   std::unordered_map<const Node*, Reach> entered_loops_;
-  std::unordered_map<const Function*, bool> has_steps_;
+  std::unordered_map<const Function*, Reach> reaches_;
 };
 
 }  // namespace lathe::core::analysis

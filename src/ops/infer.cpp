@@ -232,7 +232,14 @@ bool infer(Node& node, std::vector<Diagnostic>* faults) {
   if (premises.name_comparisons() != name_comparisons && is_decided(inference)) premises.relied_on_names = true;
   bool learnt = false;
   for (std::size_t port = 0; port < inference.outputs.size(); ++port) {
-    if (node.output(port) != nullptr) learnt |= record(*node.output(port), std::move(inference.outputs[port]));
+    if (node.output(port) == nullptr) continue;
+    // A stated element type cannot be stale, since runtimes refuse a wrong one.
+    Type& type = inference.outputs[port].type;
+    if (type.element == ElementType::Undefined && type.inner == nullptr) {
+      if (const Type stated = declared_type(*node.output(port)); stated.is_tensor())
+        type = Type::tensor(stated.element, type.shape);
+    }
+    learnt |= record(*node.output(port), std::move(inference.outputs[port]));
   }
   if (known == nullptr || known->evaluate == nullptr || node.output() == nullptr || node.output()->tensor)
     return learnt;

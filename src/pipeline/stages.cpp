@@ -77,8 +77,10 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const
         precision::convert_to_float16(*model, target, simplification.distinct_dims, overflows);
     outcome.remarks.push_back(fmt::format("{} now in float16; {} kept in float32", counted(converted, "node"), kept));
   }
-  if (outcome.legality)
+  if (outcome.legality) {
+    simplify::inline_for_target(*model, *outcome.legality, simplification.distinct_dims);
     append(summary.diagnostics, target::legalize(*model, *outcome.legality, simplification.distinct_dims));
+  }
   model->is_being_rewritten = false;
   summary.remarks = model->remarks;
   append(summary.remarks, outcome.remarks);

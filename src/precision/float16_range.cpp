@@ -8,7 +8,7 @@
 #include "analysis/interval.h"
 #include "base/parallel.h"
 #include "ir/walk.h"
-#include "ops/registry.h"
+#include "ops/ops.h"
 
 namespace lathe::core::precision {
 namespace {
@@ -82,29 +82,38 @@ void Float16Range::measure_constants(const Graph& graph) {
   Values weights = graph.initializers();
   std::uint64_t bytes = 0;
   for (const Value* weight : weights) bytes += weight->tensor ? weight->tensor.byte_size() : 0;
-  parallel_for(weights.size(), bytes > kLeastBytesInParallel ? 1 : weights.size() + 1,
-               [&](std::size_t begin, std::size_t end) {
-                 for (const Value* weight : std::span(weights).subspan(begin, end - begin)) {
-                   if (!weight->tensor) continue;
-                   Scale& scale = scales_[weight->id()];
-                   if (weight->tensor.type() == ElementType::Float32) {
-                     std::tie(scale.most, scale.least) = extremes(weight->tensor);
-                   } else if (weight->tensor.is_real() && bit_width(weight->tensor.type()) > 8 &&
-                              weight->tensor.type() != ElementType::Float16) {
-                     // It may be cast to float32.
-                     scale.most = weight->tensor.count() <= kLongestRead
-                                      ? std::max(1.0, analysis::range_of(weight->tensor).magnitude())
-                                      : HUGE_VAL;
-                   }
-                 }
-               });
+  parallel_for(
+      weights.size(), bytes > kLeastBytesInParallel ? 1 : weights.size() + 1, [&](std::size_t begin, std::size_t end) {
+        for (const Value* weight : std::span(weights).subspan(begin, end - begin)) {
+          if (!weight->tensor) continue;
+          Scale& scale = scales_[weight->id()];
+          if (weight->tensor.type() == ElementType::Float32) {
+            std::tie(scale.most, scale.least) = extremes(weight->tensor);
+          } else if (weight->tensor.type() == ElementType::Float64 && weight->tensor.count() <= kLongestRead) {
+            std::tie(scale.most, scale.least) = extremes(
+                ops::evaluate(Op::Cast, {weight->tensor}, {{"to", static_cast<std::int64_t>(ElementType::Float32)}}));
+          } else if (weight->tensor.is_real() && bit_width(weight->tensor.type()) > 8 &&
+                     weight->tensor.type() != ElementType::Float16) {
+            // It may be cast to float32.
+            scale.most = weight->tensor.count() <= kLongestRead
+                             ? std::max(1.0, analysis::range_of(weight->tensor).magnitude())
+                             : HUGE_VAL;
+          }
+        }
+      });
 }
 
 void Float16Range::mark_magnified(const Graph& graph) {
   const std::vector<Node*> nodes = graph.nodes();
   for (auto at = nodes.rbegin(); at != nodes.rend(); ++at) {
     const Node& node = **at;
-    for (const Graph* body : node.subgraphs()) mark_magnified(*body);
+    const auto is_magnified = [this](const Value* value) { return value != nullptr && magnified_[value->id()]; };
+    for (const Graph* body : node.subgraphs()) {
+      for (const Value* output : body->outputs()) {
+        if (is_single(output) && std::ranges::any_of(node.outputs(), is_magnified)) magnified_[output->id()] = true;
+      }
+      mark_magnified(*body);
+    }
     const ops::Traits traits = ops::traits_of(node);
     const bool hands_on = (traits & (ops::kElementwise | ops::kMoves)) != 0 &&
                           (traits & (ops::kBounded | ops::kGrows)) == 0 && node.output() != nullptr &&
@@ -117,7 +126,12 @@ void Float16Range::mark_magnified(const Graph& graph) {
                                                             : scales_[other->id()].most;
       const bool near_pole = ops::has_role(traits, ops::Role::Singular, port) &&
                              !(node.is(Op::Pow) && node.input(1)->constant_splat() >= 1);
-      if (hands_on || near_pole || factor >= kMagnifyingFactor) magnified_[node.input(port)->id()] = true;
+      const bool is_variance_or_mask = (node.is(Op::BatchNormalization) && port == 4) ||
+                                       (node.is(Op::Attention) && port == 3 && !is_constant(node.input(3)));
+      const bool meets_huge_weights = (traits & ops::kLayer) != 0 && port == 0 && is_constant(node.input(1)) &&
+                                      scales_[node.input(1)->id()].may_overflow();
+      if (hands_on || near_pole || is_variance_or_mask || meets_huge_weights || factor >= kMagnifyingFactor)
+        magnified_[node.input(port)->id()] = true;
     }
   }
 }
@@ -194,7 +208,10 @@ Float16Range::Scale Float16Range::scale_of(const Node& node) const {
   }
   for (const Graph* body : node.subgraphs()) {
     for (const Value* output : body->outputs()) {
-      if (output != nullptr && scales_[output->id()].may_overflow()) return {HUGE_VAL};
+      if (output == nullptr) continue;
+      const Scale one = scales_[output->id()];
+      if (one.may_overflow()) return {HUGE_VAL};
+      if (one.may_underflow()) result = Scale{result.value_or(one).most, one.least};
     }
   }
   if (!result) return {};
@@ -222,9 +239,17 @@ void Float16Range::follow(const Graph& graph) {
 
 bool Float16Range::holds(const Node& node) const {
   const auto fits = [](const Scale& scale) { return !scale.may_overflow() && !scale.may_underflow(); };
+  // Near a pole all digits count: 1 - 0.9999 is 0 in float16. A layer is no more exact than its inputs anyway.
+  const bool is_layer = ops::has_trait(node, ops::kLayer);
+  const auto needs_all_digits = [&](const Value* value) {
+    return is_single(value) && !is_constant(value) && magnified_[value->id()];
+  };
   for (std::size_t port = 0; port < node.inputs().size(); ++port) {
     if (is_single(node.input(port)) && !fits(operand(node, port))) return false;
+    const bool magnifies = ops::has_role(ops::traits_of(node), ops::Role::Singular, port) || (is_layer && port > 2);
+    if (magnifies && needs_all_digits(node.input(port))) return false;
   }
+  if (!is_layer && needs_all_digits(node.output())) return false;
   return !is_single(node.output()) || fits(scales_[node.output()->id()]);
 }
 

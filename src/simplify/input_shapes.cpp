@@ -53,12 +53,22 @@ void fix(Value& input, const Ints& dims) {
 /// exported with. In a static model they would be believed, by us and by runtimes.
 void forget_stored_sizes(Model& model) {
   model.premises.stored_sizes_hold = false;
-  for_each_node(model.graph(), [](Node& node) {
-    for (Value* output : node.outputs()) {
-      if (output == nullptr || !output->details().declared) continue;
-      Declaration& declared = *output->edit_details().declared;
-      declared.type = map_dims(declared.type, [](const Dim&) { return Dim(); });
-      declared.encoded_type.clear();
+  const auto forget = [](Declaration& declared) {
+    declared.type = map_dims(declared.type, [](const Dim&) { return Dim(); });
+    declared.encoded_type.clear();
+  };
+  const auto forget_all = [&](const Values& values) {
+    for (Value* value : values) {
+      if (value != nullptr && value->details().declared) forget(*value->edit_details().declared);
+    }
+  };
+  for_each_node(model.graph(), [&](Node& node) {
+    forget_all(node.outputs());
+    for (Graph* body : node.subgraphs()) {
+      forget_all(body->inputs());
+      for (std::size_t i = 0; i < body->outputs().size(); ++i) {
+        if (auto& declared = body->output_label(i).declared) forget(*declared);
+      }
     }
   });
 }

@@ -94,15 +94,23 @@ void rewrite_all(Model& model, const SimplifyOptions& options, Rewrites rewrites
 }
 
 /// The types within a function are known only at its calls, so its nodes are held against the target in an inlined
-/// copy.
-void require_legal_functions(const Model& model, int opset, const target::Target& target) {
-  const std::unique_ptr<Model> copy = model.clone();
+/// copy. Null where no runtime can expand the functions either.
+std::unique_ptr<Model> inlined_copy(const Model& model) {
+  std::unique_ptr<Model> copy = model.clone();
   try {
     inline_functions(*copy);
   } catch (const Error&) {
-    return;  // No runtime can expand them either.
+    return nullptr;
   }
+  gather_constants(*copy);
+  for_each_graph(copy->graph(), sort_nodes);
   ops::infer_model(*copy);
+  return copy;
+}
+
+void require_legal_functions(const Model& model, int opset, const target::Target& target) {
+  const std::unique_ptr<Model> copy = inlined_copy(model);
+  if (copy == nullptr) return;
   const target::Legality legality(target, *copy);
   target::raise_opset(*copy, opset, target);
   ops::infer_model(*copy);
@@ -180,6 +188,18 @@ Outcome run(Model& model, const SimplifyOptions& options, const target::Target& 
   outcome.legality = legality;
   rewrite_all(model, options, std::move(users), outcome);
   return outcome;
+}
+
+void inline_for_target(Model& model, const target::Legality& legality, bool distinct_dims) {
+  if (model.functions.empty()) return;
+  const std::unique_ptr<Model> copy = inlined_copy(model);
+  if (copy == nullptr || !target::mend_quirks(*copy, legality)) return;
+  inline_functions(model);
+  gather_constants(model);
+  for_each_graph(model.graph(), sort_nodes);
+  ops::infer_model(model, distinct_dims);
+  model.remarks.push_back(
+      fmt::format("inlined the functions, to write a form that {} takes", legality.target().name()));
 }
 
 }  // namespace lathe::core::simplify

@@ -34,4 +34,7 @@ Outcome run(Model& model, const SimplifyOptions& options, const target::Target& 
 /// Every built-in rule and pass, in the order in which they are tried.
 std::vector<rewrite::Rewrite> builtin_rewrites();
 
+/// Inlines the model's functions if that shows a quirk of the target, which can be mended only then.
+void inline_for_target(Model& model, const target::Legality& legality, bool distinct_dims);
+
 }  // namespace lathe::core::simplify

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "target/quirks.h"
+#include "target/inference_quirks.h"
 
 namespace lathe::core::target {
 
@@ -13,7 +13,8 @@ Legality::Legality(const Target& target, const Model& original)
     : target_(&target), original_opset_(original.opset()), first_new_id_(original.node_id_limit()) {
   for_each_node(original.graph(), [&](const Node& node) {
     present_.set(static_cast<std::size_t>(node.op()));
-    has_misjudged_pool_ = has_misjudged_pool_ || is_misjudged_pool(node);
+    // Sizes that --input-shape has fixed are not the original's.
+    has_misjudged_ = has_misjudged_ || (original.premises.stored_sizes_hold && is_misjudged(node));
     if (node.is(Op::Other) || target.objection(node).empty()) return;
     refused_operators_.set(static_cast<std::size_t>(node.op()));
     // Every runtime has these types, so a node that is refused on one is refused for its operator.

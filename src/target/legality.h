@@ -25,8 +25,8 @@ class Legality {
   /// Whether the node is not one of the original's, or is under another opset now.
   bool is_new(const Node& node) const { return node.id() >= first_new_id_ || node.model().opset() != original_opset_; }
   bool original_has(Op op) const { return present_[static_cast<std::size_t>(op)]; }
-  /// Whether the original has a pool whose size the runtime misjudges: see quirks.h.
-  bool original_has_misjudged_pool() const { return has_misjudged_pool_; }
+  /// Whether the original has a node whose size the runtime misjudges: see inference_quirks.h.
+  bool original_has_misjudged() const { return has_misjudged_; }
 
   /// Why the result cannot have the node; empty if it can.
   std::string objection(const Node& node) const;
@@ -40,7 +40,7 @@ class Legality {
   std::bitset<kOpCount + 1> present_;
   std::bitset<kOpCount + 1> refused_operators_;
   ops::ElementSet refused_types_ = 0;
-  bool has_misjudged_pool_ = false;
+  bool has_misjudged_ = false;
 };
 
 }  // namespace lathe::core::target

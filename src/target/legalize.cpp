@@ -11,6 +11,7 @@
 #include "ir/dead_code.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
+#include "target/inference_quirks.h"
 #include "target/quirks.h"
 
 namespace lathe::core::target {
@@ -30,10 +31,11 @@ std::string advice_for(const Node& node, const Legality& legality) {
   return "keep the model's own opset";
 }
 
-Diagnostic misjudged_pool(const Node& node) {
-  return error(
-      "target-refuses", "ONNX Runtime would infer another size for this pool than it computes, and fail", place(node),
-      {"its last window of ceil_mode starts beyond the input", "that is mended from opset 22 on: add --opset 22"});
+Error misjudged(const Node& node) {
+  return Error(
+      {error("target-refuses",
+             fmt::format("ONNX Runtime would infer another size for this {} than it computes, and fail", node.type()),
+             place(node))});
 }
 
 /// Remarks once on each operator that we brought in, and that the target does not run on an empty tensor.
@@ -46,23 +48,18 @@ void remark_on_empty_limit(const Node& node, const Legality& legality) {
   if (std::count(remarks.begin(), remarks.end(), remark) == 0) remarks.push_back(remark);
 }
 
-/// Returns whether it changed anything.
-bool mend_nodes(Model& model, const Legality& legality) {
-  bool has_subgraphs = false;
+}  // namespace
+
+bool mend_quirks(Model& model, const Legality& legality) {
   std::vector<Node*> nodes;
-  for_each_node(model.graph(), [&](Node& node) {
-    has_subgraphs |= node.has_subgraphs();
-    nodes.push_back(&node);
-  });
+  for_each_node(model.graph(), [&](Node& node) { nodes.push_back(&node); });
   bool changed = false;
   for (Node* node : nodes) {
     if (node->erased()) continue;
-    if (is_misjudged_pool(*node) && (has_subgraphs || !legality.original_has_misjudged_pool())) {
-      if (mend_misjudged_pool(*node)) {
-        changed = true;
-      } else if (!legality.original_has_misjudged_pool()) {
-        throw Error({misjudged_pool(*node)});
-      }
+    if (is_misjudged(*node)) {
+      const bool is_mended = mend_misjudged(*node);
+      if (!is_mended && !legality.original_has_misjudged()) throw misjudged(*node);
+      changed |= is_mended;
     }
     const bool is_lost = model.opset() != legality.original_opset() && !legality.objection(*node).empty();
     changed |= (is_lost && mend_lost_kernel(*node)) || mend_dequantized_view(*node) || mend_empty_target(*node) ||
@@ -70,8 +67,6 @@ bool mend_nodes(Model& model, const Legality& legality) {
   }
   return changed;
 }
-
-}  // namespace
 
 std::vector<Diagnostic> illegal_nodes(const Model& model, const Legality& legality) {
   std::vector<Diagnostic> faults;
@@ -94,7 +89,7 @@ std::vector<Diagnostic> illegal_nodes(const Model& model, const Legality& legali
 }
 
 std::vector<Diagnostic> legalize(Model& model, const Legality& legality, bool distinct_dims) {
-  for (int round = 0; round < kMostMendingRounds && mend_nodes(model, legality); ++round) {
+  for (int round = 0; round < kMostMendingRounds && mend_quirks(model, legality); ++round) {
     erase_unused_constants(model.graph());
     for_each_graph(model.graph(), sort_nodes);
     ops::infer_model(model, distinct_dims);
@@ -108,11 +103,11 @@ std::vector<Diagnostic> legalize(Model& model, const Legality& legality, bool di
 }
 
 void prepare_for_branches(Model& model) {
-  // Mending one pool tells the sizes that the next one gets.
+  // Mending one node tells the sizes that the next one gets.
   for (bool changed = true; std::exchange(changed, false);) {
     for_each_node(model.graph(), [&](Node& node) {
-      if (!is_misjudged_pool(node)) return;
-      if (!mend_misjudged_pool(node)) throw Error({misjudged_pool(node)});
+      if (!is_misjudged(node)) return;
+      if (!mend_misjudged(node)) throw misjudged(node);
       changed = true;
     });
     if (changed) ops::infer_model(model);

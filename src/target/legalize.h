@@ -9,6 +9,9 @@
 
 namespace lathe::core::target {
 
+/// One round of mending, outside functions. Returns whether it changed the inferred model.
+bool mend_quirks(Model& model, const Legality& legality);
+
 /// Gives an inferred model forms that the target takes, and holds each new, retyped or re-versioned node against it.
 /// The model is inferred afterwards. Returns warnings, and adds to the model's remarks. Throws where the target took
 /// the original, and would refuse the result.

@@ -22,40 +22,6 @@ void take_place_of(Node& old, Value* value) {
   erase_dead_from(&old);
 }
 
-/// How a pool with `ceil_mode` goes along an axis of a known size.
-struct Sweep {
-  std::int64_t last_start;  // Of the window that ONNX's inference takes for the last.
-  std::int64_t size;
-  std::int64_t stride;
-  std::int64_t extent;
-
-  bool has_idle_window() const { return last_start >= size; }
-  /// How far the last window that is computed reaches past the input.
-  std::int64_t overhang() const { return last_start - (has_idle_window() ? stride : 0) + extent - size; }
-};
-
-/// One for each spatial axis; nothing where that is not known.
-std::vector<std::optional<Sweep>> sweeps_of(const Node& pool) {
-  const Ints kernel = pool.get_ints("kernel_shape");
-  const Ints strides = pool.get_ints("strides", Ints(kernel.size(), 1));
-  const Ints dilations = pool.get_ints("dilations", Ints(kernel.size(), 1));
-  const Ints pads = pool.get_ints("pads", Ints(2 * kernel.size()));
-  std::vector<std::optional<Sweep>> sweeps(kernel.size());
-  const bool is_inferred = pool.output() != nullptr && pool.output()->rank() == kernel.size() + 2 &&
-                           pool.input(0)->rank() == kernel.size() + 2;
-  if (!is_inferred || strides.size() != kernel.size() || dilations.size() != kernel.size() ||
-      pads.size() != 2 * kernel.size())
-    return sweeps;
-  for (std::size_t i = 0; i < kernel.size(); ++i) {
-    const Dim& size = (*pool.input(0)->shape())[i + 2];
-    const Dim extent = (Dim(kernel[i]) - 1) * dilations[i] + 1;
-    const Dim start = ceil_div(size + pads[i] + pads[i + kernel.size()] - extent, strides[i]) * strides[i] - pads[i];
-    if (start.is_number() && (start + extent).is_number())
-      sweeps[i] = Sweep{*start.number(), *size.number(), strides[i], *extent.number()};
-  }
-  return sweeps;
-}
-
 bool is_scalar_constant(const Value* value) {
   return value != nullptr && value->constant() != nullptr && value->constant()->count() == 1;
 }
@@ -92,6 +58,15 @@ bool is_tanh(const Value* value) {
   return source != nullptr && source->producer(Op::Tanh) != nullptr;
 }
 
+/// What `value` is a Cast or a multiple of; null if it is neither.
+const Value* before_cast_or_factor(const Value& value) {
+  const Node* node = value.producer();
+  if (node == nullptr) return nullptr;
+  if (node->is(Op::Cast) || ((node->is(Op::Mul) || node->is(Op::Div)) && is_scalar_constant(node->input(1))))
+    return node->input(0);
+  return node->is(Op::Mul) && is_scalar_constant(node->input(0)) ? node->input(1) : nullptr;
+}
+
 bool moves_first_axis_behind_batch(const Ints& perm) {
   for (std::size_t axis = 0; axis + 2 < perm.size(); ++axis) {
     if (perm[axis] != static_cast<std::int64_t>(axis) + 1) return false;
@@ -99,44 +74,7 @@ bool moves_first_axis_behind_batch(const Ints& perm) {
   return perm.size() > 2;
 }
 
-/// A truth that holds whenever `graph` runs, and that no runtime can know beforehand; null if there is none at hand.
-Value* truth_within(const Graph& graph, ops::Builder& builder) {
-  for (const Graph* scope = &graph; scope->parent() != nullptr; scope = scope->outer()) {
-    const Node& owner = *scope->parent();
-    if (owner.is(Op::Loop)) return scope->inputs().size() > 1 ? scope->inputs()[1] : nullptr;
-    if (!owner.is(Op::If) || owner.input(0) == nullptr || owner.input(0)->constant() != nullptr) continue;
-    return scope == owner.get_graph("then_branch") ? owner.input(0) : builder.op(Op::Not, {owner.input(0)});
-  }
-  return nullptr;
-}
-
 }  // namespace
-
-bool is_misjudged_pool(const Node& node) {
-  if (!ops::has_trait(node.op(), ops::kPools) || ops::get_int(node, "ceil_mode") == 0 || node.model().opset() >= 22)
-    return false;
-  if (node.input(0) == nullptr || ops::get_string(node, "auto_pad").starts_with("SAME")) return false;
-  const auto sweeps = sweeps_of(node);
-  return std::any_of(sweeps.begin(), sweeps.end(), [](const auto& sweep) { return sweep && sweep->has_idle_window(); });
-}
-
-bool mend_misjudged_pool(Node& node) {
-  const auto sweeps = sweeps_of(node);
-  const Ints kernel = node.get_ints("kernel_shape");
-  Ints pads = node.get_ints("pads", Ints(2 * sweeps.size()));
-  for (std::size_t i = 0; i < sweeps.size(); ++i) {
-    if (!sweeps[i]) return false;
-    const std::int64_t needed = std::max<std::int64_t>(sweeps[i]->overhang(), 0);
-    // An average that counts padding does not count what a window has beyond that.
-    const bool changes_count = needed > pads[i + sweeps.size()] && ops::get_int(node, "count_include_pad") != 0;
-    if (changes_count || needed >= kernel[i]) return false;
-    pads[i + sweeps.size()] = needed;
-  }
-  node.remove_attribute("auto_pad");
-  node.remove_attribute("ceil_mode");
-  node.set("pads", pads);
-  return true;
-}
 
 bool mend_dequantized_view(Node& node) {
   const Node* dequantize = node.input(0) != nullptr ? node.input(0)->producer(Op::DequantizeLinear) : nullptr;
@@ -159,30 +97,6 @@ bool mend_dequantized_view(Node& node) {
   Value* viewed = builder.like(node, inputs);
   take_place_of(node, builder.like(*dequantize, {viewed, dequantize->input(1), dequantize->input(2)}));
   return true;
-}
-
-bool mend_unfit_node(Node& node) {
-  if (node.graph().parent() == nullptr || node.has_subgraphs() || node.model().opset() < 9) return false;
-  std::vector<Diagnostic> faults;
-  ops::infer(node, &faults);
-  ops::Builder builder = builder_before(node);
-  Value* truth = faults.empty() ? nullptr : truth_within(node.graph(), builder);
-  if (truth == nullptr) return false;
-  const auto is_computed = [](const Value* input) {
-    return input != nullptr && input->constant() == nullptr && input->shape() != nullptr;
-  };
-  const bool has_computed = std::any_of(node.inputs().begin(), node.inputs().end(), is_computed);
-  bool changed = false;
-  for (std::size_t port = 0; port < node.inputs().size(); ++port) {
-    Value* input = node.input(port);
-    if (input == nullptr || input->shape() == nullptr || !(has_computed ? is_computed(input) : port == 0)) continue;
-    // Compress keeps all of the shape, but how much it keeps is not known before it runs.
-    Value* keep = builder.op(Op::Expand, {builder.reshape(truth, {1}), builder.ints({std::ssize(*input->shape())})});
-    node.set_input(port,
-                   builder.op(Op::Reshape, {input, builder.op(Op::Compress, {builder.op(Op::Shape, {input}), keep})}));
-    changed = true;
-  }
-  return changed;
 }
 
 bool mend_empty_target(Node& node) {
@@ -208,12 +122,14 @@ bool mend_transposed_batch(Node& node) {
   if (node.input(0)->rank() == node.input(1)->rank()) return false;
   bool changed = false;
   for (std::size_t port = 0; port < 2; ++port) {
-    Value* operand = node.input(port);
-    const Node* cast = operand->producer(Op::Cast);
     // The runtime itself puts a Cast before a product in float16.
-    if (cast == nullptr && operand->element() != ElementType::Float16) continue;
-    const Value* source = cast != nullptr ? cast->input(0) : operand;
-    const Node* transpose = source != nullptr ? source->producer(Op::Transpose) : nullptr;
+    bool has_cast = node.input(port)->element() == ElementType::Float16;
+    const Value* source = node.input(port);
+    while (const Value* earlier = before_cast_or_factor(*source)) {
+      has_cast |= earlier->element() != source->element();
+      source = earlier;
+    }
+    const Node* transpose = has_cast ? source->producer(Op::Transpose) : nullptr;
     const Ints perm = transpose != nullptr ? transpose->get_ints("perm") : Ints();
     if (!moves_first_axis_behind_batch(perm)) continue;
     set_apart(node, port);
@@ -242,16 +158,17 @@ bool mend_shared_half(Node& node) {
 bool mend_lost_kernel(Node& node) {
   Value* x = node.input(0);
   if (x == nullptr || node.output() == nullptr) return false;
+  const ElementType type = node.output()->element();
   ops::Builder builder = builder_before(node);
-  const auto runs = [&](Op op) { return default_target().runs(op, builder.opset(), x->element()); };
+  const auto runs = [&](Op op) { return default_target().runs(op, builder.opset(), type); };
   if (node.is(Op::Relu) && runs(Op::Max)) {
-    take_place_of(node, builder.op(Op::Max, {x, builder.scalar(x->element(), 0)}));
+    take_place_of(node, builder.op(Op::Max, {x, builder.scalar(type, 0)}));
   } else if (node.is(Op::Swish) && runs(Op::Sigmoid)) {
     const float alpha = ops::get_float(node, "alpha");
-    Value* scaled = alpha == 1 ? x : builder.op(Op::Mul, {x, builder.scalar(x->element(), alpha)});
+    Value* scaled = alpha == 1 ? x : builder.op(Op::Mul, {x, builder.scalar(type, alpha)});
     take_place_of(node, builder.op(Op::Mul, {x, builder.op(Op::Sigmoid, {scaled})}));
-  } else if (node.is(Op::Softplus) && x->element() == ElementType::Float16) {
-    take_place_of(node, builder.cast(builder.like(node, {builder.cast(x, ElementType::Float32)}), x->element()));
+  } else if (node.is(Op::Softplus) && type == ElementType::Float16) {
+    take_place_of(node, builder.cast(builder.like(node, {builder.cast(x, ElementType::Float32)}), type));
   } else {
     return false;
   }

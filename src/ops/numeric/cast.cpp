@@ -141,7 +141,7 @@ Traits cast_traits(const Node& node) {
   const ElementType to =
       like != nullptr ? like->element() : element_type_from_number(get_int(node, "to")).value_or(Undefined);
   // A float with few digits has steps too, which a runtime may or may not keep.
-  if (to == Bool || (is_float(to) && bit_width(to) < 16)) return steps_at({0});
+  if (to == Bool || to == String || (is_float(to) && bit_width(to) < 16)) return steps_at({0});
   return is_integer(to) ? rounds() : 0;
 }
 
