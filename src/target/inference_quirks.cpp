@@ -180,4 +180,23 @@ bool mend_unfit_node(Node& node) {
   return changed;
 }
 
+bool mend_empty_target(Node& node) {
+  Value* target = node.is(Op::Reshape) && node.model().opset() >= kFirstHidingOpset ? node.input(1) : nullptr;
+  if (target == nullptr || target->producer(Op::Concat) == nullptr || !target->shape_values) return false;
+  const Shape& entries = *target->shape_values;
+  const Shape* input = node.input(0)->shape();
+  bool names_zero = false;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const bool copies_zero = input != nullptr && i < input->size() && (*input)[i] == Dim(0);
+    names_zero |= entries[i] == Dim(0) && (copies_zero || ops::get_int(node, "allowzero") != 0);
+  }
+  if (!names_zero || std::all_of(entries.begin(), entries.end(), [](const Dim& entry) { return entry.is_number(); }))
+    return false;
+  ops::Builder builder(node.graph(), &node);
+  builder.name_after(node.name());
+  // It follows no values through a Compress, so the truth may be a constant.
+  node.set_input(1, hidden(target, std::ssize(entries), builder.scalar(ElementType::Bool, 1), builder));
+  return true;
+}
+
 }  // namespace lathe::core::target

@@ -19,4 +19,8 @@ bool mend_misjudged(Node& node);
 /// This hides their shapes and constants, so that the node fails only if it runs, as in the original.
 bool mend_unfit_node(Node& node);
 
+/// The runtime infers a Reshape as if an entry that it does not know were -1, and refuses that beside a size of 0. This
+/// hides all of such a target.
+bool mend_empty_target(Node& node);
+
 }  // namespace lathe::core::target

@@ -26,9 +26,9 @@ bool mixes_floats(const Node& node, int, const ops::TypeBindings& types) {
   return before != nullptr && before->is(Op::MatMul);
 }
 
-/// At this one opset it computes Log(1+Exp(x)) for the types that have no kernel.
+/// At this one opset it computes Log(1+Exp(x)) in float16.
 bool is_spelt_out(const Node&, int opset, const ops::TypeBindings& types) {
-  return opset == 18 && types[0] != ElementType::Undefined && types[0] != ElementType::Float32;
+  return opset == 18 && types[0] == ElementType::Float16;
 }
 
 /// Its kernels give the lowest float for a masked score. From opset 25 it has none, and the formula gives minus

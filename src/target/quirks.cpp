@@ -99,24 +99,6 @@ bool mend_dequantized_view(Node& node) {
   return true;
 }
 
-bool mend_empty_target(Node& node) {
-  Value* target = node.is(Op::Reshape) && node.model().opset() >= 9 ? node.input(1) : nullptr;
-  if (target == nullptr || target->producer(Op::Concat) == nullptr || !target->shape_values) return false;
-  const Shape& entries = *target->shape_values;
-  const Shape* input = node.input(0)->shape();
-  bool names_zero = false;
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    const bool copies_zero = input != nullptr && i < input->size() && (*input)[i] == Dim(0);
-    names_zero |= entries[i] == Dim(0) && (copies_zero || ops::get_int(node, "allowzero") != 0);
-  }
-  if (!names_zero || std::all_of(entries.begin(), entries.end(), [](const Dim& entry) { return entry.is_known(); }))
-    return false;
-  ops::Builder builder = builder_before(node);
-  Value* all = builder.op(Op::Greater, {target, builder.scalar(ElementType::Int64, -2)});
-  node.set_input(1, builder.op(Op::Compress, {target, all}));
-  return true;
-}
-
 bool mend_transposed_batch(Node& node) {
   if (!node.is(Op::MatMul) || node.input(0) == nullptr || node.input(1) == nullptr) return false;
   if (node.input(0)->rank() == node.input(1)->rank()) return false;
@@ -153,6 +135,15 @@ bool mend_shared_half(Node& node) {
     return true;
   }
   return false;
+}
+
+bool mend_quantized_view(Node& node) {
+  const Value* x = node.is(Op::QuantizeLinear) && node.input(1) != nullptr ? node.input(0) : nullptr;
+  if (x == nullptr || x->producer() == nullptr || !passes_quantization_on(*x->producer())) return false;
+  if (x->element() == node.input(1)->element() || x->element() == ElementType::Undefined || !(x->rank() > 0))
+    return false;
+  set_apart(node, 0);
+  return true;
 }
 
 bool mend_lost_kernel(Node& node) {

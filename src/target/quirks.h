@@ -12,10 +12,6 @@ namespace lathe::core::target {
 /// copy.
 bool mend_dequantized_view(Node& node);
 
-/// The runtime infers a Reshape as if an entry that it does not know were -1, and refuses that beside a size of 0. This
-/// hides all of such a target.
-bool mend_empty_target(Node& node);
-
 /// The optimiser crashes on a MatMul of unequal ranks that reads, through a Cast, a Transpose of the first axis behind
 /// the batch. It sees through scalar factors. A Concat of one operand keeps the two apart.
 bool mend_transposed_batch(Node& node);
@@ -23,6 +19,10 @@ bool mend_transposed_batch(Node& node);
 /// In float16, the optimiser fuses a Gelu with Tanh though another node reads its `x * 0.5`. It is kept from that in
 /// the same way.
 bool mend_shared_half(Node& node);
+
+/// The optimiser also copies a QuantizeLinear before a view, and fails on that where the scale has another type than
+/// the data.
+bool mend_quantized_view(Node& node);
 
 /// Spells out an operator that the runtime has lost at a later opset.
 bool mend_lost_kernel(Node& node);

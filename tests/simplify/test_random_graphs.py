@@ -128,10 +128,13 @@ class Trial:
                 self.compare(level, run, session.run(None, run.feed.arrays))
 
     def check_second_run(self, encoded, level):
-        """An Identity that names an output, or a Concat that mends a quirk, is removed and written again."""
+        """An Identity that only names an output is removed and written again. So is the mend of a quirk."""
         again = gl.simplify(encoded, math=level, empty_inputs=self.options["empty_inputs"])
         rewrites = again.summary.rewrites
-        if rewrites.keys() - {"noop-identity", "noop-concat"} or oracle.operators(again) != oracle.operators(encoded):
+        nodes = oracle.nodes(oracle.to_proto(encoded).graph)
+        is_mended = any((node.op_type, len(node.input)) in (("Compress", 2), ("Concat", 1)) for node in nodes)
+        did_more = rewrites.keys() - {"noop-identity"} and not is_mended
+        if did_more or oracle.operators(again) != oracle.operators(encoded):
             raise FaultError(f"a second run did more: {rewrites}")
 
     def check_loads_optimised(self, encoded):

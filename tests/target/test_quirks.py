@@ -114,3 +114,12 @@ def test_a_branch_may_read_a_view_of_what_is_dequantized(element):
       y = If(c) <then_branch = a () => (float[3,2] p) {{ p = Sin(m) }},
                  else_branch = b () => (float[3,2] r) {{ r = Cos(m) }}> }}""")
     assert_runs_alike(model, gl.simplify(model))
+
+
+def test_a_view_of_float16_may_be_quantized_with_a_float32_scale():
+    model = oracle.parse(
+        """g (float16[2,3] x) => (int8[3,2] y) <float s = {0.0625}, int8 z = {3}> {
+      t = Transpose(x)  n = Neg(t)  m = Neg(n)  y = QuantizeLinear(m, s, z) }""",
+        23,
+    )
+    assert oracle.loads(gl.simplify(model), optimise=True)
