@@ -132,6 +132,19 @@ LATHE_API Model unlock(const Model& model, const UnlockOptions& options);
 LATHE_API Protection unlock(const std::filesystem::path& path, const std::filesystem::path& output,
                             const UnlockOptions& options);
 
+/// A protected model that replaces one with external data leaves that data behind, in the clear. This finds it.
+class LATHE_API PlainDataCheck {
+ public:
+  /// To be made before the protected model is written to `output`.
+  explicit PlainDataCheck(const std::filesystem::path& output);
+  /// Afterwards: a warning, `plain-weights`, for each file that is still there.
+  std::vector<Diagnostic> warnings() const;
+
+ private:
+  struct Files;
+  std::shared_ptr<const Files> files_;
+};
+
 /// An unlocked model as the bytes that a runtime loads. They are wiped when the last copy of this object goes.
 class LATHE_API UnlockedModel {
  public:

@@ -27,6 +27,9 @@ nb::str to_python(std::string_view text);
 /// A `graphlathe.Diagnostic`.
 nb::object to_python(const Diagnostic& diagnostic);
 
+/// Through Python's `warnings`. It may be called without the GIL.
+void warn(const std::vector<Diagnostic>& warnings);
+
 }  // namespace lathe::python
 
 /// Lets a bound function return diagnostics.

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "graph_conversions.h"
 #include "graphlathe/check.h"
+#include "graphlathe/protect.h"
 
 namespace lathe::python {
 namespace {
@@ -34,7 +35,10 @@ nb::bytes to_bytes(const Model& model) {
 }
 
 void save(const Model& model, const std::filesystem::path& path, std::optional<bool> external_data, int threads) {
+  std::optional<PlainDataCheck> leftovers;
+  if (protection(model).obfuscated) leftovers.emplace(path);
   model.save(path, {.external_data = external_data, .threads = threads});
+  if (leftovers) warn(leftovers->warnings());
 }
 
 const char* format_name(const Model& model) { return kFormatNames[static_cast<std::size_t>(model.format())]; }

@@ -24,6 +24,11 @@ void translate(const std::exception_ptr& failure, void* /*payload*/) {
 
 }  // namespace
 
+void warn(const std::vector<Diagnostic>& warnings) {
+  const nb::gil_scoped_acquire gil;
+  for (const Diagnostic& warning : warnings) nb::module_::import_("warnings").attr("warn")(to_python(warning.message));
+}
+
 nb::str to_python(std::string_view text) {
   PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace");
   if (decoded == nullptr) throw nb::python_error();

@@ -30,7 +30,10 @@ nb::bytes token_bytes(const Model& model, const Key& key) {
 template <typename Source>
 std::uint64_t seal_source(const Source& source, const Path& output, const std::optional<Key>& key,
                           const std::vector<std::string>& recipients, int threads) {
-  return seal(source, output, {key, recipients, {.threads = threads}});
+  const PlainDataCheck leftovers(output);
+  const std::uint64_t size = seal(source, output, {key, recipients, {.threads = threads}});
+  warn(leftovers.warnings());
+  return size;
 }
 
 UnlockedModel unlock_bytes(const nb::bytes& content, const UnlockOptions& options) {

@@ -14,6 +14,7 @@
 #include "protect/key_access.h"
 #include "protect/obfuscation.h"
 #include "protect/opening.h"
+#include "protect/plain_data.h"
 #include "protect/record.h"
 #include "protect/sealing.h"
 
@@ -182,6 +183,15 @@ Protection unlock(const std::filesystem::path& path, const std::filesystem::path
   });
   return {.sealed = opened.seal.has_value(), .obfuscated = found.obfuscated && !options.keep_gates};
 }
+
+struct PlainDataCheck::Files {
+  std::vector<protect::PlainFile> found;
+};
+
+PlainDataCheck::PlainDataCheck(const std::filesystem::path& output)
+    : files_(std::make_shared<const Files>(Files{protect::plain_files_at(output.string())})) {}
+
+std::vector<Diagnostic> PlainDataCheck::warnings() const { return protect::warn_of_plain_files(files_->found); }
 
 UnlockedModel UnlockedModel::load(const std::filesystem::path& path, const UnlockOptions& options) {
   return unlock_in_memory(protect::open_model(path), options);

@@ -30,7 +30,9 @@ Status run_obfuscate(const Arguments& arguments) {
   const Obfuscation result = arguments.during("obfuscating", [&] {
     const Model model = unlock(arguments.text("MODEL"), {.key = key, .keep_gates = true, .threads = save.threads});
     Obfuscation gated = obfuscate(model, {key, arguments.text("--predicate"), ratio, save.threads});
+    const PlainDataCheck leftovers(arguments.text("--output"));
     gated.model.save(arguments.text("--output"), save);
+    for (Diagnostic& warning : leftovers.warnings()) gated.diagnostics.push_back(std::move(warning));
     return gated;
   });
   arguments.report(result.diagnostics);
@@ -43,10 +45,14 @@ Status run_obfuscate(const Arguments& arguments) {
 
 Status run_seal(const Arguments& arguments) {
   const SealOptions options{read_key(arguments, KeyUse::Lock), arguments.list("--recipient"), save_options(arguments)};
+  const PlainDataCheck leftovers(arguments.text("--output"));
   const std::uint64_t size =
       arguments.during("sealing", [&] { return seal(arguments.text("MODEL"), arguments.text("--output"), options); });
+  const std::vector<Diagnostic> warnings = leftovers.warnings();
+  arguments.report(warnings);
   Json json = success();
   json.set("file_bytes", size);
+  json.set("diagnostics", warnings);
   arguments.print(fmt::format("sealed {}: {}", output_name(arguments), core::counted(size, "byte")), json);
   return Status::Done;
 }
