@@ -46,6 +46,7 @@ CheckResult judge(const Model& model, const Target& target, std::vector<Diagnost
   findings.add_inferred(std::move(inferred));
   check_declarations(model, findings);
   check_hazards(model, findings);
+  check_fixed_dimensions(model, findings);
   CheckResult result;
   if (target.nnapi) check_target(model, *target.nnapi, findings, result.remarks);
   result.diagnostics = findings.take();

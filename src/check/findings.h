@@ -77,5 +77,6 @@ void check_boundaries(const Model& model, Findings& findings);
 void check_declarations(const Model& model, Findings& findings);
 /// Overridable weights, unused inputs, endless loops.
 void check_hazards(const Model& model, Findings& findings);
+void check_fixed_dimensions(const Model& model, Findings& findings);
 
 }  // namespace lathe::core::check
