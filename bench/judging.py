@@ -72,15 +72,16 @@ def recorded_runs(npz: Path) -> list[tuple[dict[str, Any], dict[str, Any]]]:
 
 
 def _made_inputs(path: Path) -> dict[str, Any]:
-    from graphlathe._verify.hints import find_hints
-    from graphlathe._verify.inputs import InputMaker, Style
+    from graphlathe._verify.inputs import InputMaker, Recipe, Style
+    from graphlathe._verify.model_file import ModelFile
     from graphlathe._verify.onnx_runner import OnnxRunner
+    from graphlathe._verify.roles import find_roles
 
-    runner = OnnxRunner(str(path))
-    maker = InputMaker(runner.inputs, find_hints(runner.model))
+    runner = OnnxRunner(ModelFile(str(path)))
+    maker = InputMaker(runner.inputs, find_roles(runner.file, runner.inputs))
     for plan in maker.dimensions.first_guesses():
         try:
-            runner.run(feed := maker.make(plan, Style.POSITIVE, 0))
+            runner.run(feed := maker.make(Recipe(plan, Style.POSITIVE)))
         except Exception:
             continue
         return feed

@@ -12,7 +12,7 @@ import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 pytest.register_assert_rewrite("oracle")
-pytest_plugins = ["editing"]  # For the fixtures of the graph API's tests.
+pytest_plugins = ["editing", "verifying"]  # For their fixtures.
 
 
 class Command:

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "graphlathe/error.h"
+#include "graphlathe/model.h"
 #include "graphlathe/options.h"
 
 namespace lathe {
@@ -22,6 +23,9 @@ struct VerifyOptions {
   double timeout = 600;  ///< In seconds.
   /// The interpreter. By default `$GRAPHLATHE_PYTHON`, or the one beside the program, or `python3` on the PATH.
   std::filesystem::path python{};
+  /// Whether the result must take every empty batch and sequence that the original takes. `ship` sets it where
+  /// `SimplifyOptions::empty_inputs` is set.
+  bool empty_inputs = false;
 };
 
 /// What comparing two models showed.
@@ -34,7 +38,8 @@ struct Verification {
   std::uint64_t runs = 0;               ///< On how many sets of inputs they agreed.
   double largest_error = 0;             ///< Between any two elements, in those runs.
   std::vector<std::string> remarks;     ///< What the comparison could not cover.
-  std::vector<Diagnostic> diagnostics;  ///< Unless `Same`: an error, `results-differ` or `cannot-verify`.
+  std::vector<Diagnostic> diagnostics;  ///< If `Same`, warnings; else an error, `results-differ` or `cannot-verify`.
+  std::uint64_t segments = 0;           ///< How many changed parts of the model were compared, each by itself.
 
   /// Whether the models gave the same results.
   bool ok() const { return outcome == Outcome::Same; }
@@ -43,6 +48,11 @@ struct Verification {
 /// Runs a model of any format on its own runtime, and the ONNX model `result` on ONNX Runtime. `load` and `conversion`
 /// are the options that the result was made with. Throws only where a file is no sound model, or an option is wrong.
 LATHE_API Verification verify(const std::filesystem::path& original, const std::filesystem::path& result,
+                              const VerifyOptions& options = {}, const LoadOptions& load = {},
+                              const ConvertOptions& conversion = {});
+
+/// The same for a result in memory, such as an unlocked one, of which no file is left behind.
+LATHE_API Verification verify(const std::filesystem::path& original, const Model& result,
                               const VerifyOptions& options = {}, const LoadOptions& load = {},
                               const ConvertOptions& conversion = {});
 

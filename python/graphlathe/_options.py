@@ -42,6 +42,7 @@ class VerifyKeywords(InterfaceKeywords, total=False):
     rtol: float | None
     atol: float | None
     timeout: float
+    empty_inputs: bool
 
 
 class ShipKeywords(ConvertKeywords, VerifyKeywords, total=False):
@@ -122,6 +123,7 @@ def ship_options(keywords: Mapping[str, Any], scratch: str) -> _native.ShipOptio
     verify.data = _data_file(keywords.get("data"), scratch)
     verify.rtol, verify.atol = keywords.get("rtol"), keywords.get("atol")
     verify.timeout = keywords.get("timeout", verify.timeout)
+    verify.empty_inputs = bool(keywords.get("empty_inputs"))
     verify.python = sys.executable
     options = _native.ShipOptions()
     options.load = load_options(**select(keywords, LoadKeywords))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import tempfile
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from . import _native
@@ -26,6 +28,8 @@ from ._summary import ModelInfo, Summary, Verification, read_summary, read_verif
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_MOST_BYTES_IN_ONE_FILE = 1_900_000_000  # A larger model needs a data file, and so a folder.
 
 
 def _with_summary(model: Model, findings: tuple[tuple[str, str], list[str]]) -> Model:
@@ -60,34 +64,37 @@ def info(model: Source, **options: Unpack[LoadKeywords]) -> ModelInfo:
     return ModelInfo(**json.loads(found), _text=text)
 
 
-def _as_file(model: Source, scratch: str, name: str) -> Path:
-    """Runtimes are in another process, so a model in memory goes to a file in `scratch`."""
+@contextlib.contextmanager
+def _as_file(model: Source) -> Iterator[Path]:
+    """Runtimes are in another process, so a model in memory goes to a file. That has no name to be left behind."""
     if isinstance(model, str | os.PathLike):
-        return model
-    path = os.path.join(scratch, name)
-    if not isinstance(model, Model):
-        with open(path, "wb") as file:
-            file.write(to_content(model))
-    elif model.format == "onnx":
-        model.save(path)
-    else:
+        yield model
+    elif isinstance(model, Model) and model.format != "onnx":
         raise usage_error(
             "bad-argument", "a TensorFlow or TFLite model runs only from its file: pass the path or bytes"
         )
-    return path
+    elif isinstance(model, Model) and info(model).weight_bytes > _MOST_BYTES_IN_ONE_FILE:
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(path := os.path.join(folder, "model"))
+            yield path
+    else:
+        with tempfile.TemporaryFile() as file:
+            file.write(model.to_bytes() if isinstance(model, Model) else to_content(model))
+            file.seek(0)
+            yield f"/dev/fd/{file.fileno()}"
 
 
 def verify(original: Source, result: Source, **options: Unpack[VerifyKeywords]) -> Verification:
     """Runs a model of any format on its own runtime and the ONNX model `result` on ONNX Runtime, and compares them.
 
     The answer is true only where they gave the same results. The options are those of `graphlathe verify`: data (a
-    path, arrays by input name, or a list of such sets), rtol, atol and timeout; and those of `load`, inputs_as_nchw and
-    outputs_as_nchw, as the result was made with them.
+    path, arrays by input name, or a list of such sets), rtol, atol, timeout and empty_inputs; and those of `load`,
+    inputs_as_nchw and outputs_as_nchw, as the result was made with them.
     """
     refuse_unknown("verify", options, VerifyKeywords)
-    with tempfile.TemporaryDirectory() as scratch:
-        files = _as_file(original, scratch, "original"), _as_file(result, scratch, "result")
-        found, text = _native.verify(*files, ship_options(options, scratch))
+    with tempfile.TemporaryDirectory() as scratch, _as_file(original) as path:
+        second = result if isinstance(result, str | os.PathLike) else load(result)
+        found, text = _native.verify(path, second, ship_options(options, scratch))
     return read_verification(json.loads(found), text)
 
 
@@ -99,8 +106,8 @@ def ship(model: Source, output: Path, *, verify: bool = True, **options: Unpack[
     ratio) or a predicate it is obfuscated first.
     """
     refuse_unknown("ship", options, ShipKeywords)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, _as_file(model) as path:
         stages = ship_options(options, scratch)
         if not verify:
             stages.verify = None
-        return read_summary(*_native.ship(_as_file(model, scratch, "model"), output, stages))
+        return read_summary(*_native.ship(path, output, stages))

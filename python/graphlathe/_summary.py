@@ -44,12 +44,14 @@ class Verification:
     """What the comparison could not cover."""
     diagnostics: list[Diagnostic]
     _text: str = field(default="", repr=False, compare=False)
+    segments: int = 0
+    """How many changed parts of the model were compared, each by itself."""
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.diagnostics)) or self._text
+        return "\n".join([*map(str, self.diagnostics), *([self._text] if self.ok else [])])
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,11 @@ std::pair<Model, SummaryFindings> unpack(const SimplifyResult& result) {
   return {result.model, summarised(result.summary)};
 }
 
+template <typename Result>
+Findings verify_result(const Path& original, const Result& result, const ShipOptions& options) {
+  return findings(verify(original, result, options.verify.value(), options.load, options.convert.value()));
+}
+
 void bind_options(nb::module_& module) {
   nb::enum_<Math>(module, "Math").value("exact", Math::Exact).value("safe", Math::Safe).value("fast", Math::Fast);
   nb::class_<InputShape>(module, "InputShape").def(nb::init<std::string, std::vector<std::int64_t>>());
@@ -66,6 +71,7 @@ void bind_options(nb::module_& module) {
       .def_rw("rtol", &VerifyOptions::rtol, nb::arg().none())
       .def_rw("atol", &VerifyOptions::atol, nb::arg().none())
       .def_rw("timeout", &VerifyOptions::timeout)
+      .def_rw("empty_inputs", &VerifyOptions::empty_inputs)
       .def_rw("python", &VerifyOptions::python);
   nb::class_<ShipOptions>(module, "ShipOptions")
       .def(nb::init<>())
@@ -102,12 +108,8 @@ void bind_pipeline(nb::module_& module) {
         return summarised(ship(input, output, options));
       },
       ReleaseGil());
-  module.def(
-      "verify",
-      [](const Path& original, const Path& result, const ShipOptions& options) {
-        return findings(verify(original, result, options.verify.value(), options.load, options.convert.value()));
-      },
-      ReleaseGil());
+  module.def("verify", verify_result<Model>, ReleaseGil());
+  module.def("verify", verify_result<Path>, ReleaseGil());
   module.def(
       "simplify", [](const Model& model, const SimplifyOptions& options) { return unpack(simplify(model, options)); },
       ReleaseGil());

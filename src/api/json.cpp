@@ -24,6 +24,7 @@ Json json_of(const Verification& verification) {
                        {"outcome", kOutcomes[static_cast<std::size_t>(verification.outcome)]},
                        {"runtime", verification.runtime},
                        {"runs", verification.runs},
+                       {"segments", verification.segments},
                        {"largest_error", verification.largest_error},
                        {"remarks", verification.remarks},
                        {"diagnostics", verification.diagnostics}});

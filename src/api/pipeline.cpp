@@ -44,4 +44,10 @@ Verification verify(const std::filesystem::path& original, const std::filesystem
   return core::pipeline::verify(original, result, options, load, conversion);
 }
 
+Verification verify(const std::filesystem::path& original, const Model& result, const VerifyOptions& options,
+                    const LoadOptions& load, const ConvertOptions& conversion) {
+  const auto lock = Access::lock(result);
+  return core::pipeline::verify(original, Access::unwrap(result), options, load, conversion);
+}
+
 }  // namespace lathe

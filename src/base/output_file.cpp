@@ -91,20 +91,39 @@ OutputFile::OutputFile(const std::string& path, bool is_private) try : path_(pat
   const std::string folder = is_stream_ ? temporary_folder().string() : folder_of(path);
   const bool is_hidden = is_private || is_stream_;
   const unsigned permissions = is_hidden || old ? 0600 : 0666;
-  if (std::optional<os::File> nameless = os::File::create_nameless(folder, permissions)) {
-    file_ = std::make_unique<os::File>(std::move(*nameless));
-  } else {
-    guard_ = std::make_unique<InterruptGuard>();
-    temporary_path_ = spare_path(folder);
-    file_ = std::make_unique<os::File>(os::File::create(temporary_path_, permissions));
-  }
+  create(folder, permissions, /*may_be_in_memory=*/is_stream_);
   if (old && !is_hidden) file_->set_permissions(old->permissions);
 } catch (const std::system_error& failure) {
   fail_write(path, failure.code());
 }
 
+OutputFile::OutputFile(Transient /*kind*/) try : path_(temporary_folder().string()) {
+  create(path_, 0600, /*may_be_in_memory=*/true);
+} catch (const std::system_error& failure) {
+  fail_write(temporary_folder().string(), failure.code());
+}
+
+void OutputFile::create(const std::string& folder, unsigned permissions, bool may_be_in_memory) {
+  if (std::optional<os::File> nameless = os::File::create_nameless(folder, permissions)) {
+    file_ = std::make_unique<os::File>(std::move(*nameless));
+  } else if (std::optional<os::File> in_memory = may_be_in_memory ? os::File::create_in_memory() : std::nullopt) {
+    file_ = std::make_unique<os::File>(std::move(*in_memory));
+  } else {
+    guard_ = std::make_unique<InterruptGuard>();
+    temporary_path_ = spare_path(folder);
+    file_ = std::make_unique<os::File>(os::File::create(temporary_path_, permissions));
+  }
+}
+
 OutputFile::~OutputFile() {
   if (std::error_code ignored; !temporary_path_.empty()) fs::remove(temporary_path_, ignored);
+}
+
+void OutputFile::restrict_to(const std::string& path) try {
+  const std::optional<os::Status> other = os::status(path);
+  if (other) file_->set_permissions(file_->status().permissions & other->permissions);
+} catch (const std::system_error& failure) {
+  fail_write(path_, failure.code());
 }
 
 void OutputFile::reserve(std::uint64_t size) try { file_->allocate(size); } catch (const std::system_error& failure) {

@@ -9,6 +9,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <termios.h>
@@ -57,6 +58,7 @@ std::optional<std::size_t> when_ready(int descriptor, short event, const Call& c
   pollfd request{.fd = descriptor, .events = event, .revents = 0};
   if (checked([&] { return ::poll(&request, 1, kMomentMilliseconds); }) == 0) return std::nullopt;
   if (const ssize_t count = call(); count >= 0) return static_cast<std::size_t>(count);
+  if (errno == ECONNRESET && event == POLLIN) return 0;  // The other end has gone, and left something unread.
   if (errno != EAGAIN && errno != EINTR) throw_error(errno);
   return std::nullopt;
 }
@@ -144,6 +146,14 @@ std::optional<File> File::create_nameless([[maybe_unused]] const std::string& fo
   if (const int descriptor = open_path(folder, O_TMPFILE | O_RDWR, permissions); descriptor >= 0) {
     return File(descriptor);
   }
+#endif
+  return std::nullopt;
+}
+
+std::optional<File> File::create_in_memory() {
+#ifdef MFD_CLOEXEC
+  if (::access("/proc/self/fd", X_OK) != 0) return std::nullopt;
+  if (const int descriptor = ::memfd_create("graphlathe", MFD_CLOEXEC); descriptor >= 0) return File(descriptor);
 #endif
   return std::nullopt;
 }
@@ -253,25 +263,31 @@ bool is_interrupt_pending() {
   return std::any_of(kInterrupts.begin(), kInterrupts.end(), [&](int each) { return sigismember(&pending, each); });
 }
 
-Child::Child(const std::vector<std::string>& arguments, const std::string& variable) {
-  std::vector<std::string> environment = {variable};
-  for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
+Child::Child(const std::vector<std::string>& arguments) {
+  constexpr int kChannel = 3;
   std::array<int, 2> ends{};
+  const auto open_ends = [&](std::optional<File>& ours) {
+    for (const int end : ends) ::fcntl(end, F_SETFD, FD_CLOEXEC);
+    ours.emplace(ends[0]);
+    const File theirs(ends[1]);
+    return File(::fcntl(theirs.descriptor(), F_DUPFD_CLOEXEC, kChannel + 1));  // Clear of those that it will become.
+  };
   checked([&] { return ::pipe(ends.data()); });
-  for (const int end : ends) ::fcntl(end, F_SETFD, FD_CLOEXEC);
-  const File input(ends[1]);
-  output_.emplace(ends[0]);
+  const File input = open_ends(output_);
+  checked([&] { return ::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()); });
+  const File channel = open_ends(channel_);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, input.descriptor(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, input.descriptor(), STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, channel.descriptor(), kChannel);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   const sigset_t none = set_of({});
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  const int error = ::posix_spawnp(&id_, arguments[0].c_str(), &actions, &attributes, c_strings(arguments).data(),
-                                   c_strings(environment).data());
+  const int error =
+      ::posix_spawnp(&id_, arguments[0].c_str(), &actions, &attributes, c_strings(arguments).data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw_error(error);
@@ -281,6 +297,19 @@ Child::~Child() {
   if (id_ == 0) return;
   ::kill(id_, SIGKILL);
   ::waitpid(id_, nullptr, 0);
+}
+
+std::size_t Child::send(std::string_view bytes) const {
+  const ssize_t count = ::send(channel().descriptor(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  if (count >= 0) return static_cast<std::size_t>(count);
+  return errno == EAGAIN || errno == EINTR ? 0 : bytes.size();
+}
+
+Child::Readable Child::poll() const {
+  std::array<pollfd, 2> requests{{{.fd = output().descriptor(), .events = POLLIN, .revents = 0},
+                                  {.fd = channel().descriptor(), .events = POLLIN, .revents = 0}}};
+  checked([&] { return ::poll(requests.data(), requests.size(), kMomentMilliseconds); });
+  return {.output = requests[0].revents != 0, .channel = requests[1].revents != 0};
 }
 
 Child::End Child::wait() {

@@ -15,8 +15,9 @@
 
 namespace lathe::core {
 namespace os {
+class Child;
 class File;
-}
+}  // namespace os
 class InterruptGuard;
 
 /// Tells files apart whatever their paths.
@@ -89,10 +90,16 @@ class OutputFile {
  public:
   /// `path` is where it is meant to appear. A private file is readable by its owner alone.
   explicit OutputFile(const std::string& path, bool is_private = false);
+  /// A file for other processes to read by its `preview_path`, which is never put in place. Where the system allows,
+  /// it has no name that a kill could leave behind.
+  struct Transient {};
+  explicit OutputFile(Transient /*kind*/);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
 
+  /// Takes from the file the permissions that the one at `path` lacks, if there is one.
+  void restrict_to(const std::string& path);
   /// Sets the final size, so that a full disk shows before the work is done.
   void reserve(std::uint64_t size);
   void write(std::uint64_t offset, std::span<const std::byte> bytes);
@@ -112,10 +119,11 @@ class OutputFile {
   bool link(const std::string& path);
 
  private:
+  void create(const std::string& folder, unsigned permissions, bool may_be_in_memory);
   std::error_code hard_link(const std::string& path) const;
 
   std::string path_;
-  bool is_stream_;
+  bool is_stream_ = false;
   std::unique_ptr<InterruptGuard> guard_;  // Where the file needs a name from the start, which must not be left behind.
   std::string temporary_path_;             // Empty while the file has no name at all.
   std::unique_ptr<os::File> file_;

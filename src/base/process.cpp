@@ -17,27 +17,68 @@ void stop_if_interrupted() {
   if (os::is_interrupt_pending()) fail("interrupted", "the run was interrupted");
 }
 
-ProcessResult run_process(const std::vector<std::string>& arguments, const std::string& variable, double seconds) try {
-  using End = ProcessResult::End;
-  constexpr std::size_t kKeptOutput = std::size_t{1} << 20;
+ChildProcess::ChildProcess(const std::vector<std::string>& arguments) {
+  try {
+    child_ = std::make_unique<os::Child>(arguments);
+  } catch (const std::system_error& failure) {
+    start_error_ = failure.code().message();
+  }
+}
+
+ChildProcess::~ChildProcess() = default;
+
+std::optional<ChildProcess::Failure> ChildProcess::ask(const std::string& request,
+                                                       const std::function<bool(std::string_view)>& is_answer,
+                                                       double seconds) {
+  if (!child_) return Failure{Failure::Kind::NotStarted, start_error_};
   const InterruptGuard guard;
-  os::Child child(arguments, variable);
-  const auto start = std::chrono::steady_clock::now();
-  std::string output;
+  try {
+    std::optional<Failure> failure = converse(request + '\0', is_answer, seconds);
+    if (failure) child_.reset();
+    return failure;
+  } catch (const std::system_error& failure) {
+    child_.reset();
+    return Failure{Failure::Kind::NotStarted, failure.code().message()};
+  } catch (const Error&) {
+    child_.reset();  // Before the guard lets the interrupt end this process.
+    throw;
+  }
+}
+
+bool ChildProcess::read_output() {
+  constexpr std::size_t kKeptOutput = std::size_t{1} << 20;
   std::array<char, 4096> part{};
-  for (std::optional<std::size_t> count; (count = child.output().read(part)) != 0U;) {
-    output.append(part.data(), count.value_or(0));
-    if (output.size() > 2 * kKeptOutput) output.erase(0, kKeptOutput);
+  const std::optional<std::size_t> count = child_->output().read(part);
+  output_.append(part.data(), count.value_or(0));
+  if (output_.size() > 2 * kKeptOutput) output_.erase(0, kKeptOutput);
+  return count != 0U;
+}
+
+std::optional<ChildProcess::Failure> ChildProcess::converse(std::string_view request,
+                                                            const std::function<bool(std::string_view)>& is_answer,
+                                                            double seconds) {
+  const auto start = std::chrono::steady_clock::now();
+  std::string received;
+  std::vector<char> part(std::size_t{1} << 16);
+  for (bool has_output = true, has_channel = true; has_output || has_channel;) {
     stop_if_interrupted();
     const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
-    if (spent.count() > seconds) return {End::TimedOut, "", output};
+    if (spent.count() > seconds) return Failure{Failure::Kind::TimedOut, "", output_};
+    if (!request.empty()) request.remove_prefix(child_->send(request));
+    const os::Child::Readable readable = child_->poll();
+    if (readable.output) has_output = read_output();
+    if (!readable.channel) continue;
+    const std::optional<std::size_t> count = child_->channel().read(part);
+    has_channel = count != 0U;
+    received.append(part.data(), count.value_or(0));
+    for (std::size_t end = 0; (end = received.find('\0')) != std::string::npos; received.erase(0, end + 1)) {
+      if (is_answer(std::string_view(received).substr(0, end))) return std::nullopt;
+    }
   }
   stop_if_interrupted();  // Ctrl-C reaches the child too, and may have ended it first.
-  const os::Child::End end = child.wait();
-  if (!end.signal.empty()) return {End::Crashed, end.signal, output};
-  return {End::Exited, fmt::format("exit status {}", end.status), output};
-} catch (const std::system_error& failure) {
-  return {ProcessResult::End::NotStarted, failure.code().message()};
+  const os::Child::End end = child_->wait();
+  if (!end.signal.empty()) return Failure{Failure::Kind::Crashed, end.signal, output_};
+  return Failure{Failure::Kind::Exited, fmt::format("exit status {}", end.status), output_};
 }
 
 std::filesystem::path temporary_folder() {
@@ -73,7 +114,7 @@ SharedInput::SharedInput(const std::string& path) : path_(path) {
     }
   }
   content_ = InputFile::open(path);
-  copy_.emplace(temporary_folder() / ".graphlathe-input", true).copy(0, *content_, 0, content_->size());
+  copy_.emplace(OutputFile::Transient()).copy(0, *content_, 0, content_->size());
   path_ = copy_->preview_path();
 }
 

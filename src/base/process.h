@@ -3,6 +3,9 @@
 // Other programs, the files that they are handed, and signals.
 
 #include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,17 +36,39 @@ class InterruptGuard {
 /// Throws if a guard is holding back an interrupt. Whatever takes long under a guard calls it now and then.
 void stop_if_interrupted();
 
-/// How a child process ended.
-struct ProcessResult {
-  enum class End { NotStarted, Exited, Crashed, TimedOut };
-  End end = End::NotStarted;
-  std::string reason;  // Of all but a time-out: the system's error, the exit status or the signal.
-  std::string output;  // The last megabyte or so of stdout and stderr.
-};
+/// A program that is sent messages and answers with others, over its descriptor 3. A zero byte ends each message.
+/// It does not outlive this object.
+class ChildProcess {
+ public:
+  /// Why there was no answer.
+  struct Failure {
+    enum class Kind { NotStarted, Exited, Crashed, TimedOut };
+    Kind kind = Kind::NotStarted;
+    std::string reason;    // Of all but a time-out: the system's error, the exit status or the signal.
+    std::string output{};  // The last megabyte or so of stdout and stderr.
+  };
 
-/// Runs a program, which is looked for on the PATH, with `variable` (`NAME=value`) added to its environment.
-/// On an interrupt that a guard is holding back, it kills the child and throws.
-ProcessResult run_process(const std::vector<std::string>& arguments, const std::string& variable, double seconds);
+  /// The program is looked for on the PATH.
+  explicit ChildProcess(const std::vector<std::string>& arguments);
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+  ~ChildProcess();
+
+  /// Sends `request`, and hands the messages that come to `is_answer` until it returns true. After a failure the
+  /// program has ended. On an interrupt it is killed, and this throws.
+  std::optional<Failure> ask(const std::string& request, const std::function<bool(std::string_view)>& is_answer,
+                             double seconds);
+
+ private:
+  std::optional<Failure> converse(std::string_view request, const std::function<bool(std::string_view)>& is_answer,
+                                  double seconds);
+  /// Returns whether there may be more.
+  bool read_output();
+
+  std::unique_ptr<os::Child> child_;
+  std::string start_error_;
+  std::string output_;
+};
 
 /// Where temporary files go that belong to no output.
 std::filesystem::path temporary_folder();

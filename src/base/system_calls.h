@@ -45,6 +45,8 @@ class File {
   static File create(const std::string& path, unsigned permissions);
   /// A file that no kill can leave behind; nothing where `folder` cannot have one.
   static std::optional<File> create_nameless(const std::string& folder, unsigned permissions);
+  /// The same in memory; nothing where the system has no such files.
+  static std::optional<File> create_in_memory();
 
   /// Takes what a call returned, which may be -1.
   explicit File(int descriptor);
@@ -98,8 +100,8 @@ bool is_interrupt_pending();
 /// Another program. It does not outlive this object.
 class Child {
  public:
-  /// Looks for it on the PATH. `variable` is `NAME=value`, and joins our environment.
-  Child(const std::vector<std::string>& arguments, const std::string& variable);
+  /// Looks for it on the PATH. It gets the other end of `channel()` as its descriptor 3.
+  explicit Child(const std::vector<std::string>& arguments);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
@@ -111,11 +113,22 @@ class Child {
 
   /// Its stdout and stderr.
   const File& output() const { return *output_; }
+  /// A socket.
+  const File& channel() const { return *channel_; }
+  /// Returns how many bytes the channel had room for. What is sent after the child's end is dropped.
+  std::size_t send(std::string_view bytes) const;
+  struct Readable {
+    bool output = false;
+    bool channel = false;
+  };
+  /// Waits for a moment, until there is something to read or an end.
+  Readable poll() const;
   /// Waits for the end, which is near once the output has ended.
   End wait();
 
  private:
   std::optional<File> output_;
+  std::optional<File> channel_;
   int id_ = 0;
 };
 

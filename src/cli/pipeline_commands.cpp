@@ -5,7 +5,6 @@
 #include <charconv>
 
 #include "base/failure.h"
-#include "base/process.h"
 #include "base/text.h"
 #include "cli/key_flags.h"
 #include "graphlathe/pipeline.h"
@@ -109,6 +108,7 @@ ConvertOptions convert_options(const Arguments& arguments) {
 VerifyOptions verify_options(const Arguments& arguments) {
   VerifyOptions options{arguments.text("--data"), arguments.real("--rtol", 0), arguments.real("--atol", 0)};
   options.timeout = arguments.real("--timeout", 0).value_or(options.timeout);
+  options.empty_inputs = arguments.has("--empty-inputs");
   return options;
 }
 
@@ -159,20 +159,18 @@ Status run_simplify(const Arguments& arguments) {
 }
 
 Status run_verify(const Arguments& arguments) {
-  std::string result = arguments.text("RESULT");
+  const std::filesystem::path result = arguments.text("RESULT");
   const UnlockOptions opening{read_key(arguments, KeyUse::Open), arguments.text("--predicate")};
   Verification verification;
   arguments.with_progress([&](const StageListener& listener) {
-    std::optional<core::ScratchFolder> scratch;
-    if (opening.key || arguments.has("--predicate")) {
-      listener("unlocking");
-      const Model opened = unlock(result, opening);
-      result = scratch.emplace() / "opened.onnx";
-      opened.save(result);
-    }
-    listener("verifying");
-    verification = verify(arguments.text("ORIGINAL"), result, verify_options(arguments), load_options(arguments),
-                          convert_options(arguments));
+    const auto compare = [&](const auto& model) {
+      listener("verifying");
+      return verify(arguments.text("ORIGINAL"), model, verify_options(arguments), load_options(arguments),
+                    convert_options(arguments));
+    };
+    const bool is_protected = opening.key || arguments.has("--predicate");
+    if (is_protected) listener("unlocking");
+    verification = is_protected ? compare(unlock(result, opening)) : compare(result);
   });
   arguments.report(verification.diagnostics);
   arguments.print(to_string(verification), json_of(verification));
@@ -191,6 +189,7 @@ std::vector<Command> pipeline_commands() {
   const Flags on_request =
       Flags{{"--verify", "", "Write the result only if it behaves as the original"}} + verify_flags();
   const Flags by_default = Flags{{"--no-verify", "", "Write the result without running it"}} + verify_flags();
+  const Flags empty_inputs = {{"--empty-inputs", "", "The result must take the empty inputs that the original takes"}};
   const Flags protection =
       key_flags() + Flags{recipient_flag(),
                           {"--obfuscate", "RATIO", "Gate this share of the nodes: small, medium, large or up to 1"},
@@ -207,7 +206,8 @@ std::vector<Command> pipeline_commands() {
        "graphlathe simplify model.onnx -o small.onnx --verify",
        onnx_model + simplify_flags() + on_request + save_flags(), run_simplify},
       {"verify", "Run an original and a result, and compare their outputs", "graphlathe verify model.onnx small.onnx",
-       two_models + verify_flags() + interface_flags() + key_flags() + Flags{predicate_flag()}, run_verify},
+       two_models + verify_flags() + empty_inputs + interface_flags() + key_flags() + Flags{predicate_flag()},
+       run_verify},
   };
 }
 

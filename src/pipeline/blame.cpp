@@ -2,50 +2,32 @@
 
 #include <fmt/core.h>
 
-#include <utility>
+#include <algorithm>
+#include <unordered_set>
 
-#include "base/process.h"
 #include "base/text.h"
-#include "formats/formats.h"
-#include "formats/onnx/onnx.h"
-#include "pipeline/stages.h"
 
 namespace lathe::core::pipeline {
 
-std::vector<std::string> blame(Verifier verifier, ShipOptions options, std::uint64_t count) {
-  const ScratchFolder scratch;
-  const auto progress = std::exchange(options.progress, nullptr);
-  verifier.locate = false;
-  options.report.clear();
-  const bool halved = std::exchange(options.simplify.dtype, std::nullopt).has_value();
-  const auto compile_until = [&](std::uint64_t limit) {
-    options.simplify.max_rewrites = limit;
-    return compile(formats::read(verifier.original, options.load), options);
-  };
-  // With fewer than `low` rewrites the result is right, and with `high` it is wrong. `count + 1` stands for what
-  // comes after them.
-  std::uint64_t low = 0;
-  std::uint64_t high = count + 1;
-  while (low < high) {
-    if (progress) progress(fmt::format("the results differ; bisecting over {}", counted(high - low, "rewrite")));
-    // The two ends are the likeliest answers.
-    const std::uint64_t limit = high > count ? count : low == 0 ? 0 : low + (high - low) / 2;
-    onnx::save(*compile_until(limit).model, scratch / "trial.onnx", options.save);
-    const Verification::Outcome outcome = verifier.run(scratch / "trial.onnx").outcome;
-    if (outcome == Verification::Outcome::Unverified) return {};
-    if (outcome == Verification::Outcome::Same) {
-      low = limit + 1;
-    } else {
-      high = limit;
+std::vector<std::string> blame(const simplify::Outcome& outcome, const std::vector<std::string>& values) {
+  if (values.empty()) return {};
+  const std::unordered_set<std::string_view> within(values.begin(), values.end());
+  // The last rewrite of the value that differs is the likeliest, so it comes first.
+  std::vector<std::string> names;
+  for (const bool only_the_end : {true, false}) {
+    for (auto touch = outcome.touches.rbegin(); touch != outcome.touches.rend(); ++touch) {
+      const bool counts = only_the_end ? touch->value == values.front() : within.contains(touch->value);
+      const std::string& name = outcome.rewrite_names[touch->rewrite];
+      if (counts && std::find(names.begin(), names.end(), name) == names.end()) names.push_back(name);
     }
   }
-  if (high == 0) return {"no rewrite is to blame: it differs before the first"};
-  if (high > count && halved) return {"it is right in float32: do without --dtype fp16, or accept more with --rtol"};
-  if (high > count) return {"no rewrite is to blame: it is right after the last"};
-  const simplify::Outcome last = compile_until(high).outcome;
-  return {fmt::format("the first rewrite to change it is {} ({} of {}), at {}", quote(last.last_rewrite), high, count,
-                      last.last_place),
-          fmt::format("to do without it, pass --disable-rules {}", last.last_rewrite)};
+  if (names.empty()) return {"no rewrite touched its segment"};
+  std::vector<std::string> quoted;
+  quoted.reserve(names.size());
+  for (const std::string& name : names) quoted.push_back(quote(name));
+  return {
+      fmt::format("its segment was rewritten by {}", join(quoted, ", ")),
+      fmt::format("to do without {}, pass --disable-rules {}", names.size() == 1 ? "it" : "them", join(names, ","))};
 }
 
 }  // namespace lathe::core::pipeline

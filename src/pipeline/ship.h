@@ -20,5 +20,7 @@ Shipped ship(const std::filesystem::path& input, const std::filesystem::path& ou
 /// As `lathe::verify`.
 Verification verify(const std::filesystem::path& original, const std::filesystem::path& result,
                     const VerifyOptions& options, const LoadOptions& load, const ConvertOptions& conversion);
+Verification verify(const std::filesystem::path& original, const Model& result, const VerifyOptions& options,
+                    const LoadOptions& load, const ConvertOptions& conversion);
 
 }  // namespace lathe::core::pipeline

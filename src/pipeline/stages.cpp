@@ -34,7 +34,7 @@ std::unique_ptr<Model> lower(Model& model, ConvertOptions conversion, SimplifyOp
 
 }  // namespace
 
-Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const std::vector<std::string>& overflows) {
+Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const Measure& measure) {
   const ThreadLimit limit(options.simplify.threads);
   if (model->format != Format::Onnx && !options.convert) {
     fail("not-onnx", "`simplify` takes ONNX, and this is a TensorFlow or TFLite model", model->source_name,
@@ -73,6 +73,7 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const
   append(summary.diagnostics, outcome.warnings);
   std::vector<Change> changes = snapshot ? snapshot->changes(*model) : std::vector<Change>();
   if (simplification.dtype && outcome.legality) {
+    const std::vector<const Value*> overflows = measure ? measure(*model) : std::vector<const Value*>();
     const auto [converted, kept] =
         precision::convert_to_float16(*model, target, simplification.distinct_dims, overflows);
     outcome.remarks.push_back(fmt::format("{} now in float16; {} kept in float32", counted(converted, "node"), kept));

@@ -2,6 +2,7 @@
 
 // The stages between reading and writing.
 
+#include <functional>
 #include <memory>
 #include <string_view>
 
@@ -20,10 +21,11 @@ struct Compiled {
   std::vector<Change> changes;  // Only for a report.
 };
 
+/// Runs the simplified model before its precision is reduced, and returns the values that leave the range of float16.
+using Measure = std::function<std::vector<const Value*>(const Model&)>;
+
 /// Checks a model as it was read, lowers it if need be, simplifies it, reduces its precision and legalises it.
-/// `overflows` is for `convert_to_float16`.
-Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options,
-                 const std::vector<std::string>& overflows = {});
+Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const Measure& measure = nullptr);
 
 inline void announce(const ShipOptions& options, std::string_view stage) {
   if (options.progress) options.progress(stage);

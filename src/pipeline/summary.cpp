@@ -128,9 +128,9 @@ std::string to_string(const Verification& verification) {
   if (verification.outcome == Verification::Outcome::Differs) return "the results differ";
   if (verification.outcome == Verification::Outcome::Unverified) return "not verified";
   return core::pipeline::note_lines(verification.remarks) +
-         fmt::format("verified: the same results in {} on {}; the largest error is {:.2g}",
-                     core::counted(verification.runs, "run"), core::printable(verification.runtime),
-                     verification.largest_error);
+         fmt::format("verified: the same results in {} and {} on {}; the largest error is {:.2g}",
+                     core::counted(verification.runs, "run"), core::counted(verification.segments, "changed segment"),
+                     core::printable(verification.runtime), verification.largest_error);
 }
 
 std::string to_string(const Summary& summary) {

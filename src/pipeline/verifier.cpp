@@ -1,35 +1,21 @@
-// The parent's side of verifying. python/graphlathe/_verify/child.py describes what the two say to each other.
-
 #include "pipeline/verifier.h"
 
 #include <fmt/core.h>
 
 #include <cmath>
-#include <cstdlib>
 
 #include "base/failure.h"
-#include "base/json.h"
-#include "base/process.h"
+#include "base/parallel.h"
 #include "base/text.h"
+#include "formats/onnx/onnx.h"
 #include "pipeline/figures.h"
 
 namespace lathe::core::pipeline {
 namespace {
 
 using Outcome = Verification::Outcome;
-using End = ProcessResult::End;
 
-// Not `-m`, which would import from the current folder first, where any `onnx.py` may lie.
-constexpr const char* kStartChild =
-    "import sys; sys.path[:] = filter(None, sys.path); from graphlathe._verify.child import main; main()";
-
-std::string find_python(const VerifyOptions& options) {
-  if (!options.python.empty()) return options.python.string();
-  if (const char* chosen = std::getenv("GRAPHLATHE_PYTHON"); chosen != nullptr && *chosen != '\0') return chosen;
-  const std::filesystem::path beside = executable_path().parent_path() / "python3";
-  std::error_code ignored;
-  return beside.is_absolute() && std::filesystem::exists(beside, ignored) ? beside.string() : "python3";
-}
+constexpr const char* kTransientData = "model.data";
 
 void require_sound(const VerifyOptions& options) {
   for (const double bound : {options.rtol.value_or(0), options.atol.value_or(0)}) {
@@ -38,95 +24,98 @@ void require_sound(const VerifyOptions& options) {
   if (!(options.timeout > 0)) fail_usage("bad-argument", "the timeout is a number of seconds above 0");
 }
 
-/// What follows the child's last line of this kind.
-Json last_said(std::string_view output, std::string_view kind) {
-  const std::string mark = fmt::format("\ngraphlathe-{} ", kind);
-  const std::size_t at = output.rfind(mark);
-  if (at == std::string_view::npos) return {};
-  output.remove_prefix(at + mark.size());
-  return Json::parse(output.substr(0, output.find('\n'))).value_or(Json());
-}
-
-std::string last_line(std::string_view output) {
-  output = output.substr(0, output.find_last_not_of('\n') + 1);
-  return std::string(output.substr(output.rfind('\n') + 1));
-}
-
 std::vector<std::string> texts(const Json& list) {
   std::vector<std::string> result;
   for (const Json& item : list.items()) result.push_back(item.text());
   return result;
 }
 
-Verification failed(Outcome outcome, std::string message, std::vector<std::string> notes) {
-  const char* code = outcome == Outcome::Differs ? "results-differ" : "cannot-verify";
-  return {.outcome = outcome, .diagnostics = {error(code, std::move(message), "", std::move(notes))}};
+Diagnostic fixed_dimension_warning(const Json& dimension) {
+  return warning("fixed-dimension",
+                 fmt::format("the dimension {} is declared dynamic, but the model ran only where it was {}",
+                             quote(dimension["name"].text()), dimension["size"].number()),
+                 "", {"export the model with that dimension dynamic, or fix it with --input-shape"});
 }
 
 Verification read_reply(const Json& reply) {
   const std::string outcome = reply["outcome"].text();
   if (outcome == "bad-data") fail_usage("bad-data", reply["message"].text(), texts(reply["notes"]));
   if (outcome != "same") {
-    return failed(outcome == "differs" ? Outcome::Differs : Outcome::Unverified, reply["message"].text(),
-                  texts(reply["notes"]));
+    const bool differs = outcome == "differs";
+    const char* code = differs ? "results-differ" : "cannot-verify";
+    return {.outcome = differs ? Outcome::Differs : Outcome::Unverified,
+            .diagnostics = {error(code, reply["message"].text(), "", texts(reply["notes"]))}};
   }
+  std::vector<Diagnostic> warnings;
+  for (const Json& each : reply["fixed_dimensions"].items()) warnings.push_back(fixed_dimension_warning(each));
   return {.outcome = Outcome::Same,
           .runtime = reply["runtime"].text(),
           .runs = static_cast<std::uint64_t>(reply["runs"].number()),
           .largest_error = reply["largest_error"].number(),
-          .remarks = texts(reply["remarks"])};
-}
-
-/// For a child that did not see its work through.
-Verification explain(const ProcessResult& child, const std::string& python, double timeout) {
-  const std::string running = last_said(child.output, "running").text();
-  if (child.end == End::TimedOut) {
-    return failed(Outcome::Unverified,
-                  fmt::format("no answer in {} seconds{}", timeout, running.empty() ? "" : ", running the " + running),
-                  {"raise --timeout, or give inputs on which all loops end with --data"});
-  }
-  if (child.end == End::Crashed) {
-    // Being killed is, as a rule, for want of memory, and says nothing of the model.
-    const bool to_blame = running == "result" && !child.reason.starts_with("Killed");
-    return failed(to_blame ? Outcome::Differs : Outcome::Unverified,
-                  fmt::format("the runtime died on the {}: {}", running.empty() ? "original" : running, child.reason),
-                  {});
-  }
-  const std::string cause = child.end == End::NotStarted ? child.reason : last_line(child.output);
-  if (child.end == End::NotStarted || cause.find("No module named 'graphlathe") != std::string::npos) {
-    return failed(Outcome::Unverified, "verifying needs Python with the graphlathe package",
-                  {fmt::format("{}: {}", python, cause),
-                   "pip install \"graphlathe[onnx]\", or set GRAPHLATHE_PYTHON to an interpreter that has it"});
-  }
-  return failed(Outcome::Unverified, "the comparison stopped with " + child.reason, {cause});
+          .remarks = texts(reply["remarks"]),
+          .diagnostics = std::move(warnings),
+          .segments = static_cast<std::uint64_t>(reply["segments"].number())};
 }
 
 }  // namespace
 
-Verification Verifier::run(const std::string& result) const {
+TransientModel::TransientModel(const Model& model, const SaveOptions& options) {
+  const ThreadLimit limit(options.threads);
+  const onnx::Encoding encoding = onnx::encode(model, kTransientData, options.external_data);
+  encoding.model.write_to(model_);
+  if (encoding.data) encoding.data->write_to(data_.emplace(OutputFile::Transient()));
+}
+
+Candidate TransientModel::candidate() const {
+  Candidate candidate{model_.preview_path()};
+  if (data_) candidate.data[kTransientData] = data_->preview_path();
+  return candidate;
+}
+
+Verifier::Verifier(std::string original, const VerifyOptions& options, LoadOptions load, ConvertOptions conversion)
+    : original_(std::move(original)), options_(options), load_(std::move(load)), conversion_(std::move(conversion)) {
   require_sound(options);
+  worker_.emplace(options);
+}
+
+Verdict Verifier::compare(Format original_format, const Candidate& candidate) {
   const Json selection = Json::object(
-      {{"signature", load.signature}, {"tags", load.tags}, {"inputs", load.inputs}, {"outputs", load.outputs}});
-  const Json request = Json::object({{"format", format_name(format)},
-                                     {"load", selection},
-                                     {"inputs_as_nchw", conversion.inputs_as_nchw},
-                                     {"outputs_as_nchw", conversion.outputs_as_nchw},
-                                     {"fixed_feed", fixed_feed},
-                                     {"rtol", options.rtol},
-                                     {"atol", options.atol},
-                                     {"timeout", options.timeout},
-                                     {"locate", locate}});
-  const std::string python = find_python(options);
-  const ProcessResult child = run_process({python, "-c", kStartChild, original, result, options.data.string()},
-                                          "GRAPHLATHE_REQUEST=" + request.dump(), options.timeout);
-  if (overflows != nullptr) {
-    for (std::string& name : texts(last_said(child.output, "overflows"))) overflows->push_back(std::move(name));
+      {{"signature", load_.signature}, {"tags", load_.tags}, {"inputs", load_.inputs}, {"outputs", load_.outputs}});
+  Json data = Json::object();
+  for (const auto& [location, path] : candidate.data) data.set(location, Worker::path(path));
+  const Json reply = worker_.value().ask(Json::object({{"type", "compare"},
+                                                       {"original", Worker::path(original_)},
+                                                       {"format", format_name(original_format)},
+                                                       {"load", selection},
+                                                       {"result", Worker::path(candidate.path)},
+                                                       {"result_data", data},
+                                                       {"fixed_feed", candidate.fixed_feed},
+                                                       {"is_final", candidate.is_final},
+                                                       {"inputs_as_nchw", conversion_.inputs_as_nchw},
+                                                       {"outputs_as_nchw", conversion_.outputs_as_nchw},
+                                                       {"data", Worker::path(options_.data.string())},
+                                                       {"rtol", options_.rtol},
+                                                       {"atol", options_.atol},
+                                                       {"empty_inputs", options_.empty_inputs}}));
+  return {read_reply(reply), texts(reply["values"])};
+}
+
+std::vector<Observation> Verifier::observe(const Model& model) {
+  std::vector<const Value*> values;
+  std::vector<std::string> names;
+  for (auto& [value, name] : onnx::written_names(model)) {
+    if (!is_float(value->element())) continue;
+    values.push_back(value);
+    names.push_back(std::move(name));
   }
-  const Json reply = last_said(child.output, "reply");
-  if (!last_said(child.output, "end").is_null()) return read_reply(reply);
-  // Empty tensors come last, after a first reply: an original that dies on them does not take them.
-  const bool original_gave_up = child.end == End::Crashed && last_said(child.output, "running").text() == "original";
-  return original_gave_up && !reply.is_null() ? read_reply(reply) : explain(child, python, options.timeout);
+  const std::vector<Json> ranges =
+      worker_.value().ask(Json::object({{"type", "observe"}, {"values", names}}))["ranges"].items();
+  std::vector<Observation> observations;
+  for (std::size_t i = 0; i < std::min(ranges.size(), values.size()); ++i) {
+    const std::vector<Json> ends = ranges[i].items();
+    if (ends.size() == 2) observations.push_back({values[i], ends[0].number(), ends[1].number()});
+  }
+  return observations;
 }
 
 }  // namespace lathe::core::pipeline

@@ -127,10 +127,9 @@ class Retyper {
 }  // namespace
 
 Float16Counts convert_to_float16(Model& model, const target::Target& target, bool distinct_dims,
-                                 const std::vector<std::string>& overflows) {
-  const std::unordered_set<std::string> too_large(overflows.begin(), overflows.end());
-  const Float16Range range(
-      model, [&](const Value& value) { return !too_large.empty() && too_large.contains(half_name(value)); });
+                                 const std::vector<const Value*>& overflows) {
+  const std::unordered_set<const Value*> too_large(overflows.begin(), overflows.end());
+  const Float16Range range(model, [&](const Value& value) { return too_large.contains(&value); });
   const analysis::Sensitivity sensitivity(model);
 
   // Each node is decided on before any is changed.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "ir/model.h"
@@ -16,9 +15,8 @@ struct Float16Counts {
 };
 
 /// Makes an inferred model compute in float16 where its graph shows no danger in that. The inputs and outputs of the
-/// model, and of each subgraph, keep their types. `overflows` names values of an earlier result that a run showed to
-/// be too large.
+/// model, and of each subgraph, keep their types. `overflows` are the values that a run showed to leave its range.
 Float16Counts convert_to_float16(Model& model, const target::Target& target, bool distinct_dims,
-                                 const std::vector<std::string>& overflows);
+                                 const std::vector<const Value*>& overflows);
 
 }  // namespace lathe::core::precision

@@ -145,9 +145,15 @@ void Worklist::check_invariants(std::string_view after) const {
   if (!fault.empty()) fail("internal", fmt::format("after {}, {}", after, fault), "", {"this is a bug in graphlathe"});
 }
 
+void Worklist::note_touches(const Node& node, const Selected& selected) {
+  for (const Value* output : node.outputs()) {
+    if (output == nullptr || output->name().empty()) continue;
+    touches_.push_back({output->name(), static_cast<std::uint32_t>(&selected - rewrites_.data())});
+  }
+}
+
 bool Worklist::attempt(Selected& selected, Node& node) {
   const std::uint64_t name_comparisons = model_.premises.name_comparisons();
-  const bool is_last = settings_.max_rewrites == rewrite_count_ + 1;
   const bool changed = rewriter_.attempt(selected.rewrite, selected.forced, node);
   if (!changed) {
     added_.clear();
@@ -158,10 +164,8 @@ bool Worklist::attempt(Selected& selected, Node& node) {
   ++selected.fired;
   model_.premises.relied_on_names |= model_.premises.name_comparisons() != name_comparisons;
   if (++rewrite_count_ > rewrite_limit_) fail_endless();
-  if (is_last) {
-    last_rewrite_ = selected.rewrite.name;
-    last_place_ = place(node);
-  }
+  note_touches(node, selected);
+  for (const Node* added : added_) note_touches(*added, selected);
   follow_changes();
   if (kChecksInvariants && model_.node_id_limit() <= kMostNodesCheckedEachTime) check_invariants(selected.rewrite.name);
   enqueue(node, kTouched);

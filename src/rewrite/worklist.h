@@ -18,6 +18,12 @@ struct Selected {
   std::uint64_t fired = 0;
 };
 
+/// A value that a rewrite was tried on or made, by the name that it then had. The model owns that name.
+struct Touch {
+  std::string_view value;
+  std::uint32_t rewrite = 0;  // Its index among those that are switched on.
+};
+
 /// Runs inference, dead-code removal and the rewrites together, in all subgraphs, until none has anything to do.
 ///
 /// A phase goes over the nodes once, in topological order, and then only over the neighbours of changes. A pattern
@@ -43,9 +49,8 @@ class Worklist : private Listener {
   std::uint64_t rewrite_count() const { return rewrite_count_; }
   std::uint64_t dead_nodes() const { return dead_nodes_; }
   const std::map<std::string, const Node*>& held_back() const { return rewriter_.held_back(); }
-  /// Set where `max_rewrites` was reached.
-  const std::string& last_rewrite() const { return last_rewrite_; }
-  const std::string& last_place() const { return last_place_; }
+  /// In the order of the rewrites.
+  std::vector<Touch> take_touches() { return std::move(touches_); }
 
  private:
   enum Mark : std::uint8_t {
@@ -61,6 +66,7 @@ class Worklist : private Listener {
   std::uint8_t& marks(const Node& node);
   void enqueue(Node& node, std::uint8_t reasons);
   void enqueue_users(const Node& node, std::uint8_t reasons);
+  void note_touches(const Node& node, const Selected& selected);
   void follow_changes();
   void erase_dead();
   void run_phase(Phase phase);
@@ -85,8 +91,7 @@ class Worklist : private Listener {
   std::uint64_t rewrite_count_ = 0;
   std::uint64_t rewrite_limit_ = 0;
   std::uint64_t dead_nodes_ = 0;
-  std::string last_rewrite_;
-  std::string last_place_;
+  std::vector<Touch> touches_;
 };
 
 }  // namespace lathe::core::rewrite

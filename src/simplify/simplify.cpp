@@ -87,9 +87,8 @@ void rewrite_all(Model& model, const SimplifyOptions& options, Rewrites rewrites
     if (one.fired > 0) outcome.rewrites[one.rewrite.name] += one.fired;
   }
   if (worklist.dead_nodes() > 0) outcome.rewrites["dead-code"] = worklist.dead_nodes();
-  outcome.rewrite_count = worklist.rewrite_count();
-  outcome.last_rewrite = worklist.last_rewrite();
-  outcome.last_place = worklist.last_place();
+  outcome.touches = worklist.take_touches();
+  for (const rewrite::Selected& each : selected) outcome.rewrite_names.push_back(each.rewrite.name);
   add_remarks(model, worklist, outcome);
 }
 

@@ -7,17 +7,16 @@
 
 #include "graphlathe/options.h"
 #include "ir/model.h"
-#include "rewrite/rewriter.h"
+#include "rewrite/worklist.h"
 
 namespace lathe::core::simplify {
 
 /// What a run did.
 struct Outcome {
   std::map<std::string, std::uint64_t> rewrites;  // How often each rule and pass fired.
-  std::uint64_t rewrite_count = 0;                // What `max_rewrites` limits.
-  /// Where `max_rewrites` was reached: the last rewrite's name, and the place of its node.
-  std::string last_rewrite;
-  std::string last_place;
+  /// Which rewrite touched which value, and the names of the rewrites.
+  std::vector<rewrite::Touch> touches;
+  std::vector<std::string> rewrite_names;
   std::vector<Diagnostic> warnings;
   std::vector<std::string> remarks;  // For the summary: what was assumed, and which flag would gain more.
   /// Which nodes the result may have, for the later stages. Nothing where the model was left as it is, and is not

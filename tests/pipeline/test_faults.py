@@ -350,8 +350,9 @@ def test_an_interrupt_ends_any_wait(bench, waits_for, ending):
     bench.reset(name)
     for pipe in ("started", "pipe"):
         os.mkfifo(bench.folder / pipe)
-    script = bench.verifier.read_text() + "\necho $$ > started\n"
-    bench.verifier.write_text(script + ("exec sleep 1000" if waits_for == "the verifier" else ""))
+    *start, reply = bench.verifier.read_text().splitlines()
+    ending_line = "exec sleep 1000" if waits_for == "the verifier" else reply
+    bench.verifier.write_text("\n".join([*start, "echo $$ > started", ending_line]))
     with bench.start(bench.words(name, output="out" if waits_for == "the verifier" else "pipe")) as process:
         child = int((bench.folder / "started").read_text())
         while (

@@ -66,3 +66,74 @@ def test_a_key_file_is_never_overwritten(folder):
     with pytest.raises(gl.Error):
         gl.ship(folder / "model.onnx", folder / "key")
     assert (folder / "key").read_bytes() == key
+
+
+def save_external(folder, location):
+    model = onnx.load(folder / "model.onnx")
+    onnx.save(model, folder / "model.onnx", save_as_external_data=True, location=location, size_threshold=0)
+
+
+@pytest.mark.parametrize("location", ["model.onnx.data", "weights.bin"])
+@pytest.mark.parametrize("command", ["seal", "ship"])
+def test_weights_that_stay_in_the_clear_are_named(cli, folder, command, location):
+    save_external(folder, location)
+    (warning,) = cli.json(command, "model.onnx", "-o", "model.onnx", "--key-file", "key", cwd=folder)["diagnostics"]
+    assert warning["code"] == "plain-weights" and location in warning["message"]
+
+
+def test_the_library_names_them_too(cli, folder):
+    save_external(folder, "out.data")
+    with pytest.warns(UserWarning, match="out.data"):
+        gl.seal(folder / "model.onnx", folder / "out", key=folder / "key")
+    with pytest.warns(UserWarning, match="out.data"):
+        gl.obfuscate(folder / "model.onnx", key=folder / "key").save(folder / "out", external_data=False)
+    assert "plain-weights" not in cli("seal", "model.onnx", "-o", "other", "--key-file", "key", cwd=folder).stderr
+
+
+def test_the_data_of_a_private_model_is_private(cli, folder):
+    model = parse("g (float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.tri(64, dtype="f"), "w"))
+    onnx.save(model, folder / "model.onnx")
+    (folder / "model.onnx").chmod(0o600)
+    cli("simplify", "model.onnx", "-o", "model.onnx", "--external-data", cwd=folder, umask=0o022)
+    assert (folder / "model.onnx.data").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "verify model.onnx sealed --key-file key",
+        "ship model.onnx -o out --key-file key --external-data",
+        "ship model.onnx -o out --key-file key --dtype fp16",
+    ],
+)
+def test_a_kill_while_verifying_leaves_no_plain_file(cli, folder, command):
+    cli("seal", "model.onnx", "-o", "sealed", "--key-file", "key", cwd=folder)
+    (scratch := folder / "scratch").mkdir()
+    (killer := folder / "killer").write_text("#!/bin/sh\nhead -c 1 <&3\nkill -9 $PPID\n")
+    killer.chmod(0o755)
+    cli(
+        *command.split(),
+        cwd=folder,
+        env=os.environ | {"TMPDIR": str(scratch), "GRAPHLATHE_PYTHON": str(killer)},
+        status=-9,
+    )
+    assert all(path.read_bytes().startswith(b"age-encryption") for path in scratch.rglob("*") if path.is_file())
+
+
+def test_a_runtime_that_dies_is_reported_with_its_inputs(cli, folder):
+    running = '{"type":"running","model":"result","inputs":"h0 float32[5,16]"}'
+    (worker := folder / "worker").write_text(f"#!/bin/sh\nhead -c 1 <&3\nprintf '{running}\\0' >&3\nkill -SEGV $$\n")
+    worker.chmod(0o755)
+    environment = os.environ | {"GRAPHLATHE_PYTHON": str(worker)}
+    said = cli("ship", "model.onnx", "-o", "out", cwd=folder, env=environment, status=1).stderr
+    assert "the runtime died on the result" in said and "on h0 float32[5,16]" in said
+
+
+@pytest.mark.parametrize(("flag", "name"), [("--data", "inputs.npz"), ("--rules", "mine.rules")])
+def test_a_report_overwrites_nothing_that_the_run_reads(cli, folder, flag, name):
+    np.savez(folder / "inputs.npz", h0=np.ones((1, 16)))
+    (folder / "mine.rules").write_text("twice: Neg(Neg(A)) = A\n")
+    before = (folder / name).read_bytes()
+    done = cli("ship", "model.onnx", "-o", "out", flag, name, "--report", f"./{name}", cwd=folder, status=2)
+    assert "which this run reads" in done.stderr and (folder / name).read_bytes() == before

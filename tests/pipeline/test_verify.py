@@ -1,46 +1,12 @@
 """Verifying: it passes what is the same, catches what is not, and never passes what it could not see."""
 
-import json
-
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 from oracle import parse
+from verifying import normal, unary, with_weights
 
 import graphlathe as gl
-from graphlathe._verify.comparison import verify
-
-DEFAULTS = {"format": "onnx", "data": "", "rtol": None, "atol": None, "locate": True, "fixed_feed": {}}
-
-
-@pytest.fixture
-def compare(tmp_path):
-    """The child's reply, worked out in this process, which spares each test the start of another."""
-
-    def compare(original, result=None, **request):
-        paths = {"original": str(tmp_path / "a.onnx"), "result": str(tmp_path / "b.onnx")}
-        for path, model in zip(paths.values(), (original, result or original), strict=True):
-            onnx.save(parse(model) if isinstance(model, str) else model, path)
-        said = {}
-        verify(DEFAULTS | {"inputs_as_nchw": [], "outputs_as_nchw": []} | paths | request, said.__setitem__)
-        return said["reply"]["outcome"], json.dumps(said["reply"]).replace('\\"', '"')
-
-    return compare
-
-
-def with_weights(text, **weights):
-    model = parse(text)
-    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in weights.items())
-    return model
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).normal(0, shape[0] ** -0.5, shape).astype(np.float32)
-
-
-def unary(body, shape="n, 4", kind="float", to=None):
-    return f"g ({kind}[{shape}] x) => ({to or kind}[{shape}] y) {{ {body} }}"
 
 
 def scaled(factor, kind="float"):
@@ -146,7 +112,7 @@ def test_a_key_value_cache_fits_its_mask(compare):
 
 def test_sizes_that_weights_demand_are_found(compare):
     text = """g (float[batch, channels, frames] x) => (float[batch, 2, 750] y) {
-      c = Conv<strides = [2]>(x, w) y = Add(c, places) }"""
+      c = Conv(x, w) y = Add(c, places) }"""
     outcome, reply = compare(with_weights(text, w=normal(2, 80, 2), places=normal(750)))
     assert outcome == "same" and "only one size of: frames" in reply
 
@@ -167,18 +133,6 @@ def test_only_nan_is_no_pass(compare):
     outcome, reply = compare(unary("a = Exp(x) b = Neg(a) y = Sqrt(b)"))
     assert outcome == "unverified" and "NaN" in reply
     assert compare(unary("y = Sqrt(x)"), unary("a = Abs(x) y = Sqrt(a)"))[0] == "differs"
-
-
-def test_a_model_that_magnifies_rounding_is_judged_by_its_noise(compare):
-    def wave(gain, factors, name="c"):
-        text = unary(f"a = Mul(x, w) b = Mul(a, k) {name} = Mul(b, m) y = Sin({name})", "n, 64")
-        return with_weights(text, w=normal(64) * np.float32(gain), k=np.float32(factors[0]), m=np.float32(factors[1]))
-
-    for gain, name, said in ((1e9, "c", "piece by piece"), (1e3, "other", "last bit"), (1e9, "other", "swamped")):
-        outcome, reply = compare(wave(gain, (3, 7)), wave(gain, (21, 1), name))
-        assert outcome == ("unverified" if said == "swamped" else "same") and said in reply
-    for gain, name in ((1e9, "c"), (1e3, "other")):
-        assert compare(wave(gain, (3, 7)), wave(gain, (21.01, 1), name))[0] == "differs"
 
 
 def test_one_wrong_bias_deep_in_a_network_is_caught_and_placed(compare):
@@ -259,7 +213,7 @@ def test_the_rewrite_to_blame_is_named_and_nothing_written(cli, tmp_path):
     (tmp_path / "mine.rules").write_text("bold fast: Sin(Mul(Sqrt(A), Sqrt(A))) = Sin(A)\n")
     flags = "--rules", "mine.rules", "--enable-rules", "bold"
     done = cli("ship", "in.onnx", "-o", "out.onnx", *flags, cwd=tmp_path, status=1)
-    assert 'the first rewrite to change it is "bold"' in done.stderr
+    assert "--disable-rules bold" in done.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.onnx", "mine.rules"]
 
 

@@ -99,7 +99,7 @@ def test_a_mistake_too_small_for_float16_is_caught_in_float32(tmp_path):
     model = with_weight("g (float[n, 32] x) => (float[n, 32] y) { p = MatMul(x, w) s = Sigmoid(p) y = Mul(p, s) }")
     options = {"dtype": "fp16", "rules": tmp_path / "mine.rules", "enable_rules": "near"}
     assert gl.verify(model, gl.simplify(model, **options))
-    with pytest.raises(gl.Error, match='the first rewrite to change it is "near"'):
+    with pytest.raises(gl.Error, match='its segment was rewritten by "near"'):
         gl.ship(model, tmp_path / "out.onnx", **options)
 
 

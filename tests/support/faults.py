@@ -86,7 +86,8 @@ class Bench:
         self.temporary.mkdir()
         # The steps around verifying are under test here, and the real verifier takes a second at each.
         self.verifier = root / "verifier"
-        self.verifier.write_text("""#!/bin/sh\nprintf '\\ngraphlathe-reply {"outcome":"same"}\\ngraphlathe-end 1\\n'""")
+        reply = """printf '{"type":"reply","reply":{"outcome":"same"}}\\0' >&3"""
+        self.verifier.write_text(f"#!/bin/sh\nhead -c 1 <&3\n{reply}\n")
         self.verifier.chmod(0o755)
 
     def reset(self, name):

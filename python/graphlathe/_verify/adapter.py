@@ -1,6 +1,6 @@
 """The ONNX result, dressed as its original: the same layouts, types and hidden state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,6 +36,7 @@ def _type_name(port: Port) -> str:
 class Adapter(Runner):
     def __init__(self, result: OnnxRunner, original: Runner, changes: Changes) -> None:
         self.result, self._original, self._changes = result, original, changes
+        self._compute: Callable[[Values], Values] = result.run
         self.runtime = result.runtime
         hidden = {*changes.fixed_feed, *(name for state in original.states for name in (state.input, state.output))}
         self.inputs = [port for port in result.inputs if port.name not in hidden]
@@ -45,6 +46,12 @@ class Adapter(Runner):
 
     def around(self, result: OnnxRunner) -> "Adapter":
         return Adapter(result, self._original, self._changes)
+
+    def computing(self, compute: Callable[[Values], Values]) -> "Adapter":
+        """One that runs the result's graph in another way."""
+        adapter = self.around(self.result)
+        adapter._compute = compute
+        return adapter
 
     def interface_faults(self) -> list[str]:
         faults = []
@@ -93,7 +100,7 @@ class Adapter(Runner):
                 feed[port.name] = np.asarray((feed[port.name].astype(np.float64) - zero_point) * scale, twin.dtype)
             if _among(port.name, self._changes.inputs_as_nchw):
                 feed[port.name] = np.ascontiguousarray(np.moveaxis(feed[port.name], -1, 1))
-        values = self.result.run(feed)
+        values = self._compute(feed)
         self._state = {state.input: values[state.output] for state in self._original.states}
         for port in self._original.outputs:
             if _among(port.name, self._changes.outputs_as_nchw):

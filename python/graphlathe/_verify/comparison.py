@@ -1,56 +1,61 @@
-"""One verification, from the request to the reply."""
+"""The request `compare`: one result against its original."""
 
 import contextlib
 import importlib
-import itertools
-import math
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import Any, TypeAlias
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from . import onnx_graph
 from .adapter import Adapter, Changes
-from .data import DataError, read_data
-from .hints import find_hints
-from .inner_values import OverflowWatch, first_difference
-from .inputs import InputMaker, Style
+from .cases import GIVE_DATA, Cases
+from .data import read_data
+from .empty_tensors import EmptyTensors, ExcusedError, aborting_operators
+from .final_run import FinalRun, Trial
+from .graph import Graph, label
+from .inputs import InputMaker
+from .model_file import ModelFile
 from .onnx_runner import OnnxRunner
-from .rounding import Excuse, Rounding, Trial
-from .runner import Case, Runner, Selection, UnverifiedError, Values
-from .sizes import Plan
-from .tolerance import RELATIVE, Tolerance, compare, describe, is_inexact, leaves
-
-Say: TypeAlias = Callable[[str, Any], None]
+from .outputs import Outputs
+from .program import ENDLESS, brief
+from .roles import find_roles
+from .runner import Case, MismatchError, RefusedError, Runner, Selection, UnverifiedError, Values, some
+from .segments import Context, Segments
+from .sizes import Axis
+from .tolerance import RELATIVE, Tolerance, describe_inputs, is_inexact, leaves
 
 _RUNS_WITH_STATE = 5
-_MOST_ELEMENTS = 1 << 25
-_GIVE_DATA = "give real inputs with --data inputs.npz, written by numpy.savez(path, **{input name: array})"
+_FIRST_TIME_LIMIT = 120  # Seconds for a run of the original on guessed inputs, on which a loop may not end.
+_LEAST_TIME_LIMIT, _TIME_LIMIT_FACTOR = 2, 20  # Seconds, and times the longest comparison so far.
+_SMALL_MODEL = 1 << 24  # Bytes of weights. Longer inputs and further runs of such a model cost next to nothing.
+_LONGEST_WINDOWS = 4200, 1100  # For a small model, and for any other.
 
 
-class MismatchError(Exception):
-    """The result is not its original. The arguments are the cause, then notes."""
+@dataclass(frozen=True)
+class Request:
+    """Its fields are those that src/pipeline/verifier.cpp sends."""
+
+    original: str
+    result: str
+    format: str = "onnx"
+    result_data: Mapping[str, str] = field(default_factory=dict)
+    data: str = ""
+    load: Mapping[str, Any] = field(default_factory=dict)
+    inputs_as_nchw: Sequence[str] = ()
+    outputs_as_nchw: Sequence[str] = ()
+    fixed_feed: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    rtol: float | None = None
+    atol: float | None = None
+    empty_inputs: bool = False
+    is_final: bool = True
+    """False for a result that is only a step toward the one that will be written."""
 
 
-def _brief(error: Exception) -> str:
-    text = " ".join(str(error).split())
-    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ ", "", text)
-    return text if len(text) < 500 else f"{text[:200]} ... {text[-280:]}"
-
-
-def _some(items: Iterable[str]) -> str:
-    shown = list(itertools.islice(items, 7))
-    return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "")
-
-
-def _listed(feed: Values) -> str:
-    return (
-        _some(f"{label} {describe(array)}" for name, value in feed.items() for label, array in leaves(name, value))
-        or "no inputs"
-    )
+Listener = Callable[[str, str, dict[str, Any] | None], None]
+"""Hears what is about to run, on what, and the reply that stands if that ends the process."""
 
 
 def _has_numbers(value: Any) -> bool:
@@ -58,288 +63,240 @@ def _has_numbers(value: Any) -> bool:
     return any(array.size and not (is_inexact(array.dtype) and np.isnan(array).all()) for array in arrays)
 
 
-def _open_original(request: dict[str, Any], result: OnnxRunner) -> Runner:
-    if request["format"] == "onnx":
-        original = OnnxRunner(request["original"])
+def _open_original(request: Request, result: OnnxRunner) -> Runner:
+    model = result.file.model
+    if request.format == "onnx":
+        original = OnnxRunner(ModelFile(request.original))
+        original.unsorted_top_ks = len(onnx_graph.unsorted_top_ks(original.file.model))
+        original.file.edited |= onnx_graph.sort_top_ks(original.file.model, original.unsorted_top_ks)
         if original.is_random:
-            onnx_graph.seed_alike(original.model, result.model)
-            original.edited = result.edited = True
-        original.start()
+            onnx_graph.seed_alike(original.file.model, model)
+            original.file.edited = result.file.edited = True
         return original
     selection = Selection(
-        **request["load"],
-        result_path=result.path,
+        **request.load,
+        result_is_quantised=any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in model.graph.node),
         result_inputs=result.inputs,
         result_outputs=result.outputs,
-        result_metadata={entry.key: entry.value for entry in result.model.metadata_props},
+        result_metadata={entry.key: entry.value for entry in model.metadata_props},
     )
-    module = importlib.import_module(f".{request['format']}_runner", __package__)
-    runner: Runner = module.open_runner(request["original"], selection)
+    module = importlib.import_module(f".{request.format}_runner", __package__)
+    try:
+        runner: Runner = module.open_runner(request.original, selection)
+    except (UnverifiedError, ImportError):
+        raise
+    except Exception as error:
+        raise UnverifiedError("the original's runtime does not load it", brief(error)) from None
     return runner
 
 
 class Comparison:
-    def __init__(self, request: dict[str, Any], say: Say) -> None:
-        self.request, self.say = request, say
-        result = OnnxRunner(request["result"])
-        try:
-            self.original = _open_original(request, result)
-        except (UnverifiedError, ImportError):
-            raise
-        except Exception as error:
-            raise UnverifiedError("the original's runtime does not load it", _brief(error)) from None
-        token = {name: np.array(value, np.uint8) for name, value in request["fixed_feed"].items()}
+    def __init__(self, request: Request, listener: Listener) -> None:
+        self.request, self._listener = request, listener
+        self._inputs = ""
+        self._standing_reply: dict[str, Any] | None = None
+        self._running("original")
+        result = OnnxRunner(ModelFile(request.result, request.result_data))
+        self.original = _open_original(request, result)
+        result.file.edited |= onnx_graph.sort_top_ks(result.file.model, self.original.unsorted_top_ks)
+        self._token = {name: np.array(value, np.uint8) for name, value in request.fixed_feed.items()}
         self.result = Adapter(
-            result, self.original, Changes(request["inputs_as_nchw"], request["outputs_as_nchw"], token)
+            result, self.original, Changes(request.inputs_as_nchw, request.outputs_as_nchw, self._token)
         )
+        self._onnx = self.original if isinstance(self.original, OnnxRunner) else None
         self.remarks: dict[str, None] = {}
-        before, after = self._narrowest_floats()
-        # The type that only the result rounds to, as after `--dtype fp16`.
-        new_type = after if after.itemsize < min(before.itemsize, 4) else None
-        if new_type is not None:
+        self.context = Context(self._running, *self._coarsest_float(), EmptyTensors(request.empty_inputs))
+        self._tolerance = Tolerance(request.rtol, request.atol, RELATIVE[self.context.coarsest.name])
+        self._outputs = Outputs(self.original, self.result, self._tolerance, self.context)
+        self._segments: dict[frozenset[str], Segments] = {}
+        self._cases: Cases | None = None
+        self.trials: list[Trial] = []
+        self._with_numbers: set[str] = set()
+        self._with_nan: set[str] = set()
+        self._largest_error = self._longest_time = 0.0
+
+    def _coarsest_float(self) -> tuple[np.dtype[Any], bool]:
+        """The type whose rounding the comparison must allow for, and whether only the result has it."""
+        after = onnx_graph.narrowest_float(self.result.result.file.model)
+        before = onnx_graph.narrowest_float(self._onnx.file.model) if self._onnx else np.dtype(float)
+        is_narrowed = after.itemsize < min(before.itemsize, 4)
+        if is_narrowed:
             self.remarks[f"the result computes in {after.name}, so it was held to that type's tolerance"] = None
-        self.watch = OverflowWatch(self.result) if new_type == np.float16 else None
-        self.tolerance = Tolerance(
-            request["rtol"], request["atol"], RELATIVE[(before if new_type is None else after).name]
-        )
-        self.runs = 0
-        self.largest_error = 0.0
-        self.refusal = ""
-        self.with_numbers: set[str] = set()
-        self.with_nan: set[str] = set()
-        self.unstable: set[str] = set()
-        self.switches: dict[str, set[bool]] = defaultdict(set)
-        self.rounding = Rounding(self.original, self.result, new_type)
+        return (after if is_narrowed or not self._onnx else before), is_narrowed
 
-    def _narrowest_floats(self) -> tuple[np.dtype[Any], np.dtype[Any]]:
-        """The coarsest type that each model computes in. Of another format's, only its outputs tell."""
-        after = onnx_graph.narrowest_float(self.result.result.model)
-        if isinstance(self.original, OnnxRunner):
-            return onnx_graph.narrowest_float(self.original.model), after
-        return np.dtype(float), after
+    def _running(self, model: str, case: Case | None = None) -> None:
+        self._inputs = describe_inputs(case[0]) if case else self._inputs
+        self._listener(model, self._inputs, None if model == "result" else self._standing_reply)
 
-    def run(self) -> None:
+    def run(self) -> dict[str, Any]:
+        """Returns the reply for a result that is the same, and raises for any other."""
         if faults := self.result.interface_faults():
             raise MismatchError("the result's inputs or outputs are not the original's", *faults)
-        self._load_result()
-        if self.request["data"]:
+        if self.request.data:
             self._compare_on_data()
-            self._conclude()
         else:
             self._compare_on_guesses()
+        self._conclude()
+        self._run_whole()
+        # Runtimes crash now and then on what follows. Where the original does, the reply so far stands.
+        self._standing_reply = self._reply("the original's runtime died on empty tensors, or on a branch by itself")
+        self.context.coverage.run_unreached(self._run_alone)
+        self._compare_on_empty_tensors()
+        self._conclude()
+        return self._reply()
 
-    def _load_result(self) -> None:
-        self.say("running", "result")
-        try:
-            self.result.result.start()
-        except Exception as error:
-            raise MismatchError("ONNX Runtime does not load the result", _brief(error)) from None
-
-    def _load_optimised(self) -> None:
-        """Users run with optimisations on, where a pattern can trip a fusion."""
-        self.say("running", "result")
-        try:
-            self.result.result.load(optimise=True)
-        except Exception as error:
-            fault = MismatchError("with its optimisations on, ONNX Runtime does not load the result", _brief(error))
-            if not isinstance(self.original, OnnxRunner):
-                raise fault from None
-            try:
-                self.original.load(optimise=True)
-            except Exception:
-                self.remarks["with its optimisations on, ONNX Runtime loads neither model"] = None
-            else:
-                raise fault from None
+    def _run_alone(self, place: str) -> None:
+        self._inputs = place
 
     def _overridable(self) -> set[str]:
-        return (
-            self.original.overridable & self.result.result.overridable
-            if isinstance(self.original, OnnxRunner)
-            else set()
-        )
+        return self._onnx.overridable & self.result.result.overridable if self._onnx else set()
 
     def _compare_on_data(self) -> None:
-        feeds = read_data(self.request["data"], self.original.inputs, self._overridable())
+        feeds = read_data(self.request.data, self.original.inputs, self._overridable())
         for case in [feeds] if self.original.states else [[feed] for feed in feeds]:
-            if not self._attempt(case):
-                raise UnverifiedError("the original does not run on the data", self.refusal)
+            try:
+                self._attempt(case)
+            except RefusedError as refusal:
+                raise UnverifiedError("the original does not run on the data", refusal.args[0]) from None
 
     def _compare_on_guesses(self) -> None:
         ports = self.result.common_inputs()
         for old, new in zip(self.original.inputs, ports, strict=True):
             if old.shape is not None and old.shape != new.shape:
                 self.remarks[f'the result fixes sizes of "{new.name}", so no others were tried'] = None
-        source = self.original if isinstance(self.original, OnnxRunner) else self.result.result
-        hints = find_hints(source.model)
-        if self.request["inputs_as_nchw"]:
-            hints.sizes.clear()
-        self.maker = InputMaker(ports, hints)
-        dimensions = self.maker.dimensions
+        roles = find_roles((self._onnx or self.result.result).file, ports)
+        if self.request.inputs_as_nchw:
+            roles.sizes.clear()
+        runs_in_a_row = _RUNS_WITH_STATE if self.original.states else 1
+        self.context.time_limit = self.original.time_limit = _FIRST_TIME_LIMIT
+        self._cases = cases = Cases(InputMaker(ports, roles), runs_in_a_row, self._attempt)
+        cases.try_sizes(_LONGEST_WINDOWS[self.result.result.file.weight_bytes > _SMALL_MODEL])
+        cases.try_values()
+        if self._with_nan - self._with_numbers or len(self.trials) < 2:
+            cases.try_positive_values()
+        if self._onnx:
+            self._override_defaults(self._onnx, cases.case(cases.first)[0])
 
-        plan, style = self._first_case()
-        other = Style.POSITIVE if style == Style.SIGNED else style
-        taken = [plan, self._first_taken(dimensions.smallest(plan), other, (1, 3, 4))]
-        taken.append(self._first_taken(dimensions.larger(plan), style, (2, 4)))
-        if any(port.dtype.kind == "b" or "optional" in port.containers for port in ports):
-            self._first_taken([plan], style, (5,))
-        if self.with_nan - self.with_numbers or self.runs < 2:
-            self._first_taken([plan], Style.POSITIVE, (6,))
-        self._override_defaults(self._case(plan, style, 8))
-        sizes = [dimensions.sizes(each) for each in taken if each]
-        if stuck := [symbol for symbol in dimensions.free if len({each[symbol] for each in sizes}) == 1]:
-            names = (symbol if isinstance(symbol, str) else f"axis {symbol[1]} of {symbol[0]}" for symbol in stuck)
-            self.remarks[f"the original took only one size of: {_some(names)}"] = None
-        # Runtimes crash on empty tensors now and then, so there is a reply before they are tried.
-        self._conclude()
-        for empty in dimensions.empty(plan):
-            self._attempt(self._case(empty, style, 10))
-            self._reply()
-
-    def _case(self, plan: Plan, style: Style, seed: int) -> Case:
-        steps = _RUNS_WITH_STATE if self.original.states else 1
-        return [self.maker.make(plan, style, seed + 100 * step) for step in range(steps)]
-
-    def _guesses(self) -> Iterator[Plan]:
-        """The usual sizes, then those that the runtime's complaints mentioned."""
-        mentioned: dict[int, None] = {}
-        for plan in self.maker.dimensions.first_guesses():
-            yield plan
-            for number in re.findall(r"(?<![\w./])\d{1,5}(?![\w./])", self.refusal):
-                mentioned.update(dict.fromkeys((int(number), 2 * int(number))))
-        for extent in itertools.islice(filter(None, mentioned), 16):
-            yield from self.maker.dimensions.around(extent)
-
-    def _first_case(self) -> tuple[Plan, Style]:
-        tried: list[dict[str, tuple[int, ...]]] = []
-        first_refusal = ""
-        for plan in self._guesses():
-            shapes = self.maker.dimensions.shapes(plan)
-            if shapes in tried or (tried and sum(map(math.prod, shapes.values())) > _MOST_ELEMENTS):
-                continue
-            tried.append(shapes)
-            for style in Style:
-                if self._attempt(self._case(plan, style, 0)):
-                    return plan, style
-                first_refusal = first_refusal or self.refusal
-        raise UnverifiedError(
-            "the original runs on none of the inputs that were made for it", first_refusal, _GIVE_DATA
-        )
-
-    def _first_taken(self, plans: Iterable[Plan], style: Style, seeds: Iterable[int]) -> Plan | None:
-        for plan, seed in itertools.product(plans, seeds):
-            if self._attempt(self._case(plan, style, seed)):
-                return plan
-        return None
-
-    def _override_defaults(self, case: Case) -> None:
-        if not isinstance(self.original, OnnxRunner):
-            return
-        if frozen := self.original.overridable - self.result.result.overridable:
+    def _override_defaults(self, original: OnnxRunner, feed: Values) -> None:
+        if frozen := original.overridable - self.result.result.overridable:
             self.remarks[f"{len(frozen)} of the original's inputs with a default cannot be fed to the result"] = None
-        defaults = {name: self.original.default(name) for name in self._overridable()}
+        defaults = {name: original.default(name) for name in self._overridable()}
         floats = {name: value for name, value in defaults.items() if value is not None and value.dtype.kind == "f"}
-        if floats:
-            self._attempt(
-                [case[0] | {name: np.asarray(0.9 * value + 0.01, value.dtype) for name, value in floats.items()}]
-            )
+        with contextlib.suppress(RefusedError):
+            if floats:
+                self._attempt(
+                    [feed | {name: np.asarray(0.9 * each + 0.01, each.dtype) for name, each in floats.items()}]
+                )
 
-    def _attempt(self, case: Case) -> bool:
-        """Compares on one case. Returns whether the original takes it."""
-        self.say("running", "original")
-        try:
-            self.original.reset()
-            steps = [(self.original.run(feed), self.original.spread()) for feed in case]
-        except UnverifiedError:
-            raise
-        except Exception as error:
-            self.refusal = f"on {_listed(case[0])}: {_brief(error)}"
-            return False
-        self.say("running", "result")
-        try:
-            actual = self.result.play(case)
-            overflows = self.watch.overflows(case) if self.watch else []
-        except Exception as error:
-            notes = f"on {_listed(case[0])}", _brief(error)
-            raise MismatchError("the result fails on inputs that the original takes", *notes) from None
-        if overflows:
-            self.say("overflows", overflows)
-            notes = f"on {_listed(case[0])}", "`ship --dtype fp16` keeps such values in float32"
-            raise MismatchError(f'the value "{overflows[0]}" overflows float16', *notes)
-        self.say("running", "original")
-        trial = Trial(case, [expected for expected, _ in steps], actual)
-        for step, (_, spread) in enumerate(steps):
-            for port in self.original.outputs:
-                tolerance = replace(self.tolerance, slack=2 * max(port.step, spread.get(port.name, 0)) * (1 + 1e-4))
-                self._judge(port.name, trial, step, tolerance)
-        self.runs += len(case)
-        for name, value in case[0].items():
-            if isinstance(value, np.ndarray) and value.dtype == bool and value.size == 1:
-                self.switches[name].add(value.item())
-        return True
+    def _compare_on_empty_tensors(self) -> None:
+        original_aborts = any(aborting_operators(each.pairing.original.nodes) for each in self._segments.values())
+        if self._cases and self.request.is_final and not original_aborts:
+            for self.context.empty.emptied, role in ("batch", Axis.BATCH), ("sequence", Axis.EXTENT):
+                self._cases.try_empty(role)
 
-    def _judge(self, name: str, trial: Trial, step: int, tolerance: Tolerance) -> None:
-        expected = trial.expected[step][name]
-        finding = compare(name, expected, trial.actual[step][name], tolerance)
-        if not finding.faults:
-            self.largest_error = max(self.largest_error, finding.error)
-        elif (excuse := self.rounding.excuse(name, trial, step, tolerance)) == Excuse.NONE:
-            feed = trial.case[step]
-            notes = [*finding.faults, f"on {_listed(feed)}", *self._locate(name, feed, tolerance)]
-            raise MismatchError(f'the output "{name}" differs from the original\'s', *notes)
-        elif excuse == Excuse.SWAMPED:
-            self.unstable.add(name)
+    def _attempt(self, case: Case) -> None:
+        """Compares on one case, or raises `RefusedError`."""
+        self._running("original", case)
+        started = time.monotonic()
+        try:
+            expected = self._compare(case)
+        except ExcusedError:
             return
-        else:
-            self.remarks[f'"{name}" magnifies rounding errors, so {excuse.value}'] = None
-        if _has_numbers(expected):
-            self.with_numbers.add(name)
-        elif any(array.size for _, array in leaves(name, expected)):
-            self.with_nan.add(name)
+        except RefusedError as refusal:
+            if refusal.args[0] == ENDLESS:
+                self.remarks[f"the original does not seem to end on {self._inputs}, so that was left out"] = None
+            raise RefusedError(f"on {self._inputs}: {refusal.args[0]}", refusal.args[1]) from None
+        except MismatchError as error:
+            raise error.noting(f"on {self._inputs}") from None
+        if not self.request.data:
+            self._longest_time = max(self._longest_time, time.monotonic() - started)
+            limit = _LEAST_TIME_LIMIT + _TIME_LIMIT_FACTOR * self._longest_time
+            self.context.time_limit = self.original.time_limit = limit
+        self.trials.append(Trial(case, expected))
+        for name, value in (entry for outputs in expected for entry in outputs.items()):
+            if _has_numbers(value):
+                self._with_numbers.add(name)
+            elif any(array.size for _, array in leaves(name, value)):
+                self._with_nan.add(name)
 
-    def _locate(self, output: str, feed: Values, tolerance: Tolerance) -> list[str]:
-        if self.request["locate"] and isinstance(self.original, OnnxRunner):
-            with contextlib.suppress(Exception):  # The difference stands, whether or not its source can be found.
-                return [first_difference(self.original, self.result, output, feed, tolerance)]
-        return []
+    def _compare(self, case: Case) -> Case:
+        if not self._onnx:
+            return self._outputs.compare(case)
+        if not self._tolerance.is_users:
+            return [self._compare_segments(self._onnx, case[0])]
+        try:
+            expected = self._outputs.compare(case)
+        except MismatchError as error:
+            try:
+                self._compare_segments(self._onnx, case[0])
+            except MismatchError as inner:
+                raise MismatchError(*error.args, inner.args[-1], values=inner.values) from None
+            raise
+        if not self.request.atol and (self.request.rtol or 0) <= self._tolerance.least_rtol:
+            self._compare_segments(self._onnx, case[0])  # Who asks for more than the default gets no less.
+        return expected
+
+    def _compare_segments(self, original: OnnxRunner, feed: Values) -> Values:
+        fed = frozenset(feed.keys() & original.overridable)
+        if fed not in self._segments:
+            graphs = [Graph.main(runner.file, fed) for runner in (original, self.result.result)]
+            self._segments[fed] = Segments(
+                graphs[0], graphs[1], {name: name for name in graphs[0].inputs}, self.context
+            )
+        absent = dict.fromkeys(port.name for port in original.inputs)
+        return self._segments[fed].compare(absent | feed, self._token)
 
     def _conclude(self) -> None:
+        for segments in self.context.all:
+            segments.conclude()
         for names, fault in (
-            (self.unstable, "is random, or swamped by rounding errors,"),
-            (self.with_nan, "is all NaN"),
+            (self._swamped(always=True), "is random, or swamped by rounding errors,"),
+            (self._with_nan - self._with_numbers, "is all NaN"),
         ):
-            if blind := names - self.with_numbers:
+            if names:
                 raise UnverifiedError(
-                    f'in the original, "{min(blind)}" {fault} on the inputs that were tried', _GIVE_DATA
+                    f'in the original, "{min(names)}" {fault} on the inputs that were tried', GIVE_DATA
                 )
-        if not self.with_numbers:
-            raise UnverifiedError("all outputs were empty on the inputs that were tried", _GIVE_DATA)
-        self._load_optimised()
-        self._reply()
+        if not self._with_numbers:
+            raise UnverifiedError("all outputs were empty on the inputs that were tried", GIVE_DATA)
 
-    def _reply(self) -> None:
-        empty = [port.name for port in self.original.outputs if port.name not in self.with_numbers]
+    def _swamped(self, always: bool) -> set[str]:
+        checks: list[Segments | Outputs] = [*self.context.all, self._outputs]
+        return {label(name) for each in checks for name in each.swamped if not (always and name in each.judged)}
+
+    def _run_whole(self) -> None:
+        """A large model runs on the first inputs, the smallest, and those with an empty cache."""
+        trials, result = self.trials, self.result.result
+        if not self.request.data and result.file.weight_bytes > _SMALL_MODEL:
+            has_empty = (each for each in trials[2:] if not all(a.size for _, a in leaves("", each.case[0])))
+            trials = trials[:1] if result.is_random else [*trials[:2], *has_empty]
+        final = FinalRun(self.original, self.result, self.context)
+        final.run(trials, self._outputs.spread, values_are_judged=self._tolerance.is_users)
+        self.remarks |= final.remarks
+        self._largest_error = final.largest_error
+
+    def _reply(self, *further: str) -> dict[str, Any]:
+        fixed = self._cases.fixed_dimensions() if self._cases else {}
         gaps = {
-            "outputs that were always empty": empty,
-            "outputs that were not judged on some inputs, where rounding errors swamp them": sorted(self.unstable),
-            "switches that were tried one way only": [name for name, ways in self.switches.items() if len(ways) == 1],
+            "the original took only one size of": list(fixed),
+            "outputs that were always empty": [
+                p.name for p in self.original.outputs if p.name not in self._with_numbers
+            ],
+            "values that were not judged on some inputs, where rounding errors swamp them": sorted(
+                self._swamped(False)
+            ),
+            "switches that were tried one way only": self._cases.one_way_switches() if self._cases else [],
         }
-        remarks = [*self.remarks, *(f"{gap}: {_some(names)}" for gap, names in gaps.items() if names)]
-        runtime = " and ".join(dict.fromkeys((self.original.runtime, self.result.runtime)))
-        self.say(
-            "reply",
-            {
-                "outcome": "same",
-                "runs": self.runs,
-                "largest_error": self.largest_error,
-                "runtime": runtime,
-                "remarks": remarks,
-            },
-        )
-
-
-def verify(request: dict[str, Any], say: Say) -> None:
-    outcomes = {MismatchError: "differs", UnverifiedError: "unverified", DataError: "bad-data"}
-    try:
-        Comparison(request, say).run()
-    except (MismatchError, UnverifiedError, DataError) as error:
-        say("reply", {"outcome": outcomes[type(error)], "message": error.args[0], "notes": error.args[1:]})
+        remarks = [*self.remarks, *(self._cases.remarks if self._cases else ()), *self.context.coverage.remarks()]
+        remarks += [*self.context.empty.remarks, *(f"{gap}: {some(names)}" for gap, names in gaps.items() if names)]
+        segments = sum(len(each.judged) for each in self.context.all)
+        segments += len(self._outputs.quantised.cuts if self._outputs.quantised else ()) + bool(self._outputs.judged)
+        return {
+            "outcome": "same",
+            "runs": sum(len(trial.case) for trial in self.trials),
+            "segments": segments,
+            "largest_error": max(self._largest_error, self._outputs.largest_error),
+            "runtime": " and ".join(dict.fromkeys((self.original.runtime, self.result.runtime))),
+            "remarks": [*remarks, *further],
+            "fixed_dimensions": [{"name": name, "size": size} for name, size in fixed.items()],
+        }

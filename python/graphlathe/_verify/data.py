@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .runner import Array, Port, Values
-from .tolerance import is_inexact
+from .runner import Array, Port, UnverifiedError, Values
+from .tolerance import describe, is_inexact
 
 _HOW = "write it with numpy.savez(path, **{input name: array})"
 _UNNAMED = "arr_0"  # What numpy calls an array that was saved without a name.
@@ -66,7 +66,16 @@ def _fitted(array: Array, port: Port) -> Any:
     if array.dtype.kind == "c" and port.dtype.kind != "c":
         raise fault
     with np.errstate(all="ignore"):
-        fitted = array.astype(port.dtype)
+        fitted = array.astype(port.dtype, order="C")
     if not is_inexact(port.dtype) and not np.array_equal(fitted, array):
         raise fault
+    declared = port.shape if port.shape is not None and not port.containers else array.shape
+    if len(declared) != array.ndim or any(
+        isinstance(a, int) and a != b for a, b in zip(declared, array.shape, strict=False)
+    ):
+        sizes = ",".join("?" if size is None else str(size) for size in declared)
+        raise UnverifiedError(
+            "the original does not run on the data",
+            f'"{port.name}" is {describe(array)}, and the model takes [{sizes}]',
+        )
     return list(fitted) if "seq" in port.containers else fitted

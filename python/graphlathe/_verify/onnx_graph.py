@@ -1,4 +1,4 @@
-"""Reading ONNX graphs, and making the changed copies that a test needs."""
+"""Reading ONNX messages, and settling what their operators leave open."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 from onnx import TensorProto, helper, numpy_helper
 
 from .runner import Port
@@ -21,8 +20,7 @@ RANDOM_OPERATORS = {
 }
 _FLOATS = (TensorProto.BFLOAT16, TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _CONTAINERS = {"sequence_type": "seq", "optional_type": "optional", "map_type": "map"}
-_MOST_COUNT = 2**15
-_LEAST_WEIGHTS = 8  # Smaller tensors are settings, such as the scales of a Resize.
+_CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
 
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -41,12 +39,42 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     return (node for each in graphs(graph) for node in each.node)
 
 
+def constant_of(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    """What a Constant node gives, where that is a dense tensor."""
+    if node.op_type != "Constant" or node.domain not in ("", "ai.onnx") or not node.attribute:
+        return None
+    attribute = node.attribute[0]
+    if dtype := _CONSTANT_TYPES.get(attribute.name):
+        return numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype))
+    return attribute.t if attribute.HasField("t") else None
+
+
 def constants(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
     for each in graphs(graph):
         yield from ((tensor.name, tensor) for tensor in each.initializer)
-        for node in each.node:
-            if node.op_type == "Constant":
-                yield from ((node.output[0], attribute.t) for attribute in node.attribute if attribute.HasField("t"))
+        yield from ((node.output[0], tensor) for node in each.node if (tensor := constant_of(node)) is not None)
+
+
+def defined_names(graph: onnx.GraphProto) -> set[str]:
+    """Without those of its subgraphs."""
+    names = {each.name for each in (*graph.input, *graph.initializer)}
+    names |= {each.values.name for each in graph.sparse_initializer}
+    return names | {name for node in graph.node for name in node.output}
+
+
+def captured_names(node: onnx.NodeProto) -> list[str]:
+    """The outer values that a node's subgraphs read."""
+    captured = []
+    for attribute in node.attribute:
+        for body in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+            own = defined_names(body)
+            read = [name for each in body.node for name in (*each.input, *captured_names(each))]
+            captured += [name for name in (*read, *(value.name for value in body.output)) if name not in own]
+    return captured
+
+
+def integer(node: onnx.NodeProto, name: str, default: int) -> int:
+    return next((int(each.i) for each in node.attribute if each.name == name), default)
 
 
 def to_port(value: onnx.ValueInfoProto) -> Port:
@@ -93,8 +121,6 @@ def seed_alike(original: onnx.ModelProto, result: onnx.ModelProto) -> None:
     """Gives each random operator without a seed one of its own, and its counterpart the same."""
     unseeded = []
     for model in (original, result):
-        if model.functions:  # Each call must draw its own numbers.
-            model.CopyFrom(onnx.inliner.inline_local_functions(model))
         found = [node for node in nodes(model.graph) if is_random(node)]
         unseeded.append([node for node in found if all(each.name != "seed" for each in node.attribute)])
     left, right = unseeded
@@ -116,49 +142,42 @@ def seed_alike(original: onnx.ModelProto, result: onnx.ModelProto) -> None:
         left, right = unmatched, [node for node in right if all(each.name != "seed" for each in node.attribute)]
 
 
+def unsorted_top_ks(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [node for node in nodes(model.graph) if node.op_type == "TopK" and not integer(node, "sorted", 1)]
+
+
+def sort_top_ks(model: onnx.ModelProto, most: int) -> bool:
+    """An unsorted TopK may give any order, so it may as well give the sorted one. Returns whether there was any.
+
+    `most` is the number that the original has: a result with more has lost an order, and stays as it is.
+    """
+    found = unsorted_top_ks(model)
+    if len(found) > most:
+        return False
+    for node in found:
+        next(each for each in node.attribute if each.name == "sorted").i = 1
+    return bool(found)
+
+
 def is_exotic(dtype: np.dtype[Any]) -> bool:
     """Whether numpy has the type only through an extension, so that ONNX Runtime takes no arrays of it."""
     return dtype.isbuiltin == 2
 
 
-def widen_ports(model: onnx.ModelProto) -> bool:
-    """Makes the inputs and outputs of exotic types float32. Returns whether there were any."""
-    graph, changed = model.graph, False
+def widen_ports(graph: onnx.GraphProto) -> None:
+    """Makes the inputs and outputs of exotic types float32."""
     defaults = {tensor.name for tensor in graph.initializer}
-    for value in (*graph.input, *graph.output):
-        port = to_port(value)
-        if not is_exotic(port.dtype) or port.containers or value.name in defaults:
+    for index, value in enumerate((*graph.input, *graph.output)):
+        port, is_input = to_port(value), index < len(graph.input)
+        if not is_exotic(port.dtype) or port.containers or (is_input and value.name in defaults):
             continue
-        changed, outer = True, wide_name(port)
-        if value in graph.input:
+        outer = wide_name(port)
+        if is_input:
             graph.node.insert(0, helper.make_node("Cast", [outer], [value.name], to=value.type.tensor_type.elem_type))
-        else:
+        elif all(each.name != outer for each in graph.input):
             graph.node.append(helper.make_node("Cast", [value.name], [outer], to=TensorProto.FLOAT))
         value.name, value.type.tensor_type.elem_type = outer, TensorProto.FLOAT
-    return changed
 
 
 def wide_name(port: Port) -> str:
     return f"{port.name}/as_float32" if is_exotic(port.dtype) and not port.containers else port.name
-
-
-def nudged(values: Any, rng: np.random.Generator, least_step: float) -> Any:
-    """Floats moved by about their last bit, or that share of their size. Small whole numbers stay, as likely counts."""
-    if not isinstance(values, np.ndarray) or values.dtype.kind != "f":
-        return values
-    factors = 1 + rng.integers(-1, 2, values.shape, np.int8) * np.maximum(
-        np.finfo(values.dtype).eps, np.float32(least_step)
-    )
-    with np.errstate(all="ignore"):
-        return np.where(
-            (values == np.trunc(values)) & (np.abs(values) <= _MOST_COUNT), values, values * factors
-        ).astype(values.dtype)
-
-
-def nudge_weights(model: onnx.ModelProto, rng: np.random.Generator, least_step: float) -> None:
-    for _, tensor in constants(model.graph):
-        inside = tensor.data_location != TensorProto.EXTERNAL
-        if inside and tensor.data_type in _FLOATS and np.prod(tensor.dims) >= _LEAST_WEIGHTS:
-            tensor.CopyFrom(
-                numpy_helper.from_array(nudged(numpy_helper.to_array(tensor), rng, least_step), tensor.name)
-            )

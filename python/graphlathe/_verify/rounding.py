@@ -1,116 +1,158 @@
-"""Whether a difference beyond the tolerance is only rounding, which the model has magnified.
+"""How far rounding alone can move each element of a segment's output.
 
-The control is the model itself, with its weights and inputs changed in their last bit. Where that stays close and the
-result does not, the result is wrong. For a result that is newly in float16, the last bit is that of float16.
+An element is as uncertain as what it was computed from: a sum that cancels keeps the error of its terms, and a number
+next to a tie may fall either way. No table of operators is needed to learn that. The segment runs with each of its
+values moved at random by a little more than rounding moves it.
 """
 
-import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import Enum
-from functools import cached_property
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
 
-from .adapter import Adapter, Changes
-from .inner_values import agrees_in_pieces, find_cuts
-from .onnx_graph import nudged
-from .onnx_runner import OnnxRunner
-from .runner import Case, Runner, Values
-from .tolerance import Tolerance, compare, describe, distances, leaves, root_mean_square, scale
+from .graph import Graph, Node
+from .program import Program
+from .runner import Values
+from .tolerance import Finding, Tolerance, compare, describe, distances, leaves
 
-_CONTROLS = 2
-_NOISE_FACTOR = 8
-_MOST_NOISE = 0.01  # Of the output's usual size.
-
-
-class Excuse(Enum):
-    NONE = "the result is wrong"
-    PIECES = "it was compared piece by piece"
-    NOISE = "it was judged by how far a change in the last bit moves it"
-    SWAMPED = "nothing can be told from it"
-
-
-@dataclass
-class Trial:
-    """Both models' outputs on one case."""
-
-    case: Case
-    expected: Case
-    actual: Case
-    controls: list[tuple[Case, Case]] | None = None
-    """Outputs before and after a change in the last bit, once they were needed."""
+JITTER = {"float64": 2.0**-46, "float32": 2.0**-17, "float16": 2.0**-9, "bfloat16": 2.0**-6}
+"""By the coarsest type that a model computes in: the largest share by which a value is moved."""
+SWAMPED = 0.1
+"""A relative error that leaves nothing to judge by, where rounding explains it."""
+_MOST_COUNT = 2.0**15  # Whole numbers up to here are likely counts or masks, which are exact.
+_INTERPOLATING = {"GridSample", "Resize", "RoiAlign", "Upsample"}
+_COORDINATE_JITTER = 2.0**-21
+_MARGIN = 2
+_MOST_SAMPLES = 48
+_HOPELESS = 100  # Times the allowance. No further sample is that much larger for most elements.
+# Kernels compute these to an absolute error, so that their small results have few digits.
+SATURATING = {"Celu", "Elu", "Erf", "Gelu", "Mish", "Selu", "Sigmoid", "Softplus", "Tanh"}
+SATURATION_ERROR = 4e-7
 
 
-def _by_noise(expected: Any, actual: Any, controls: Sequence[tuple[Any, Any]]) -> Excuse:
-    sides = [[[array for _, array in leaves("", value)] for value in pair] for pair in [(expected, actual), *controls]]
-    alike = [list(map(describe, a)) == list(map(describe, b)) for a, b in sides]
-    if not all(alike[1:]):
-        return Excuse.SWAMPED
-    if not alike[0] or not controls or not sides[0][0]:
-        return Excuse.NONE
-    error, *noises = (np.concatenate([distances(x, y).ravel() for x, y in zip(a, b, strict=True)]) for a, b in sides)
-    noise, peak = max(map(root_mean_square, noises)), max(each.max(initial=0) for each in noises)
-    if root_mean_square(error) > _NOISE_FACTOR * noise or error.max(initial=0) > _NOISE_FACTOR * peak or not noise:
-        return Excuse.NONE
-    return (
-        Excuse.NOISE if np.isfinite(noise) and noise <= _MOST_NOISE * max(map(scale, sides[0][0])) else Excuse.SWAMPED
-    )
+class _Jitter:
+    """Makes the nodes that give `name`: `source * (1 + noise)`, with no noise where that is a small whole number."""
+
+    def __init__(self, name: str, rng: np.random.Generator) -> None:
+        self._name, self._rng = name, rng
+        self._made: list[onnx.NodeProto] = []
+
+    def _node(self, op: str, *inputs: str, **attributes: Any) -> str:
+        self._made.append(helper.make_node(op, inputs, [f"{self._name}/jitter{len(self._made)}"], **attributes))
+        return self._made[-1].output[0]
+
+    def _number(self, value: float) -> str:
+        return self._node("Constant", value=numpy_helper.from_array(np.array(value, np.float32)))
+
+    def _noise(self, like: str, size: float) -> str:
+        return self._node("RandomUniformLike", like, low=-size, high=size, seed=float(self._rng.integers(1 << 24)))
+
+    def _coordinate_noise(self, single: str, image: str) -> str:
+        """An interpolation rounds its coordinates, which are as large as the image, and so weighs pixels otherwise."""
+        node = self._node
+        extent = node("ReduceMax", node("Cast", node("Shape", image), to=TensorProto.FLOAT), keepdims=0)
+        usual = node("ReduceMean", node("Abs", single), keepdims=0)
+        return node("Mul", self._noise(single, _COORDINATE_JITTER), node("Mul", extent, usual))
+
+    def nodes(self, maker: Node, source: str, dtype: np.dtype[Any], jitter: float) -> list[onnx.NodeProto]:
+        node, wide = self._node, TensorProto.DOUBLE if dtype == np.float64 else TensorProto.FLOAT
+        single = node("Cast", source, to=TensorProto.FLOAT)
+        is_large = node("Less", self._number(_MOST_COUNT), node("Abs", single))
+        is_inexact = node("Or", node("Less", node("Floor", single), single), is_large)
+        noise = node("Mul", self._noise(single, jitter), node("Cast", is_inexact, to=TensorProto.FLOAT))
+        factor = node("Add", node("Cast", noise, to=wide), node("Cast", self._number(1), to=wide))
+        moved = node("Mul", node("Cast", source, to=wide), factor)
+        if maker.op in _INTERPOLATING:
+            moved = node("Add", moved, node("Cast", self._coordinate_noise(single, maker.inputs[0]), to=wide))
+        node("Cast", moved, to=helper.np_dtype_to_tensor_dtype(dtype))
+        self._made[-1].output[0] = self._name
+        return self._made
 
 
-def _is_small(expected: Any, actual: Any) -> bool:
-    pairs = zip(leaves("", expected), leaves("", actual), strict=True)
-    return all(root_mean_square(distances(a, b)) <= _MOST_NOISE * scale(a) for (_, a), (_, b) in pairs)
+class _Noise(Node):
+    """Its generator must go on from run to run, and not start again as the model's own do."""
+
+    @property
+    def is_random(self) -> bool:
+        return False
 
 
-class Rounding:
-    def __init__(self, original: Runner, result: Adapter, new_type: np.dtype[Any] | None) -> None:
-        """`new_type` is a coarser type that only the result rounds to."""
-        self._original, self._result = original, result
-        # Rounding moves a number by a quarter of its type's epsilon, as a rule.
-        self._new_step = 0.0 if new_type is None else float(ml_dtypes.finfo(new_type).eps) / 4
+class Jittered:
+    """Nodes that give other rounding errors in each run."""
+
+    def __init__(self, graph: Graph, nodes: Sequence[Node], outputs: Sequence[str], jitter: float) -> None:
+        self._graph, self._nodes, self._outputs, self._jitter = graph, nodes, outputs, jitter
         self._rng = np.random.default_rng(0)
-        # Only ONNX weights can be changed here, so for another format the result stands in.
-        self._subject = Adapter(original, original, Changes()) if isinstance(original, OnnxRunner) else result
+        self._program: Program | None = None
 
-    def excuse(self, name: str, trial: Trial, step: int, tolerance: Tolerance) -> Excuse:
-        expected = trial.expected[step][name]
-        if compare(name, expected, self._original.play(trial.case)[step][name], tolerance).faults:
-            return Excuse.SWAMPED  # The original does not even agree with itself.
-        if tolerance.rtol is not None or tolerance.atol is not None or tolerance.slack:
-            return Excuse.NONE
-        if trial.controls is None:
-            trial.controls = self._run_controls(trial.case)
-        controls = [(before[step][name], after[step][name]) for before, after in trial.controls]
-        excuse = _by_noise(expected, trial.actual[step][name], controls)
-        if self._new_step:
-            # This noise is the result's own doing, so a model that it swamps is no longer the same.
-            is_noise = excuse == Excuse.NOISE and _is_small(expected, trial.actual[step][name])
-            return Excuse.NOISE if is_noise else Excuse.NONE
-        if excuse == Excuse.NONE or not isinstance(self._original, OnnxRunner):
-            return excuse
-        cuts, feed = find_cuts(self._original, self._result.result), trial.case[0]
-        with contextlib.suppress(Exception):  # The pieces need not fit together, as where sizes depend on the data.
-            inner = self._original.with_outputs(cuts).run(feed)
-            if agrees_in_pieces(inner, self._result, cuts, name, feed, tolerance):
-                return Excuse.PIECES
-            if agrees_in_pieces(inner, self._controls[0], cuts, name, self._nudged(feed), tolerance):
-                return Excuse.NONE
-        return excuse
+    def run(self, feed: Values, loose: Collection[str] = ()) -> Values:
+        """The inputs in `loose` were computed apart from the original's, so their errors go by their usual size."""
+        if self._program is None or any(node.is_random for node in self._nodes):
+            self._program = Program(self._graph, self._with_noise(feed), self._outputs)
+        moved = {name: self._moved(name, feed[name], name in loose) for name in self._program.inputs}
+        return self._program.run(moved)
 
-    def _nudged(self, feed: Values) -> Values:
-        return {name: nudged(value, self._rng, self._new_step) for name, value in feed.items()}
+    def _moved(self, name: str, value: Any, is_loose: bool) -> Any:
+        if not isinstance(value, np.ndarray) or value.dtype.kind != "f" or name not in self._graph.measured:
+            return value
+        with np.errstate(all="ignore"):
+            sizes = np.abs(value.astype(np.float64))
+            is_exact = ((value == np.trunc(value)) & (sizes <= _MOST_COUNT)) | ~np.isfinite(value)
+            sizes = sizes + (np.median(sizes) if is_loose and sizes.size else 0)
+            if self._jitter == JITTER["float16"]:  # Below its least normal number, its steps get no finer.
+                sizes = np.maximum(sizes, np.finfo(np.float16).tiny)
+            noise = self._rng.uniform(-self._jitter, self._jitter, value.shape) * sizes
+            return np.where(is_exact, value, value + noise).astype(value.dtype)
 
-    @cached_property
-    def _controls(self) -> list[Adapter]:
-        models = (self._subject.result.with_nudged_weights(self._rng, self._new_step) for _ in range(_CONTROLS))
-        return [self._subject.around(model) for model in models]
+    def _with_noise(self, feed: Values) -> list[Node]:
+        plain = Program(self._graph, self._nodes, (name for node in self._nodes for name in node.outputs))
+        plain.load(feed)
+        nodes: list[Node] = []
+        for node in self._nodes:
+            copy, added = onnx.NodeProto(), []
+            copy.CopyFrom(node.proto)
+            for port, name in enumerate(copy.output):
+                dtype = plain.dtypes.get(name, np.dtype(object))
+                if dtype.name in JITTER and name in self._graph.measured:
+                    copy.output[port] = f"{name}/exact"
+                    added += _Jitter(name, self._rng).nodes(node, copy.output[port], dtype, self._jitter)
+            nodes += [Node(copy), *map(_Noise, added)]
+        return nodes
 
-    def _run_controls(self, case: Case) -> list[tuple[Case, Case]]:
-        try:
-            before = self._subject.play(case)
-            return [(before, control.play([self._nudged(feed) for feed in case])) for control in self._controls]
-        except Exception:
-            return []
+
+def within_rounding(
+    name: str, values: tuple[Any, Any], tolerance: Tolerance, sample: Callable[[], tuple[Any, Any]], patience: int
+) -> Finding:
+    """Compares the expected and the actual value, and allows each element what rounding moves it by.
+
+    `sample` gives a value without jitter and with it. Sampling ends once `patience` in a row have explained nothing.
+    """
+    finding = compare(name, *values, tolerance)
+    wanted, found = (dict(leaves(name, value)) for value in values)
+    reach: dict[str, Any] = dict.fromkeys(wanted, 0.0)
+    fruitless = 0
+    for count in range(_MOST_SAMPLES):
+        if not finding.faults or fruitless == patience:
+            break
+        plain, moved = (dict(leaves(name, value)) for value in sample())
+        if list(map(describe, plain.values())) != list(map(describe, moved.values())):
+            return Finding(np.inf)  # Even the shape depends on the last bit.
+        if not finding.wrong or list(map(describe, plain.values())) != list(map(describe, wanted.values())):
+            fruitless += 1
+            continue
+        reach = {key: np.maximum(reach[key], _MARGIN * distances(plain[key], moved[key])) for key in wanted}
+        allowed = {key: replace(tolerance, slack=tolerance.slack + reach[key]) for key in wanted}
+        findings = [compare(key, wanted[key], found[key], allowed[key]) for key in wanted]
+        latest = max(findings, key=lambda each: each.wrong)
+        fruitless, finding = 0 if latest.wrong < finding.wrong else fruitless + 1, latest
+        if count and any(_is_hopeless(wanted[key], found[key], allowed[key]) for key in wanted):
+            break
+    return finding
+
+
+def _is_hopeless(expected: Any, actual: Any, tolerance: Tolerance) -> bool:
+    far = distances(expected, actual) > _HOPELESS * tolerance.bounds(expected)
+    return bool(far.sum() > max(32, far.size // 2))

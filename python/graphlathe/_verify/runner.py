@@ -1,7 +1,8 @@
 """What verifying needs of a runtime. The module `FORMAT_runner` gives it for a format, through `open_runner`."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -17,6 +18,25 @@ Case: TypeAlias = list[Values]
 
 class UnverifiedError(Exception):
     """The comparison cannot be made. The arguments are the cause, then notes on what to do."""
+
+
+class MismatchError(Exception):
+    """The result is not its original. The arguments are the cause, then notes."""
+
+    def __init__(self, *arguments: str, values: Sequence[str] = ()) -> None:
+        super().__init__(*arguments)
+        self.values = values
+        """The values of the first bad segment, in both models, from its end backward."""
+
+    def caused(self, cause: str) -> "MismatchError":
+        return MismatchError(cause, *self.args[1:], values=self.values)
+
+    def noting(self, *notes: str) -> "MismatchError":
+        return MismatchError(*self.args, *notes, values=self.values)
+
+
+class RefusedError(Exception):
+    """The original does not take these inputs. The arguments are why, and whether it takes none of their types."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +65,18 @@ class State:
 
 
 @dataclass(frozen=True)
+class KeptTensor:
+    """An inner value of a quantised model."""
+
+    name: str
+    scale: float
+    steps: Array
+    """The stored integers, less the zero point."""
+    is_exact: bool
+    """Whether its operator rounds the real result, and does not approximate it."""
+
+
+@dataclass(frozen=True)
 class Selection:
     """Which part of the original counts: what the user chose, and the names that the result has."""
 
@@ -52,7 +84,7 @@ class Selection:
     tags: Sequence[str] = ()
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
-    result_path: str = ""
+    result_is_quantised: bool = False
     result_inputs: Sequence[Port] = ()
     result_outputs: Sequence[Port] = ()
     result_metadata: dict[str, str] = field(default_factory=dict)
@@ -67,6 +99,10 @@ class Runner(ABC):
     outputs: Sequence[Port]
     states: Sequence[State] = ()
     """They are not among `inputs` and `outputs`. A model with state is compared over five runs in a row."""
+    time_limit: float | None = None
+    """In seconds. Where the runtime can stop a run, one that takes longer raises `TimeoutError`."""
+    unsorted_top_ks = 0
+    """How many TopK operators it has that leave the order open. They run as if they did not."""
 
     @abstractmethod
     def run(self, feed: Values) -> Values:
@@ -86,3 +122,13 @@ class Runner(ABC):
         The result may be twice that far from `run`, or two of the output's steps.
         """
         return {}
+
+    def kept_tensors(self) -> list[KeptTensor]:
+        """The quantised inner values of the last run, in the order in which they were computed."""
+        return []
+
+
+def some(items: Iterable[str]) -> str:
+    """The first few, for a note."""
+    shown = list(itertools.islice(items, 7))
+    return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "")

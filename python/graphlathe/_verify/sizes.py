@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import TypeAlias
 
-from .hints import Hints
+from .roles import Roles
 from .runner import Port
 
 Symbol: TypeAlias = str | tuple[str, int]
@@ -14,12 +14,13 @@ Symbol: TypeAlias = str | tuple[str, int]
 
 _IMAGE_EXTENTS = (64, 224, 256, 384, 512, 32, 640, 7)
 _SEQUENCE_EXTENTS = (7, 32, 64, 128, 224, 256, 512, 1024, 3000, 16000)
+_MOST_TOKENS, _MOST_EXTENT = 1024, 200_000
 _RANKS = (2, 1, 4, 3, 0)
 _CACHE = re.compile(r"past|cache", re.I)
 _STATE = re.compile(r"state|hidden$|cell|^[hc]_?(0|in)?$", re.I)
 
 
-class Role(Enum):
+class Axis(Enum):
     BATCH = auto()
     EXTENT = auto()
     """A length, a height or a width."""
@@ -46,18 +47,22 @@ class Plan:
 class Dimensions:
     """The dynamic dimensions of a model's inputs."""
 
-    def __init__(self, ports: Sequence[Port], hints: Hints) -> None:
-        self.ports = ports
+    def __init__(self, ports: Sequence[Port], roles: Roles) -> None:
+        self.ports, self._roles = ports, roles
         self.demanded: dict[Symbol, int] = {}
-        self.roles: dict[Symbol, Role] = {}
-        self._has_cache = any(_CACHE.search(port.name) and len(port.shape or ()) > 2 for port in ports)
-        for port in sorted(ports, key=lambda port: "mask" in port.name.lower()):
+        self.axes: dict[Symbol, Axis] = {}
+        named = (port for port in ports if _CACHE.search(port.name) and len(port.shape or ()) > 2)
+        self._has_cache = bool(roles.caches) or any(named)
+        for port in sorted(ports, key=lambda port: roles.is_mask(port.name)):
             rank = len(port.shape or ())
             for axis, symbol in self._symbols(port):
-                if size := hints.sizes.get((port.name, axis)) or hints.sizes.get((port.name, axis - rank)):
+                if size := roles.sizes.get((port.name, axis)) or roles.sizes.get((port.name, axis - rank)):
                     self.demanded[symbol] = size
-                self.roles.setdefault(symbol, self._role(port, axis, symbol))
-        self.free = [symbol for symbol in self.roles if symbol not in self.demanded]
+                self.axes.setdefault(symbol, self._axis(port, axis, symbol))
+        self.free = [symbol for symbol in self.axes if symbol not in self.demanded]
+        # Attention takes memory by the square of the number of tokens.
+        has_tokens = any(port.name in roles.rows and len(port.shape or ()) > 1 for port in ports)
+        self.most_extent = _MOST_TOKENS if has_tokens else _MOST_EXTENT
 
     @staticmethod
     def _symbols(port: Port) -> Iterator[tuple[int, Symbol]]:
@@ -65,43 +70,45 @@ class Dimensions:
             if not isinstance(size, int):
                 yield axis, size or (port.name, axis)
 
-    def _role(self, port: Port, axis: int, symbol: Symbol) -> Role:
+    def _axis(self, port: Port, axis: int, symbol: Symbol) -> Axis:
         label, rank = symbol.lower() if isinstance(symbol, str) else "", len(port.shape or ())
+        if self._roles.caches.get(port.name) == axis and axis > 0:
+            return Axis.PAST
         if "batch" in label:
-            return Role.BATCH
+            return Axis.BATCH
         if self._has_cache and "encoder" not in f"{port.name} {label}" and axis > 0:
-            if "mask" in port.name.lower() and axis == rank - 1:
-                return Role.TOTAL
-            if _CACHE.search(port.name):
-                return Role.PAST
+            if self._roles.is_mask(port.name) and axis == rank - 1:
+                return Axis.TOTAL
+            if _CACHE.search(port.name) and port.name not in self._roles.caches:
+                return Axis.PAST
         if re.search(r"seq|len|time|sample|height|width", label):
-            return Role.EXTENT
-        return Role.BATCH if axis == 0 or _STATE.search(port.name) else Role.EXTENT
+            return Axis.EXTENT
+        return Axis.BATCH if axis == 0 or _STATE.search(port.name) else Axis.EXTENT
 
     def sizes(self, plan: Plan) -> dict[Symbol, int]:
-        sizes, seen = dict(self.demanded), dict.fromkeys(Role, 0)
+        sizes, seen = dict(self.demanded), dict.fromkeys(Axis, 0)
         for symbol in self.free:
-            role = self.roles[symbol]
-            size = {Role.BATCH: plan.batch, Role.PAST: plan.past}.get(role, plan.extent)
-            if plan.apart and size > 1 and role != Role.PAST:
+            role = self.axes[symbol]
+            size = {Axis.BATCH: plan.batch, Axis.PAST: plan.past}.get(role, plan.extent)
+            if plan.apart and size > 1 and role != Axis.PAST:
                 size += seen[role] % 4 * (32 if size % 32 == 0 else 2)  # Strided layers want multiples.
                 seen[role] += 1
             sizes[symbol] = plan.fixed.get(symbol, size)
         for symbol in self.free:
-            if self.roles[symbol] == Role.TOTAL:
-                sizes[symbol] = self.size_of(Role.PAST, sizes, 0) + self._token_count(sizes)
+            if self.axes[symbol] == Axis.TOTAL:
+                sizes[symbol] = self.size_of(Axis.PAST, sizes, 0) + self._token_count(sizes)
         return sizes
 
-    def size_of(self, role: Role, sizes: dict[Symbol, int], default: int) -> int:
+    def size_of(self, role: Axis, sizes: dict[Symbol, int], default: int) -> int:
         """That of the first dimension with this role."""
-        return next((sizes[symbol] for symbol in self.free if self.roles[symbol] == role), default)
+        return next((sizes[symbol] for symbol in self.free if self.axes[symbol] == role), default)
 
     def _token_count(self, sizes: dict[Symbol, int]) -> int:
         for port in self.ports:
             if re.search(r"input_ids|inputs_embeds|tokens", port.name) and port.shape and len(port.shape) > 1:
                 size = port.shape[1]
                 return size if isinstance(size, int) else sizes[size or (port.name, 1)]
-        return self.size_of(Role.EXTENT, sizes, 1)
+        return self.size_of(Axis.EXTENT, sizes, 1)
 
     def shapes(self, plan: Plan) -> dict[str, tuple[int, ...]]:
         sizes, shapes = self.sizes(plan), {}
@@ -115,13 +122,13 @@ class Dimensions:
     def first_guesses(self) -> Iterator[Plan]:
         """The likeliest first."""
         is_image = any(
-            len(port.shape or ()) > 3
-            and sum(self.roles[symbol] == Role.EXTENT for _, symbol in self._symbols(port)) > 1
+            len(port.shape or ()) > 3 and sum(self.axes[symbol] == Axis.EXTENT for _, symbol in self._symbols(port)) > 1
             for port in self.ports
             if not _CACHE.search(port.name)
         )
         ranks = _RANKS if any(port.shape is None for port in self.ports) else _RANKS[:1]
-        for extent in _IMAGE_EXTENTS if is_image else _SEQUENCE_EXTENTS:
+        extents = _IMAGE_EXTENTS if is_image else _SEQUENCE_EXTENTS
+        for extent in (each for each in extents if each <= self.most_extent):
             for rank in ranks:
                 yield from self.around(extent, rank)
         for size in (2, 1, 3, 4):
@@ -142,12 +149,25 @@ class Dimensions:
 
     @staticmethod
     def larger(plan: Plan) -> Iterator[Plan]:
-        for extent in (plan.extent + (32 if plan.extent % 32 == 0 else 12), plan.extent):
-            yield replace(plan, batch=plan.batch + 1, extent=extent, past=plan.past + 2)
+        """With an even extent, where the first was odd."""
+        for extent in (plan.extent + (32 if plan.extent % 32 == 0 else 4 + plan.extent % 2), plan.extent):
+            yield replace(plan, batch=plan.batch + 1, extent=extent, past=plan.past + 3)
             yield replace(plan, extent=extent)
 
-    def empty(self, plan: Plan) -> Iterator[Plan]:
-        """One plan for each role, with its dimensions at 0."""
-        for role in (Role.PAST, Role.BATCH, Role.EXTENT):
-            if zeros := {symbol: 0 for symbol in self.free if self.roles[symbol] == role}:
-                yield replace(plan, fixed=dict(zeros))
+    def past(self, plan: Plan, length: int) -> Iterator[Plan]:
+        """One sample that is longer than `length`: odd, or else a multiple that strided layers take."""
+        if Axis.EXTENT in (self.axes[symbol] for symbol in self.free):
+            for extent in (length + 2) | 1, (length // 32 + 1) * 32:
+                yield replace(plan, batch=1, extent=extent)
+                yield replace(plan, batch=1, extent=extent, apart=False)
+
+    def varied(self, plan: Plan, symbol: Symbol) -> Iterator[Plan]:
+        """Another size for one dimension."""
+        size = self.sizes(plan)[symbol]
+        for other in dict.fromkeys((size + 1, 2 * size, size + 32)):
+            yield replace(plan, fixed={**plan.fixed, symbol: other})
+
+    def empty(self, plan: Plan, role: Axis) -> Iterator[Plan]:
+        """With the dimensions of one role at 0, if there are any."""
+        if zeros := {symbol: 0 for symbol in self.free if self.axes[symbol] == role}:
+            yield replace(plan, fixed=dict(zeros))

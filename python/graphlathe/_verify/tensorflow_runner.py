@@ -41,7 +41,13 @@ class SessionRunner(Runner):
         return tensors
 
     def run(self, feed: Values) -> Values:
-        results = self._session.run(self._fetches, {self._feeds[name]: value for name, value in feed.items()})
+        options = tf.compat.v1.RunOptions(timeout_in_ms=int(1000 * (self.time_limit or 0)))
+        try:
+            results = self._session.run(
+                self._fetches, {self._feeds[name]: each for name, each in feed.items()}, options
+            )
+        except tf.errors.DeadlineExceededError:
+            raise TimeoutError from None
         return {name: _array(value) for name, value in results.items()}
 
 
@@ -57,11 +63,28 @@ def _port(result: Port, tensor: Any) -> Port:
     return Port(result.name, np.dtype(tensor.dtype.base_dtype.as_numpy_dtype), shape)
 
 
-def _session(graph: Any) -> Any:
-    """With Grappler off, so that the graph runs as it was written."""
+def _config() -> Any:
+    """With Grappler and constant folding off, so that the graph runs as it was written."""
     config = tf.compat.v1.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
     config.graph_options.rewrite_options.disable_meta_optimizer = True
-    return tf.compat.v1.Session(graph=graph, config=config)
+    config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    return config
+
+
+def _session(graph: Any) -> Any:
+    return tf.compat.v1.Session(graph=graph, config=_config())
+
+
+def _settle(graph_def: Any) -> int:
+    """Takes from TensorFlow the freedoms that it has with a graph. Returns the number of unsorted TopK operators."""
+    unsorted = 0
+    for node in (*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)):
+        if node.op in ("PartitionedCall", "StatefulPartitionedCall"):  # A call has a configuration of its own.
+            node.attr["config_proto"].s, node.attr["config"].s = _config().SerializeToString(), b""
+        elif node.op in ("TopK", "TopKV2") and "sorted" in node.attr and not node.attr["sorted"].b:
+            node.attr["sorted"].b = True
+            unsorted += 1
+    return unsorted
 
 
 def _read_graph(path: Path) -> Any:
@@ -83,32 +106,43 @@ def _open_graph(path: Path, selection: Selection) -> Runner:
         if node.op == "_Retval":  # A session adds its own.
             node.op = "Identity"
             del node.attr["index"]
+    unsorted = _settle(graph_def)
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(graph_def, name="")
-    return SessionRunner(_session(graph), selection, {}, {})
+    runner = SessionRunner(_session(graph), selection, {}, {})
+    runner.unsorted_top_ks = unsorted
+    return runner
 
 
-def _choose_tags(folder: Path, asked: Sequence[str]) -> list[str]:
-    from tensorflow.python.saved_model import loader_impl
-
-    present = [list(meta.meta_info_def.tags) for meta in loader_impl.parse_saved_model(str(folder)).meta_graphs]
+def _choose_tags(saved_model: Any, asked: Sequence[str]) -> list[str]:
+    present = [list(meta.meta_info_def.tags) for meta in saved_model.meta_graphs]
     tags = [tag for item in asked for tag in item.split(",")]
     return tags or (present[0] if len(present) == 1 else ["serve"])
 
 
+def _signature_names(meta_graph: Any, asked: str) -> list[dict[str, str]]:
+    """The tensors of the inputs and of the outputs, by their keys."""
+    names = [name for name in meta_graph.signature_def if not name.startswith("__saved_model_")]
+    chosen = asked or (names[0] if len(names) == 1 else "serving_default")
+    if chosen not in names:
+        return [{}, {}]
+    signature = meta_graph.signature_def[chosen]
+    return [{key: info.name for key, info in side.items()} for side in (signature.inputs, signature.outputs)]
+
+
 def _open_saved_model(folder: Path, selection: Selection) -> Runner:
     """TF1's loader takes the SavedModels of both versions, and can feed and fetch any tensor."""
+    from tensorflow.python.saved_model import loader_impl
+
+    loader = loader_impl.SavedModelLoader(str(folder))
+    tags = _choose_tags(loader.saved_model, selection.tags)
+    unsorted = _settle(loader.get_meta_graph_def_from_tags(tags).graph_def)
     with tf.Graph().as_default() as graph:
         session = _session(graph)
-        tags = _choose_tags(folder, selection.tags)
-        meta_graph = tf.compat.v1.saved_model.load(session, tags, str(folder), clear_devices=True)
-    names = [name for name in meta_graph.signature_def if not name.startswith("__saved_model_")]
-    chosen = selection.signature or (names[0] if len(names) == 1 else "serving_default")
-    if chosen not in names:
-        return SessionRunner(session, selection, {}, {})
-    signature = meta_graph.signature_def[chosen]
-    inputs, outputs = ({key: info.name for key, info in side.items()} for side in (signature.inputs, signature.outputs))
-    return SessionRunner(session, selection, inputs, outputs)
+        meta_graph = loader.load(session, tags, clear_devices=True)
+    runner = SessionRunner(session, selection, *_signature_names(meta_graph, selection.signature))
+    runner.unsorted_top_ks = unsorted
+    return runner
 
 
 def open_runner(path: str, selection: Selection) -> Runner:

@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from .runner import Array, Port, Runner, Selection, State, UnverifiedError, Values
+from .runner import Array, KeptTensor, Port, Runner, Selection, State, UnverifiedError, Values
 from .tflite_floats import with_floats
 
 _TYPES, _OPERATORS = schema.TensorType, schema.BuiltinOperator
@@ -25,6 +24,9 @@ _TYPE_NAMES = {number: name.lower() for name, number in vars(_TYPES).items() if 
 _NARROW = ("int4", "int8", "uint8", "int16", "uint16")
 # Where an LSTM has a peephole, a projection and a layer normalisation.
 _LSTM_EXTRAS = (10, 16, 21)
+# Their quantised kernels give the real result, rounded. Others use tables or fixed-point series.
+_EXACT_NAMES = "ADD AVERAGE_POOL_2D BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED MUL SUB TRANSPOSE_CONV"
+_EXACT = {getattr(_OPERATORS, name) for name in _EXACT_NAMES.split()}
 
 
 def _items(table: Any, field: str) -> list[Any]:
@@ -102,6 +104,15 @@ class _File:
         if gives_floats and not is_constant:
             self.float_steps[result] = quantization[0]
 
+    def quantised_values(self) -> Iterator[tuple[int, str, tuple[float, int], bool]]:
+        """Of each that the subgraph computes: its index, name and quantisation, and whether its kernel is exact."""
+        for operator in _items(self.subgraph, "Operators"):
+            for index in _items(operator, "Outputs"):
+                tensor = self.subgraph.Tensors(index)
+                if quantization := _quantization(tensor):
+                    is_exact = self._code(operator) in _EXACT and tensor.Type() != _TYPES.INT16
+                    yield index, (tensor.Name() or b"").decode(errors="replace"), quantization, is_exact
+
     def ports(self) -> tuple[list[Port], list[Port]]:
         taken: dict[str, int] = {}
 
@@ -129,11 +140,16 @@ class _Kernels:
 
     def __init__(self, file: _File, content: bytes, resolver: Any) -> None:
         self._file, self._content, self._resolver = file, content, resolver
+        # A delegate computes its inner values out of sight.
+        self._keeps_tensors = file.has_steps and not file.aliases and resolver != OpResolverType.AUTO
         self.restart()
 
     def restart(self) -> None:
         self._interpreter = Interpreter(
-            model_content=self._content, experimental_op_resolver_type=self._resolver, num_threads=1
+            model_content=self._content,
+            experimental_op_resolver_type=self._resolver,
+            experimental_preserve_all_tensors=self._keeps_tensors,
+            num_threads=1,
         )
         self._shapes: list[tuple[int, ...]] | None = None
 
@@ -154,6 +170,13 @@ class _Kernels:
         interpreter.invoke()
         return [np.asarray(interpreter.get_tensor(index)) for index in file.outputs]
 
+    def kept_tensors(self) -> Iterator[KeptTensor]:
+        for index, name, (scale, zero_point), is_exact in self._file.quantised_values() if self._keeps_tensors else ():
+            with contextlib.suppress(ValueError):  # It is empty.
+                yield KeptTensor(
+                    name, scale, self._interpreter.get_tensor(index).astype(np.int32) - zero_point, is_exact
+                )
+
 
 def _if_it_loads(file: _File, resolver: Any, rewrite: Callable[[bytes], bytes] = bytes) -> list[_Kernels]:
     """To leave out a kernel set that lacks an operator only makes the comparison stricter."""
@@ -169,11 +192,6 @@ def _states(selection: Selection) -> Iterator[State]:
         if port := ports.get(link["input"]):
             shape = [size if isinstance(size, int) else 1 for size in port.shape or ()]
             yield State(port.name, link["output"], np.resize(np.array(link["first"], port.dtype), shape))
-
-
-def _is_dequantised(path: str) -> bool:
-    graph = onnx.load(path, load_external_data=False).graph
-    return not any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in graph.node)
 
 
 def _distance(first: Array, second: Array) -> float:
@@ -203,9 +221,9 @@ class LiteRtRunner(Runner):
         # and all of a dequantised model.
         if file.has_hybrids:
             sets += _if_it_loads(file, builtin, partial(with_floats, activations=False))
-        self._kernels = sets
+        self._kernels, self._deciding = sets, sets[0]
         self._in_floats: list[_Kernels] = []
-        if file.has_fixed_point or (file.has_steps and _is_dequantised(selection.result_path)):
+        if file.has_fixed_point or (file.has_steps and not selection.result_is_quantised):
             self._in_floats = _if_it_loads(file, builtin, partial(with_floats, activations=True))
 
     def reset(self) -> None:
@@ -233,6 +251,7 @@ class LiteRtRunner(Runner):
         for kernels in self._kernels:
             try:
                 runs.append(kernels.run(arrays))
+                self._deciding = kernels if len(runs) == 1 else self._deciding
             except (RuntimeError, ValueError) as error:
                 failures.append(error)
         if not runs:
@@ -249,6 +268,9 @@ class LiteRtRunner(Runner):
 
     def spread(self) -> dict[str, float]:
         return self._spread
+
+    def kept_tensors(self) -> list[KeptTensor]:
+        return list(self._deciding.kept_tensors())
 
 
 def open_runner(path: str, selection: Selection) -> Runner:

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from .runner import Array
+from .runner import Array, Values, some
 
 RELATIVE = {"float64": 1e-7, "complex128": 1e-7, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _COARSEST = 0.25  # Of the 8-bit floats, and narrower ones.
 _MASK_VALUE = 1e4  # Large negative numbers stand for minus infinity, and say nothing of an output's scale.
+
+_NEARBY_SHARE = 0.1
+_LEAST_HALF = 2.0**-23  # Two steps of float16 near 0.
 
 
 @dataclass(frozen=True)
@@ -21,16 +25,25 @@ class Tolerance:
     atol: float | None = None
     least_rtol: float = 0.0
     """For a model that computes in a coarser type than it gives."""
-    slack: float = 0.0
-    """What quantisation allows, also to integers."""
+    slack: Any = 0.0
+    """What quantisation or rounding allows on top, also to integers: one number, or one for each element."""
+
+    @property
+    def is_users(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    def relative(self, dtype: np.dtype[Any]) -> float:
+        return max(RELATIVE.get(dtype.name, _COARSEST), self.least_rtol) if self.rtol is None else self.rtol
 
     def bounds(self, expected: Array) -> Any:
         if not is_inexact(expected.dtype):
             return self.slack
-        default = max(RELATIVE.get(expected.dtype.name, _COARSEST), self.least_rtol)
-        rtol = default if self.rtol is None else self.rtol
-        atol = max(rtol * scale(expected), self.slack) if self.atol is None else self.atol
-        return atol + rtol * np.abs(np.nan_to_num(_wide(expected), nan=0, posinf=0, neginf=0))
+        rtol, sizes = self.relative(expected.dtype), np.abs(np.nan_to_num(_wide(expected), nan=0, posinf=0, neginf=0))
+        if self.is_users:
+            return rtol * sizes + (max(rtol * scale(expected), self.slack) if self.atol is None else self.atol)
+        smallest = _LEAST_HALF if rtol >= RELATIVE["float16"] else float(np.finfo(np.float32).tiny)
+        nearby = _nearby_sizes(np.where(_is_masked(_wide(expected)), 0, sizes))
+        return rtol * (sizes + _NEARBY_SHARE * nearby) + self.slack + (smallest if expected.dtype.itemsize < 8 else 0)
 
 
 def is_inexact(dtype: np.dtype[Any]) -> bool:
@@ -46,14 +59,43 @@ def root_mean_square(values: Array) -> float:
     return largest * float(np.sqrt(np.mean(np.square(values / largest)))) if 0 < largest < np.inf else largest
 
 
+def _is_masked(numbers: Array) -> Any:
+    masked = numbers.real <= -_MASK_VALUE
+    are_few = len(np.unique(numbers[masked][:4096].astype(np.complex64))) <= max(1, min(masked.sum(), 4096) // 2)
+    return masked & are_few
+
+
 def scale(values: Array) -> float:
     """The usual size of the values. Rounding errors go by that, and not by the size of a sum that cancelled."""
     numbers = _wide(values)
     numbers = numbers[np.isfinite(numbers)]
-    masked = numbers.real <= -_MASK_VALUE
-    if len(np.unique(numbers[masked].astype(np.complex64))) <= max(1, masked.sum() // 2):
-        numbers = numbers[~masked]
-    return root_mean_square(np.abs(numbers))
+    with np.errstate(over="ignore"):
+        return root_mean_square(np.abs(numbers[~_is_masked(numbers)]))
+
+
+def _nearby_sizes(sizes: Array) -> Any:
+    """For each element, the mean size in the smallest of the slices that it lies in.
+
+    So a detector's scores are held against scores, and not against the boxes beside them.
+    """
+    axes = range(sizes.ndim)
+    means = (sizes.mean(tuple(other for other in axes if other != axis), keepdims=True) for axis in axes)
+    return reduce(np.minimum, means) if sizes.ndim and sizes.size else sizes
+
+
+def _is_plainly_close(expected: Array, actual: Array, rtol: float) -> bool:
+    """A quick test, in the values' own precision, that is stricter than `Tolerance.bounds` and passes most."""
+    if expected.dtype not in (np.float32, np.float16) or not expected.size:
+        return bool(np.array_equal(expected, actual))
+    if np.array_equal(*(each.view(f"u{each.itemsize}") for each in (expected, actual))):
+        return True
+    with np.errstate(all="ignore"):
+        a, b = expected.astype(np.float32, copy=False), actual.astype(np.float32, copy=False)
+        sizes = np.abs(a)
+        if not sizes.max() < _MASK_VALUE:
+            return False
+        sizes += _NEARBY_SHARE * _nearby_sizes(sizes)
+        return bool((np.abs(a - b) <= rtol * sizes).all())
 
 
 def distances(expected: Array, actual: Array) -> Array:
@@ -87,6 +129,16 @@ def describe(values: Array) -> str:
     return f"{name}[{','.join(map(str, values.shape))}]"
 
 
+def describe_inputs(feed: Values) -> str:
+    """With the value of each that is one number."""
+    arrays = (entry for name, value in feed.items() for entry in leaves(name, value))
+    texts = (
+        f"{name} {describe(a)}" + (f" = {a.ravel()[0]!s}" if a.size == 1 and a.dtype.kind in "biuf" else "")
+        for name, a in arrays
+    )
+    return some(texts) or "no inputs"
+
+
 @dataclass(frozen=True)
 class Finding:
     """How one output compared."""
@@ -95,6 +147,8 @@ class Finding:
     """The largest distance between elements."""
     faults: Sequence[str] = ()
     """Expected against found; empty where the values agree."""
+    wrong: int = 0
+    """How many elements differ; 0 where the types or the shapes do."""
 
 
 def compare(name: str, expected: Any, actual: Any, tolerance: Tolerance) -> Finding:
@@ -117,5 +171,35 @@ def compare(name: str, expected: Any, actual: Any, tolerance: Tolerance) -> Find
                     f"{element} is {a[at]!s} in the original, and {b[at]!s} in the result; {bounds[at]:.2g} is allowed",
                     f"{wrong.sum()} of {wrong.size} elements differ",
                 ],
+                int(wrong.sum()),
             )
     return Finding(largest)
+
+
+def agrees(name: str, expected: Any, actual: Any, tolerance: Tolerance) -> Finding:
+    """As `compare`, but faster, and without the error of values that agree."""
+    alike = (
+        isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray) and describe(expected) == describe(actual)
+    )
+    if alike and not tolerance.is_users and _is_plainly_close(expected, actual, tolerance.relative(expected.dtype)):
+        return Finding()
+    return compare(name, expected, actual, tolerance)
+
+
+def relative_error(expected: Any, actual: Any) -> float:
+    """The root-mean-square error, as a share of the usual size; for integers, the share that differ.
+
+    It is infinite where the shapes differ, other than those of two empty tensors.
+    """
+    wanted, found = dict(leaves("", expected)), dict(leaves("", actual))
+    if wanted.keys() != found.keys():
+        return np.inf
+    errors = [0.0]
+    for a, b in ((wanted[key], found[key]) for key in wanted if wanted[key].size or found[key].size):
+        if a.shape != b.shape:
+            return np.inf
+        if not is_inexact(a.dtype):
+            errors.append(float(np.mean(distances(a, b) > 0)))
+        elif error := root_mean_square(distances(a, b)):
+            errors.append(error / max(scale(a), _LEAST_HALF))
+    return max(errors)

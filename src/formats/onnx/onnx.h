@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/platform.h"
@@ -57,6 +58,9 @@ struct Encoding {
 /// The model as ONNX. `external` is as in SaveOptions; if weights go outside, the model refers to `data_name`.
 /// Throws for a model with a cycle, or nodes that are not lowered.
 Encoding encode(const Model& model, const std::string& data_name, std::optional<bool> external = std::nullopt);
+
+/// The inputs and the computed values of all graphs, with the names that `encode` gives them.
+std::vector<std::pair<const Value*, std::string>> written_names(const Model& model);
 
 /// Writes `path`, and `path.data` if there is external data, such that a failure or a kill at any moment leaves a
 /// whole model there, the old or the new. Returns the bytes written.

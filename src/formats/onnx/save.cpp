@@ -103,7 +103,10 @@ std::optional<std::uint64_t> save_if(const Model& model, const std::string& path
   const std::string data_path = data_path_for(model, path);
   const Encoding encoding = encode(model, name_of(data_path), is_stream(path) ? false : options.external_data);
   std::optional<OutputFile> data;
-  if (encoding.data) encoding.data->write_to(data.emplace(data_path));
+  if (encoding.data) {
+    data.emplace(data_path).restrict_to(path);  // The weights of a private model stay private.
+    encoding.data->write_to(*data);
+  }
   encoding.model.write_to(file);
 
   // The staged names stay until the files are in place: a file that has lost its last name cannot get another.

@@ -43,7 +43,10 @@ class Writer {
   Writer(const Model& model, std::optional<std::string> data_name)
       : model_(model), names_(model), tensors_(out_, std::move(data_name)), value_info_(out_, model) {}
 
-  Encoding run() && {
+  /// Valid after `run`.
+  const Naming& names() const { return names_; }
+
+  Encoding run() {
     // The version comes first, as readers that sniff the format expect.
     out_.integer(field::model::kIrVersion, model_.ir_version);
     out_.encoded(model_.extra);
@@ -258,6 +261,21 @@ class Writer {
 };
 
 }  // namespace
+
+std::vector<std::pair<const Value*, std::string>> written_names(const Model& model) {
+  Writer writer(model, "data");
+  writer.run();
+  std::vector<std::pair<const Value*, std::string>> names;
+  for_each_graph(model.graph(), [&](const Graph& graph) {
+    for (const Value* input : graph.inputs()) names.emplace_back(input, writer.names()(input));
+    for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) {
+      for (const Value* output : node->outputs()) {
+        if (output != nullptr) names.emplace_back(output, writer.names()(output));
+      }
+    }
+  });
+  return names;
+}
 
 Encoding encode(const Model& model, const std::string& data_name, std::optional<bool> external) {
   if (model.format != Format::Onnx) {

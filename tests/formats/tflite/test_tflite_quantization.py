@@ -87,6 +87,24 @@ def test_verify_judges_in_steps(cli, tmp_path):
     assert "results-differ" in cli("verify", original, result, status=1).stderr
 
 
+def test_a_step_of_rounding_that_a_later_layer_magnifies_is_no_difference(tmp_path):
+    """The pool rounds ties up in LiteRT, and to even in ONNX. The convolution makes four steps of each."""
+    graph, steps = new_model(), {"scale": 0.05, "zero": 128}
+    image = graph.input(Spec(np.uint8, (1, 16, 16, 1), **steps))
+    pool = {"padding": 1, "strideW": 2, "strideH": 2, "filterWidth": 2, "filterHeight": 2}
+    pooled = graph.op("AVERAGE_POOL_2D", [image], Spec(np.uint8, (1, 8, 8, 1), **steps), **pool)
+    weight = constant(np.full((1, 1, 1, 1), 228, np.uint8), scale=0.04, zero=128)
+    bias = constant(np.zeros(1, np.int32), scale=0.05 * 0.04, zero=0)
+    graph.output(
+        graph.op("CONV_2D", [pooled, weight, bias], Spec(np.uint8, (1, 8, 8, 1), **steps), strideW=1, strideH=1)
+    )
+    (tmp_path / "model.tflite").write_bytes(graph.to_bytes())
+    result = onnx.load_from_string(gl.convert(tmp_path / "model.tflite").to_bytes())
+    assert gl.verify(tmp_path / "model.tflite", result)
+    next(node for node in result.graph.node if node.op_type == "AveragePool").op_type = "MaxPool"
+    assert "the first value that differs" in str(gl.verify(tmp_path / "model.tflite", result))
+
+
 def in_blocks(name, source, **details):
     """A model whose int4 weights have a float16 scale for every 32 of a row."""
     graph = new_model()

@@ -1,0 +1,59 @@
+"""The two ways in which a result may fall short on empty tensors, unless `--empty-inputs` is given."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .graph import Node
+
+# ONNX Runtime's kernels that refuse an empty batch or sequence. The recurrent ones may end the process instead.
+ABORTING = {"GRU", "LSTM", "RNN", "DynamicQuantizeLSTM"}
+_REFUSING = {
+    *("Attention", "GroupQueryAttention", "MultiHeadAttention", "RotaryEmbedding"),
+    *("AveragePool", "Conv", "ConvTranspose", "GlobalAveragePool", "GlobalMaxPool", "MaxPool", "Resize"),
+}
+
+
+class ExcusedError(Exception):
+    """The result cannot run on these empty inputs, and need not."""
+
+
+def aborting_operators(nodes: Iterable[Node]) -> set[str]:
+    return {operator for node in nodes for operator in node.operators} & ABORTING
+
+
+class EmptyTensors:
+    def __init__(self, are_required: bool) -> None:
+        self.are_required = are_required
+        self.remarks: dict[str, None] = {}
+        self.emptied = ""
+        """What is empty in the inputs that are being tried, if a kernel may refuse that: `batch` or `sequence`."""
+
+    def _excuse(self, operator: str) -> None:
+        if self.emptied and not self.are_required:
+            remark = f"the result takes no empty {self.emptied}, which ONNX Runtime's {operator} refuses"
+            self.remarks[f"{remark}; --empty-inputs keeps that working"] = None
+            raise ExcusedError
+
+    def avoid_abort(self, nodes: Iterable[Node]) -> None:
+        for operator in sorted(aborting_operators(nodes)) if self.emptied else ():
+            self._excuse(operator)
+
+    def excuse_failure(self, error: Exception) -> None:
+        """Raises `ExcusedError` if a kernel that is known for it has refused the empty inputs."""
+        for operator in _REFUSING.intersection(re.findall(r"while running (\w+) node", str(error))):
+            self._excuse(operator)
+
+    def excuses_shape(self, expected: Any, actual: Any, operator: str) -> bool:
+        """Whether both are empty, and one of them on two axes."""
+        if self.are_required or not (isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)):
+            return False
+        if expected.size or actual.size or (expected.dtype, expected.ndim) != (actual.dtype, actual.ndim):
+            return False
+        if max(expected.shape.count(0), actual.shape.count(0)) < 2:
+            return False
+        remark = f"where a result of {operator} is empty on two axes, its other dimensions differ"
+        self.remarks[f"{remark}; --empty-inputs keeps them"] = None
+        return True

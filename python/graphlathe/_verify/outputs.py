@@ -1,0 +1,132 @@
+"""Comparing the outputs of whole models: where no inner values correspond, or the user has set a tolerance."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from .adapter import Adapter
+from .graph import Graph, label
+from .onnx_runner import OnnxRunner
+from .program import brief
+from .quantised import QuantisedSegments
+from .rounding import JITTER, SATURATING, SATURATION_ERROR, SWAMPED, Jittered, within_rounding
+from .runner import Case, KeptTensor, MismatchError, Port, RefusedError, Runner, UnverifiedError, Values
+from .segments import Context
+from .tolerance import Finding, Tolerance, compare, relative_error
+
+_PATIENCE = 6
+
+
+def with_jitter(graph: Graph, jitter: float) -> Callable[[Values], Values]:
+    """The whole graph, with other rounding errors in each run."""
+    jittered = Jittered(graph, graph.nodes, graph.outputs, jitter)
+    return lambda feed: {label(name): value for name, value in jittered.run(feed).items()}
+
+
+def steps_allowed(port: Port, spread: dict[str, float]) -> float:
+    """For a quantised output."""
+    return 2 * max(port.step, spread.get(port.name, 0)) * (1 + 1e-4)
+
+
+class Outputs:
+    def __init__(self, original: Runner, result: Adapter, tolerance: Tolerance, context: Context) -> None:
+        self._original, self._result, self._tolerance, self._context = original, result, tolerance, context
+        self.judged: set[str] = set()
+        self.swamped: set[str] = set()
+        self.largest_error = 0.0
+        self.spread: dict[str, float] = {}
+        """By output: the furthest that the original's own kernels were apart."""
+        self.quantised: QuantisedSegments | None = None
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph.main(self._result.result.file)
+
+    @cached_property
+    def _jittered(self) -> Adapter:
+        """Another format's graph cannot be changed here, so the result stands in for it."""
+        return self._result.computing(with_jitter(self._graph, JITTER[self._context.coarsest.name]))
+
+    def compare(self, case: Case) -> Case:
+        """Returns the original's outputs."""
+        self._context.running("original")
+        try:
+            self._original.reset()
+            runs = [(self._original.run(feed), self._original.spread(), self._original.kept_tensors()) for feed in case]
+        except UnverifiedError:
+            raise
+        except Exception as error:
+            raise RefusedError(brief(error), False) from None
+        actual = self._play_result(case, [kept for _, _, kept in runs])
+        for run, (expected, spread, _) in enumerate(runs):
+            for port in self._original.outputs:
+                self.spread[port.name] = max(spread.get(port.name, 0), self.spread.get(port.name, 0))
+                tolerance = replace(self._tolerance, slack=steps_allowed(port, spread))
+                values = expected[port.name], actual[run][port.name]
+                if faults := self._judge(port.name, values, tolerance, case[: run + 1]).faults:
+                    raise MismatchError(f'the output "{port.name}" differs from the original\'s', *faults)
+        return [expected for expected, _, _ in runs]
+
+    def _play_result(self, case: Case, kept: list[list[KeptTensor]]) -> Case:
+        self._context.empty.avoid_abort(self._graph.nodes)
+        self._context.running("result")
+        result, actual = self._result, []
+        if any(kept) and not self._tolerance.is_users:
+            self.quantised = self.quantised or QuantisedSegments(self._graph)
+            result = result.computing(self.quantised.run)
+        else:
+            start(result.result)
+        result.reset()
+        for feed, tensors in zip(case, kept, strict=True):
+            if self.quantised:
+                self.quantised.kept = tensors
+            try:
+                actual.append(result.run(feed))
+            except (MismatchError, MemoryError):
+                raise
+            except Exception as error:
+                self._context.empty.excuse_failure(error)
+                raise MismatchError("the result fails on inputs that the original takes", brief(error)) from None
+        return actual
+
+    def _judge(self, name: str, values: tuple[Any, Any], tolerance: Tolerance, case: Case) -> Finding:
+        if not tolerance.is_users and not tolerance.slack and any(node.op in SATURATING for node in self._graph.nodes):
+            finding = compare(name, *values, replace(tolerance, slack=SATURATION_ERROR))
+        else:
+            finding = compare(name, *values, tolerance)
+        if finding.faults and self._context.empty.excuses_shape(*values, f'"{name}"'):
+            return Finding()
+        if finding.faults:
+            self._context.running("original")
+            if compare(name, values[0], self._original.play(case)[-1][name], tolerance).faults:
+                self.swamped.add(name)  # The original does not even agree with itself.
+                return Finding()
+        if finding.faults and not tolerance.is_users and not tolerance.slack:
+            finding = self._allow_rounding(name, values, tolerance, case) or finding
+            if not finding.faults and not self._context.is_narrowed and relative_error(*values) > SWAMPED:
+                self.swamped.add(name)
+                return finding
+        self.judged.add(name)
+        self.largest_error = max(self.largest_error, finding.error)
+        return finding
+
+    def _allow_rounding(self, name: str, values: tuple[Any, Any], tolerance: Tolerance, case: Case) -> Finding | None:
+        self._context.running("verifier")
+        try:
+            return within_rounding(
+                name, values, tolerance, lambda: (values[1], self._jittered.play(case)[-1][name]), _PATIENCE
+            )
+        except MemoryError:
+            raise
+        except Exception:  # Moved values may be out of an operator's range, and then explain nothing.
+            return None
+
+
+def start(result: OnnxRunner) -> None:
+    try:
+        result.start()
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise MismatchError("ONNX Runtime does not load the result", brief(error)) from None
