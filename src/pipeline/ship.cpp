@@ -66,6 +66,7 @@ class Delivery {
   bool passes(const Model& opened, const Judge& judge) const {
     const TransientModel files(opened, options_.save);
     Candidate candidate = files.candidate();
+    candidate.has_gates = options_.obfuscate.has_value();
     if (options_.obfuscate && options_.obfuscate->key) {
       const Token bytes = protect::token_of(opened, *options_.obfuscate->key);
       candidate.fixed_feed[std::string(kTokenInput)].assign(bytes.begin(), bytes.end());

@@ -91,6 +91,7 @@ Verdict Verifier::compare(Format original_format, const Candidate& candidate) {
                                                        {"result_data", data},
                                                        {"fixed_feed", candidate.fixed_feed},
                                                        {"is_final", candidate.is_final},
+                                                       {"has_gates", candidate.has_gates},
                                                        {"inputs_as_nchw", conversion_.inputs_as_nchw},
                                                        {"outputs_as_nchw", conversion_.outputs_as_nchw},
                                                        {"data", Worker::path(options_.data.string())},

@@ -21,6 +21,8 @@ struct Candidate {
   std::map<std::string, std::vector<std::uint8_t>> fixed_feed{};
   /// False for one that is only a step toward the result: it is spared the whole run and the empty inputs.
   bool is_final = true;
+  /// Whether it is obfuscated. Which of its branches never ran is then a secret.
+  bool has_gates = false;
 };
 
 /// A model in files that have no names, so that no kill leaves its weights behind.

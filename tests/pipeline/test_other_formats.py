@@ -33,6 +33,11 @@ def test_an_unsorted_top_k(ship):
     )
 
 
+def test_a_branch_that_never_ran_is_named(ship):
+    reply = ship(lambda x: tf.cond(tf.reduce_max(x) > 50, lambda: tf.sin(x), lambda: tf.cos(x)), tf.TensorSpec([4]))
+    assert "these never ran, and were not compared: the then_branch" in str(reply["remarks"])
+
+
 def test_a_constant_output_of_a_type_that_numpy_lacks(ship):
     assert ship(lambda: tf.constant([1.5, 2], tf.bfloat16))["outcome"] == "same"
 

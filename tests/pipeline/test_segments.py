@@ -176,6 +176,8 @@ def test_a_kernel_may_refuse_an_empty_batch_unless_that_is_asked_for(tmp_path):
     fused = gl.simplify(parse(ATTENTION), opset=23)
     answer = gl.verify(parse(ATTENTION), fused)
     assert answer and "no empty batch, which ONNX Runtime's Attention refuses" in str(answer)
+    feeds = [{"q": np.ones((n, 2, 3, 4)), "k": np.ones((n, 2, 4, 3)), "v": np.ones((n, 2, 3, 4))} for n in (0, 1)]
+    assert gl.verify(parse(ATTENTION), fused, data=feeds).runs == 1
     assert gl.verify(parse(ATTENTION), fused, empty_inputs=True).outcome == "differs"
     assert not gl.ship(parse(ATTENTION), tmp_path / "out", opset=23, empty_inputs=True).verification.remarks
 

@@ -31,7 +31,7 @@ def test_a_key_seals_and_the_gates_are_verified(cli, folder):
     assert summary["sealed"] and summary["obfuscation"]["gates"] > 0 and summary["verification"]["ok"]
     assert (folder / "out").read_bytes().startswith(b"age-encryption.org/v1")
     assert summary["after"]["file_bytes"] == (folder / "out").stat().st_size
-    assert os.listdir(scratch) == []
+    assert os.listdir(scratch) == [] and "branch" not in str(summary["verification"]["remarks"])
     feed = random_feed(folder / "model.onnx")
     session = gl.session(folder / "out", key=folder / "key", predicate=PREDICATE)
     assert_close(session.run(None, feed), run(folder / "model.onnx", feed))

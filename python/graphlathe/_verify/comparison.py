@@ -13,7 +13,7 @@ from . import onnx_graph
 from .adapter import Adapter, Changes
 from .cases import GIVE_DATA, Cases
 from .data import read_data
-from .empty_tensors import EmptyTensors, ExcusedError, aborting_operators
+from .empty_tensors import EmptyTensors, ExcusedError, aborting_operators, emptied_in
 from .final_run import FinalRun, Trial
 from .graph import Graph, label
 from .inputs import InputMaker
@@ -52,6 +52,8 @@ class Request:
     empty_inputs: bool = False
     is_final: bool = True
     """False for a result that is only a step toward the one that will be written."""
+    has_gates: bool = False
+    """Whether the result is obfuscated, so that the branches that never ran would give its decoys away."""
 
 
 Listener = Callable[[str, str, dict[str, Any] | None], None]
@@ -154,10 +156,12 @@ class Comparison:
     def _compare_on_data(self) -> None:
         feeds = read_data(self.request.data, self.original.inputs, self._overridable())
         for case in [feeds] if self.original.states else [[feed] for feed in feeds]:
+            self.context.empty.emptied = emptied_in(case[0])
             try:
                 self._attempt(case)
             except RefusedError as refusal:
                 raise UnverifiedError("the original does not run on the data", refusal.args[0]) from None
+        self.context.empty.emptied = ""
 
     def _compare_on_guesses(self) -> None:
         ports = self.result.common_inputs()
@@ -191,7 +195,8 @@ class Comparison:
     def _compare_on_empty_tensors(self) -> None:
         original_aborts = any(aborting_operators(each.pairing.original.nodes) for each in self._segments.values())
         if self._cases and self.request.is_final and not original_aborts:
-            for self.context.empty.emptied, role in ("batch", Axis.BATCH), ("sequence", Axis.EXTENT):
+            for name, role in ("batch", Axis.BATCH), ("sequence", Axis.EXTENT):
+                self.context.empty.emptied = name
                 self._cases.try_empty(role)
 
     def _attempt(self, case: Case) -> None:
@@ -287,7 +292,8 @@ class Comparison:
             ),
             "switches that were tried one way only": self._cases.one_way_switches() if self._cases else [],
         }
-        remarks = [*self.remarks, *(self._cases.remarks if self._cases else ()), *self.context.coverage.remarks()]
+        remarks = [*self.remarks, *(self._cases.remarks if self._cases else ())]
+        remarks += [] if self.request.has_gates else self.context.coverage.remarks()
         remarks += [*self.context.empty.remarks, *(f"{gap}: {some(names)}" for gap, names in gaps.items() if names)]
         segments = sum(len(each.judged) for each in self.context.all)
         segments += len(self._outputs.quantised.cuts if self._outputs.quantised else ()) + bool(self._outputs.judged)

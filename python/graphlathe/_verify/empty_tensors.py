@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .graph import Node
+from .runner import Values
 
 # ONNX Runtime's kernels that refuse an empty batch or sequence. The recurrent ones may end the process instead.
 ABORTING = {"GRU", "LSTM", "RNN", "DynamicQuantizeLSTM"}
@@ -22,6 +23,12 @@ class ExcusedError(Exception):
 
 def aborting_operators(nodes: Iterable[Node]) -> set[str]:
     return {operator for node in nodes for operator in node.operators} & ABORTING
+
+
+def emptied_in(feed: Values) -> str:
+    """For the user's data: `batch`, `sequence` or nothing. A cache, which may be empty, has three axes or more."""
+    shapes = [value.shape for value in feed.values() if isinstance(value, np.ndarray) and not value.size]
+    return "batch" if any(not shape[0] for shape in shapes) else "sequence" * any(len(shape) == 2 for shape in shapes)
 
 
 class EmptyTensors:

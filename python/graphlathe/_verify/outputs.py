@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from .adapter import Adapter
-from .graph import Graph, label
+from .graph import Graph, Node, label
 from .onnx_runner import OnnxRunner
-from .program import brief
+from .program import Program, brief
 from .quantised import QuantisedSegments
 from .rounding import JITTER, SATURATING, SATURATION_ERROR, SWAMPED, Jittered, within_rounding
 from .runner import Case, KeptTensor, MismatchError, Port, RefusedError, Runner, UnverifiedError, Values
@@ -71,12 +71,13 @@ class Outputs:
     def _play_result(self, case: Case, kept: list[list[KeptTensor]]) -> Case:
         self._context.empty.avoid_abort(self._graph.nodes)
         self._context.running("result")
-        result, actual = self._result, []
+        compute, actual = self._result.result.run, []
         if any(kept) and not self._tolerance.is_users:
             self.quantised = self.quantised or QuantisedSegments(self._graph)
-            result = result.computing(self.quantised.run)
+            compute = self.quantised.run
         else:
-            start(result.result)
+            start(self._result.result)
+        result = self._result.computing(lambda feed: self._noting_branches(compute(feed), feed))
         result.reset()
         for feed, tensors in zip(case, kept, strict=True):
             if self.quantised:
@@ -89,6 +90,21 @@ class Outputs:
                 self._context.empty.excuse_failure(error)
                 raise MismatchError("the result fails on inputs that the original takes", brief(error)) from None
         return actual
+
+    @cached_property
+    def _conditions(self) -> tuple[list[Node], Program]:
+        """The If nodes of the result's main graph, and what computes their conditions."""
+        graph = self._graph
+        branching = [node for node in graph.nodes if node.op == "If" and node.inputs[0] not in graph.constants]
+        computed = {node.inputs[0] for node in branching} & graph.producers.keys()
+        return branching, Program(graph, graph.cone(computed, lambda _node, _name: False), sorted(computed))
+
+    def _noting_branches(self, outputs: Values, feed: Values) -> Values:
+        branching, program = self._conditions
+        values = feed | program.run(dict.fromkeys(program.inputs) | feed) if program.outputs else feed
+        for node in branching:
+            self._context.coverage.note_unpaired(node, values[node.inputs[0]])
+        return outputs
 
     def _judge(self, name: str, values: tuple[Any, Any], tolerance: Tolerance, case: Case) -> Finding:
         if not tolerance.is_users and not tolerance.slack and any(node.op in SATURATING for node in self._graph.nodes):

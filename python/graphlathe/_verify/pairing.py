@@ -100,7 +100,7 @@ class Pairing:
         return name
 
     def same_condition(self, node: Node, other: Node) -> bool:
-        """Whether two If nodes decide by the same value, or by its negation. If not, their branches may be unrelated."""
+        """Whether two If nodes decide by one value, negated or not. Otherwise their branches may be unrelated."""
 
         def chain(graph: Graph, name: str) -> Iterator[str]:
             yield name

@@ -8,7 +8,7 @@ the difference. It is the fault where the difference reaches an output, or where
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -235,11 +235,8 @@ class _Walk:
         self.behind[name] = earlier
         if name in self.pairing.result.outputs:
             error = min(earlier, key=lambda each: each.may_be_other_value).error
-            raise (
-                error
-                if self.segments.place
-                else error.caused(f'the output "{label(name)}" differs from the original\'s')
-            )
+            cause = f'the output "{label(name)}" differs from the original\'s'
+            raise error if self.segments.place else error.caused(cause)
 
     def _without_suspects(self, step: Step, feed: Values) -> Values | None:
         """What a step gives if the suspects are as in the original; None if it is not made for those values."""
@@ -316,7 +313,7 @@ class _Walk:
         except Exception:  # Moved values may be out of an operator's range, and then explain nothing.
             return None
 
-    def _compare_bodies(self, step: Step) -> Any:
+    def _compare_bodies(self, step: Step) -> MismatchError | Literal[True] | None:
         """True where that leaves nothing of the step to be run; else the fault within, if there is one."""
         node, coverage = step.nodes[-1], self.context.coverage
         other = self.pairing.counterpart(node) if node.bodies else None
