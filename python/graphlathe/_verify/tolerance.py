@@ -87,7 +87,8 @@ def _is_plainly_close(expected: Array, actual: Array, rtol: float) -> bool:
     """A quick test, in the values' own precision, that is stricter than `Tolerance.bounds` and passes most."""
     if expected.dtype not in (np.float32, np.float16) or not expected.size:
         return bool(np.array_equal(expected, actual))
-    if np.array_equal(*(each.view(f"u{each.itemsize}") for each in (expected, actual))):
+    bits = f"u{expected.itemsize}"
+    if np.array_equal(expected.view(bits), actual.view(bits)):
         return True
     with np.errstate(all="ignore"):
         a, b = expected.astype(np.float32, copy=False), actual.astype(np.float32, copy=False)
