@@ -99,6 +99,7 @@ class ModelFile:
         self.model = onnx.ModelProto.FromString(_without_weights(own, "model", 0, len(own)))
         if self.model.functions:
             self.model = onnx.inliner.inline_local_functions(self.model)
+        self._rename_odd_locations()
         self._hoist_weights()
         # Whether a runtime that is given `path` would not get what `model` says.
         self.edited = bool(data) or not path.isprintable()
@@ -154,6 +155,15 @@ class ModelFile:
     def _loaded(self, tensor: TensorProto) -> TensorProto:
         content = self.content(tensor).tobytes()
         return TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=content)
+
+    def _rename_odd_locations(self) -> None:
+        """A location that is not UTF-8 comes as bytes, which ONNX Runtime does not take."""
+        for _, tensor in onnx_graph.constants(self.model.graph):
+            for entry in tensor.external_data:
+                location: str | bytes = entry.value
+                if entry.key == "location" and isinstance(location, bytes):
+                    entry.value = location.hex()
+                    self._maps[entry.value] = self.mapping(os.fsdecode(location))
 
     def _hoist_weights(self) -> None:
         """ONNX Runtime takes no other tensor from memory than an initializer of the main graph."""
