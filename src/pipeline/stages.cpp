@@ -72,16 +72,18 @@ Compiled compile(std::unique_ptr<Model> model, const ShipOptions& options, const
 
   append(summary.diagnostics, outcome.warnings);
   std::vector<Change> changes = snapshot ? snapshot->changes(*model) : std::vector<Change>();
+  const auto legalise = [&] {
+    simplify::inline_for_target(*model, *outcome.legality, simplification.distinct_dims);
+    return target::legalize(*model, *outcome.legality, simplification.distinct_dims);
+  };
   if (simplification.dtype && outcome.legality) {
+    legalise();  // Measuring runs the model.
     const std::vector<const Value*> overflows = measure ? measure(*model) : std::vector<const Value*>();
     const auto [converted, kept] =
         precision::convert_to_float16(*model, target, simplification.distinct_dims, overflows);
     outcome.remarks.push_back(fmt::format("{} now in float16; {} kept in float32", counted(converted, "node"), kept));
   }
-  if (outcome.legality) {
-    simplify::inline_for_target(*model, *outcome.legality, simplification.distinct_dims);
-    append(summary.diagnostics, target::legalize(*model, *outcome.legality, simplification.distinct_dims));
-  }
+  if (outcome.legality) append(summary.diagnostics, legalise());
   model->is_being_rewritten = false;
   summary.remarks = model->remarks;
   append(summary.remarks, outcome.remarks);

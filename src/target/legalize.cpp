@@ -13,6 +13,7 @@
 #include "ops/ops.h"
 #include "target/inference_quirks.h"
 #include "target/quirks.h"
+#include "target/random_numbers.h"
 
 namespace lathe::core::target {
 namespace {
@@ -62,9 +63,9 @@ bool mend_quirks(Model& model, const Legality& legality) {
       changed |= is_mended;
     }
     const bool is_lost = model.opset() != legality.original_opset() && !legality.objection(*node).empty();
-    changed |= (is_lost && mend_lost_kernel(*node)) || mend_dequantized_view(*node) || mend_quantized_view(*node) ||
-               mend_empty_target(*node) || mend_transposed_batch(*node) || mend_shared_half(*node) ||
-               mend_unfit_node(*node);
+    changed |= (is_lost && (mend_lost_kernel(*node) || mend_lost_generator(*node))) || mend_dequantized_view(*node) ||
+               mend_quantized_view(*node) || mend_empty_target(*node) || mend_transposed_batch(*node) ||
+               mend_shared_half(*node) || mend_unfit_node(*node);
   }
   return changed;
 }

@@ -214,3 +214,17 @@ def test_observing_gives_the_range_of_each_value(compare, worker, tmp_path):
     assert compare(text, data=str(tmp_path / "data.npz"))[0] == "same"
     ranges = worker.answer({"type": "observe", "values": ["l", "r", "absent"]})["ranges"]
     assert ranges == [pytest.approx([-2, 1]), pytest.approx([-2000, 1000]), None]
+
+
+@pytest.mark.parametrize("opset", [18, 23])
+def test_a_sum_that_cancels_keeps_the_rounding_of_its_terms_at_any_opset(compare, opset):
+    models = [
+        with_weights(unary(f"{body} y = Sub(s, big)", "n, 64"), big=np.float32(3000.3), k=np.float32(0.37))
+        for body in ("a = Add(x, big) s = Add(a, k)", "b = Add(x, k) s = Add(b, big)")
+    ]
+    for model in models:
+        model.opset_import[0].version, model.ir_version = opset, 10
+    models[1].graph.node[1].output[0] = models[1].graph.node[2].input[0] = "other"
+    models[1].graph.node[2].CopyFrom(onnx.helper.make_node("Add", ["other", "less"], ["y"]))
+    models[1].graph.initializer.append(onnx.numpy_helper.from_array(np.float32(-3000.3), "less"))
+    assert compare(*models)[0] == "same"

@@ -127,6 +127,9 @@ class Cases:
     def try_positive_values(self) -> None:
         self._try([self.first.plan], (6,), style=Style.POSITIVE)
 
+    def try_low_thresholds(self) -> None:
+        self._try([self.first.plan], (8,), is_lenient=True)
+
     def try_empty(self, role: Axis) -> None:
         self._try(self._dimensions.empty(self.first.plan, role), (10,))
 

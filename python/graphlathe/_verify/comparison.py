@@ -109,6 +109,10 @@ class Comparison:
         self.remarks: dict[str, None] = {}
         self.context = Context(self._running, *self._coarsest_float(), EmptyTensors(request.empty_inputs))
         self._tolerance = Tolerance(request.rtol, request.atol, RELATIVE[self.context.coarsest.name])
+        self._is_redrawn = bool(self._onnx and onnx_graph.draws_otherwise(self._onnx.file.model, result.file.model))
+        if self._is_redrawn:
+            self._tolerance = Tolerance(least_rtol=self._tolerance.least_rtol)
+            self.remarks["the result draws other random numbers, so its outputs were judged by segments alone"] = None
         self._outputs = Outputs(self.original, self.result, self._tolerance, self.context)
         self._segments: dict[frozenset[str], Segments] = {}
         self._cases: Cases | None = None
@@ -178,6 +182,8 @@ class Comparison:
         cases.try_values()
         if self._with_nan - self._with_numbers or len(self.trials) < 2:
             cases.try_positive_values()
+        if {port.name for port in self.original.outputs} - self._with_numbers - self._with_nan:
+            cases.try_low_thresholds()
         if self._onnx:
             self._override_defaults(self._onnx, cases.case(cases.first)[0])
 
@@ -276,7 +282,7 @@ class Comparison:
             has_empty = (each for each in trials[2:] if not all(a.size for _, a in leaves("", each.case[0])))
             trials = trials[:1] if result.is_random else [*trials[:2], *has_empty]
         final = FinalRun(self.original, self.result, self.context)
-        final.run(trials, self._outputs.spread, values_are_judged=self._tolerance.is_users)
+        final.run(trials, self._outputs.spread, values_are_judged=self._tolerance.is_users or self._is_redrawn)
         self.remarks |= final.remarks
         self._largest_error = final.largest_error
 

@@ -44,7 +44,7 @@ class FinalRun:
         self.largest_error = 0.0
 
     def run(self, trials: Sequence[Trial], spread: dict[str, float], values_are_judged: bool) -> None:
-        """With `values_are_judged`, the user's tolerance has passed the outputs, and the result need only run."""
+        """With `values_are_judged`, the outputs are judged in another way, and the result need only run."""
         for runner in self._plain.result, self._original:
             if isinstance(runner, OnnxRunner):
                 runner.close()

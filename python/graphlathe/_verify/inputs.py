@@ -16,6 +16,8 @@ _WORDS = np.array(["the", "quick", "brown", "fox", "1", "2.5", "Graph", "naïve"
 _SAMPLE_RATE = re.compile(r"^sr$|sampl\w*_?rate", re.I)
 _FACTOR = re.compile(r"scale|speed|temperature|penalty|rate$", re.I)
 _FRACTION = re.compile(r"factor|threshold|ratio($|[_:])|decay|momentum", re.I)
+_SCORE_THRESHOLD = re.compile(r"^(?!.*(iou|nms|overlap)).*thresh", re.I)
+_PIXELS = re.compile(r"(^|_)size($|[_:])", re.I)
 _KEPT_SHARE = re.compile(r"keep_?prob", re.I)  # Below 1, dropout makes the outputs random.
 _MOST_POSITION_OFFSET = 20
 
@@ -50,6 +52,8 @@ class Recipe:
     """Inputs that are set to one number. For an optional, whether it is there."""
     scale: float = 1.0
     """Of floats that have no other role."""
+    is_lenient: bool = False
+    """Whether thresholds are so low that a detector finds something in noise."""
 
 
 def is_single(port: Port) -> bool:
@@ -166,6 +170,10 @@ class _Drawing:
             return self.rng.integers(0, rows, shape)
         if _FACTOR.search(port.name) and np.prod(shape) <= 4:
             return self.rng.uniform(0.8, 1.2, shape)
+        if self.recipe.is_lenient and _SCORE_THRESHOLD.search(port.name):
+            return self.rng.uniform(1e-4, 1e-3, shape)
+        if _PIXELS.search(port.name) and np.prod(shape) == 1:
+            return self.rng.uniform(20, 40, shape)
         if _FRACTION.search(port.name) and np.prod(shape) <= 4:
             return self.rng.uniform(0.1, 0.8, shape)
         if _KEPT_SHARE.search(port.name):

@@ -73,6 +73,11 @@ def captured_names(node: onnx.NodeProto) -> list[str]:
     return captured
 
 
+def opset_of(model: onnx.ModelProto, domain: str) -> int:
+    names = ("", "ai.onnx") if domain in ("", "ai.onnx") else (domain,)
+    return next((int(each.version) for each in model.opset_import if each.domain in names), 0)
+
+
 def integer(node: onnx.NodeProto, name: str, default: int) -> int:
     return next((int(each.i) for each in node.attribute if each.name == name), default)
 
@@ -115,6 +120,12 @@ def is_random(node: onnx.NodeProto) -> bool:
 def has_random(model: onnx.ModelProto) -> bool:
     bodies = [model.graph, *(onnx.GraphProto(node=function.node) for function in model.functions)]
     return any(is_random(node) for body in bodies for node in nodes(body))
+
+
+def draws_otherwise(original: onnx.ModelProto, result: onnx.ModelProto) -> bool:
+    """Whether the result has spelt out the original's generators, so that no seed makes them draw alike."""
+    before, after = ({node.op_type for node in nodes(each.graph) if is_random(node)} for each in (original, result))
+    return bool(before - after) and "Dropout" in after
 
 
 def seed_alike(original: onnx.ModelProto, result: onnx.ModelProto) -> None:

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper
 
 from .graph import Graph, Node
+from .onnx_graph import opset_of
 from .program import Program
 
 _HALF_SUFFIX = "_fp16"
@@ -44,11 +45,10 @@ def _version(op: str, domain: str, opset: int) -> int:
 def _operator(graph: Graph, node: Node) -> Hashable:
     """All that says what a node does to its inputs."""
     model, proto = graph.file.model, node.proto
-    names = ("", "ai.onnx") if proto.domain in ("", "ai.onnx") else (proto.domain,)
-    opset = next((each.version for each in model.opset_import if each.domain in names), 0)
+    domain = "" if proto.domain == "ai.onnx" else proto.domain
     attributes = sorted((each.name, _attribute(each)) for each in proto.attribute)
-    functions = [each.SerializeToString() for each in model.functions] if names[0] else []
-    return node.op, names[0], _version(node.op, names[0], opset), *attributes, *functions
+    functions = [each.SerializeToString() for each in model.functions] if domain else []
+    return node.op, domain, _version(node.op, domain, opset_of(model, domain)), *attributes, *functions
 
 
 def _attribute(attribute: onnx.AttributeProto) -> bytes | str:

@@ -14,6 +14,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from .graph import Graph, Node
+from .onnx_graph import opset_of
 from .program import Program
 from .runner import Values
 from .tolerance import Finding, Tolerance, compare, describe, distances, leaves
@@ -25,6 +26,7 @@ SWAMPED = 0.1
 _MOST_COUNT = 2.0**15  # Whole numbers up to here are likely counts or masks, which are exact.
 _INTERPOLATING = {"GridSample", "Resize", "RoiAlign", "Upsample"}
 _COORDINATE_JITTER = 2.0**-21
+_LAST_OPSET_WITH_GENERATORS = 21  # After it, the only random operator of ONNX Runtime is Dropout.
 _MARGIN = 2
 _MOST_SAMPLES = 48
 _HOPELESS = 100  # Times the allowance. No further sample is that much larger for most elements.
@@ -36,8 +38,8 @@ SATURATION_ERROR = 4e-7
 class _Jitter:
     """Makes the nodes that give `name`: `source * (1 + noise)`, with no noise where that is a small whole number."""
 
-    def __init__(self, name: str, rng: np.random.Generator) -> None:
-        self._name, self._rng = name, rng
+    def __init__(self, name: str, rng: np.random.Generator, opset: int) -> None:
+        self._name, self._rng, self._opset = name, rng, opset
         self._made: list[onnx.NodeProto] = []
 
     def _node(self, op: str, *inputs: str, **attributes: Any) -> str:
@@ -48,7 +50,13 @@ class _Jitter:
         return self._node("Constant", value=numpy_helper.from_array(np.array(value, np.float32)))
 
     def _noise(self, like: str, size: float) -> str:
-        return self._node("RandomUniformLike", like, low=-size, high=size, seed=float(self._rng.integers(1 << 24)))
+        node, seed = self._node, int(self._rng.integers(1 << 24))
+        if self._opset <= _LAST_OPSET_WITH_GENERATORS:
+            return node("RandomUniformLike", like, low=-size, high=size, seed=float(seed))
+        training = node("Constant", value=numpy_helper.from_array(np.array(True)))
+        # That gives one size with either sign. Each value has its own, or their noises would often cancel.
+        sizes = node("Expand", self._number(size * self._rng.uniform(0.3, 1)), node("Shape", like))
+        return node("Sub", node("Dropout", sizes, self._number(0.5), training, seed=seed), sizes)
 
     def _coordinate_noise(self, single: str, image: str) -> str:
         """An interpolation rounds its coordinates, which are as large as the image, and so weighs pixels otherwise."""
@@ -111,6 +119,7 @@ class Jittered:
         plain = Program(self._graph, self._nodes, (name for node in self._nodes for name in node.outputs))
         plain.load(feed)
         nodes: list[Node] = []
+        opset = opset_of(self._graph.file.model, "")
         for node in self._nodes:
             copy, added = onnx.NodeProto(), []
             copy.CopyFrom(node.proto)
@@ -118,7 +127,7 @@ class Jittered:
                 dtype = plain.dtypes.get(name, np.dtype(object))
                 if dtype.name in JITTER and name in self._graph.measured:
                     copy.output[port] = f"{name}/exact"
-                    added += _Jitter(name, self._rng).nodes(node, copy.output[port], dtype, self._jitter)
+                    added += _Jitter(name, self._rng, opset).nodes(node, copy.output[port], dtype, self._jitter)
             nodes += [Node(copy), *map(_Noise, added)]
         return nodes
 

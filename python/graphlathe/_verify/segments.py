@@ -14,12 +14,13 @@ import numpy as np
 
 from .empty_tensors import EmptyTensors
 from .graph import SHAPE_READERS, Graph, Node, label
+from .onnx_graph import RANDOM_OPERATORS
 from .pairing import Pairing, Step
 from .program import Execution, LoadError, brief, chunks_of
 from .rounding import JITTER, SATURATING, SATURATION_ERROR, SWAMPED, Jittered, within_rounding
 from .runner import MismatchError, RefusedError, Values
 from .subgraphs import Body, Coverage, bodies_of, note_unchanged
-from .tolerance import RELATIVE, Finding, Tolerance, agrees, is_inexact, relative_error
+from .tolerance import RELATIVE, Finding, Tolerance, agrees, compare_draws, is_inexact, relative_error
 from .weights import differing_weights
 
 _PATIENCE, _PATIENCE_BEHIND_SUSPECT = 10, 2
@@ -268,9 +269,17 @@ class _Walk:
                 suspect.is_hidden |= hides
                 suspect.is_cleared |= not hides
 
+    def _is_redrawn(self, step: Step, name: str) -> bool:
+        maker = self.pairing.original.producers.get(self.pairing.twins[name])
+        drawn_by = {node.op for node in step.nodes if node.is_random}
+        return maker is not None and maker.op in RANDOM_OPERATORS and drawn_by == {"Dropout"}
+
     def _judge(self, step: Step, name: str, actual: Any, is_behind_suspect: bool) -> Finding:
         twin = self.original.values[self.pairing.twins[name]]
         expected, coarsest = self.twin_value(name), self.context.coarsest
+        if self._is_redrawn(step, name):
+            self.segments.judged.add(name)
+            return compare_draws(label(name), expected, actual)
         if expected is not twin and (np.isinf(expected) & np.isfinite(twin)).any():
             cause = f'the value "{name}" overflows {expected.dtype}'
             raise self.segments.fault(step, name, cause, "`ship --dtype fp16` keeps such values in float32")

@@ -44,6 +44,13 @@ class Plan:
     fixed: dict[Symbol, int] = field(default_factory=dict)
 
 
+def _is_one_picture(port: Port) -> bool:
+    """Height, width and colours, with no batch."""
+    return (
+        len(shape := port.shape or ()) == 3 and shape[2] == 3 and not any(isinstance(each, int) for each in shape[:2])
+    )
+
+
 class Dimensions:
     """The dynamic dimensions of a model's inputs."""
 
@@ -81,7 +88,7 @@ class Dimensions:
                 return Axis.TOTAL
             if _CACHE.search(port.name) and port.name not in self._roles.caches:
                 return Axis.PAST
-        if re.search(r"seq|len|time|sample|height|width", label):
+        if re.search(r"seq|len|time|sample|height|width", label) or _is_one_picture(port):
             return Axis.EXTENT
         return Axis.BATCH if axis == 0 or _STATE.search(port.name) else Axis.EXTENT
 
@@ -121,7 +128,7 @@ class Dimensions:
 
     def first_guesses(self) -> Iterator[Plan]:
         """The likeliest first."""
-        is_image = any(
+        is_image = any(map(_is_one_picture, self.ports)) or any(
             len(port.shape or ()) > 3 and sum(self.axes[symbol] == Axis.EXTENT for _, symbol in self._symbols(port)) > 1
             for port in self.ports
             if not _CACHE.search(port.name)

@@ -14,6 +14,7 @@ _COARSEST = 0.25  # Of the 8-bit floats, and narrower ones.
 _MASK_VALUE = 1e4  # Large negative numbers stand for minus infinity, and say nothing of an output's scale.
 
 _NEARBY_SHARE = 0.1
+_MOST_GAP = 5  # Chance exceeds it with a probability of 2 * exp(-25).
 _LEAST_HALF = 2.0**-23  # Two steps of float16 near 0.
 
 
@@ -175,6 +176,23 @@ def compare(name: str, expected: Any, actual: Any, tolerance: Tolerance) -> Find
                 int(wrong.sum()),
             )
     return Finding(largest)
+
+
+def compare_draws(name: str, expected: Array, actual: Array) -> Finding:
+    """Whether two tensors of random numbers have one distribution, by the Kolmogorov-Smirnov test."""
+    if describe(expected) != describe(actual) or not expected.size:
+        return compare(name, expected, actual, Tolerance())
+    first, second = (np.sort(_wide(each), axis=None) for each in (expected, actual))
+    points = np.concatenate([first, second])
+    gap = np.abs(np.searchsorted(first, points, "right") - np.searchsorted(second, points, "right")).max()
+    if gap <= _MOST_GAP * np.sqrt(first.size):
+        return Finding()
+    sides = (f"{each.mean():.3g} and {each.std():.3g}" for each in (first, second))
+    return Finding(
+        np.inf,
+        ["{} is random, with a mean and deviation of {} in the original, and {} in the result".format(name, *sides)],
+        first.size,
+    )
 
 
 def agrees(name: str, expected: Any, actual: Any, tolerance: Tolerance) -> Finding:

@@ -82,6 +82,14 @@ def filtered(x):
     return tf.while_loop(lambda i, _: i < tf.shape(x)[0], body, (0, array))[1].stack()
 
 
+def joined_rows(x):
+    def body(i, a):
+        return i + 1, tf.cond(x[i, 0] > 0, lambda: a.write(a.size(), x[: i + 1]), lambda: a)
+
+    array = tf.TensorArray(tf.float32, 0, dynamic_size=True, element_shape=[None, 3], infer_shape=False)
+    return tf.while_loop(lambda i, _: i < tf.shape(x)[0], body, (0, array))[1].concat()
+
+
 def read_back(x):
     array = tf.TensorArray(tf.float32, 4, clear_after_read=False).write(0, x)
     array = tf.while_loop(lambda i, _: i < 4, lambda i, a: (i + 1, a.write(i, a.read(i - 1) * x)), (1, array))[1]
@@ -93,7 +101,7 @@ def scattered(x):
 
 
 PROGRAMS = [branches, one_predicate_twice, constant_branches, cases, counted, until_large, growing, nested, mapped]
-PROGRAMS += [partly_written, ragged, filtered, read_back, scattered]
+PROGRAMS += [partly_written, ragged, filtered, joined_rows, read_back, scattered]
 RUNS = [(np.abs(normal(5, 3)) + 2,), (np.abs(normal(5, 3)) % 1,), (-np.abs(normal(5, 3)) - 1,), (normal(5, 3) * 9,)]
 
 

@@ -162,8 +162,15 @@ Value* joined(const Site& s, bool on_new_axis) {
   const Node& origin = origin_of(s);
   // ONNX cannot join no items. TensorFlow can, where it knows their shape.
   Value* result = nullptr;
-  if (on_new_axis && declared_item_shape(s, origin) != nullptr) {
-    Value* none = s.b.slice(s.b.unsqueeze(blank_item(s), {0}), {0}, {0}, {0});
+  const auto* row = s.node.get<TypeAttribute>("element_shape_except0");
+  Value* none = nullptr;
+  if (auto dims = row != nullptr ? row->type.static_dims() : std::nullopt) {
+    dims->insert(dims->begin(), 0);
+    none = s.b.constant(Tensor::from_ints(item_type(origin), *dims, {}));
+  } else if (declared_item_shape(s, origin) != nullptr) {
+    none = s.b.slice(on_new_axis ? s.b.unsqueeze(blank_item(s), {0}) : blank_item(s), {0}, {0}, {0});
+  }
+  if (none != nullptr) {
     result = conditional(
         s.b, s.op(Op::Equal, length(s, sequence), 0), [&](Builder&) { return Values{none}; }, concatenate)[0];
   } else {
