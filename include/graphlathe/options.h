@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,6 +28,33 @@ struct RuleSelection {
   std::vector<std::string> disable{};              ///< Never applied.
 };
 
+/// The user's own error of one sample. It gets two `.npz` files: the original's outputs, and the result's.
+using Metric = std::function<double(const std::filesystem::path& original, const std::filesystem::path& result)>;
+
+/// What a model is quantised to.
+enum class QuantizeMode {
+  Auto,         ///< The fastest mix, layer by layer, whose measured error is within the budget.
+  Int8,         ///< int8 weights, and activations that are quantised as the model runs.
+  Int8Static,   ///< int8 weights, and activations whose ranges come from calibration data.
+  Int8Weights,  ///< int8 weights in blocks.
+  Int4Weights,  ///< int4 weights in blocks. Embeddings, convolutions and the last layer get int8.
+};
+
+/// How a model is quantised. `Auto`, `calibration`, `max_error` and `metric` run it, as verifying does.
+struct QuantizeOptions {
+  QuantizeMode mode = QuantizeMode::Auto;
+  /// Real inputs: an `.npz` file, a `.npy` file or a folder of those. A quarter is held back to measure the error.
+  std::filesystem::path calibration{};
+  /// The budget. A larger error fails the run. Without it the budget is 0.02, and a named mode only warns.
+  std::optional<double> max_error{};
+  /// Layers to leave as they are: names of nodes or weights, in which `*` and `?` are wildcards, or operator types.
+  std::vector<std::string> keep_float{};
+  Metric metric{};  ///< Takes the place of the built-in errors.
+  /// As in `VerifyOptions`, for a run that measures and does not verify.
+  double timeout = 600;
+  std::filesystem::path python{};
+};
+
 /// How a model is simplified.
 struct SimplifyOptions {
   std::vector<InputShape> input_shapes{};
@@ -44,6 +72,7 @@ struct SimplifyOptions {
   /// Batches and sequences may be empty: use no operator that the runtime refuses them in, and keep the shapes of empty
   /// results.
   bool empty_inputs = false;
+  std::optional<QuantizeOptions> quantize{};
 };
 
 /// Which part of a TensorFlow or TFLite model is read.

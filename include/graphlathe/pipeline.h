@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "graphlathe/compare.h"
 #include "graphlathe/info.h"
 #include "graphlathe/model.h"
 #include "graphlathe/options.h"
@@ -16,6 +17,26 @@
 #include "graphlathe/verify.h"
 
 namespace lathe {
+
+/// The error of a model in which only one layer is quantised.
+struct LayerError {
+  std::string name;
+  std::string form;  ///< A key of `QuantizeSummary::layers`.
+  double error = 0;
+};
+
+/// What quantising did.
+struct QuantizeSummary {
+  std::string mode;  ///< As `--quantize` spells it.
+  /// How many weights have each form: `int8`, `int8-static`, `int8-blocks`, `int4-blocks`, `int8-rows` or `float`.
+  std::map<std::string, std::uint64_t> layers;
+  double budget = 0;
+  std::optional<Comparison> comparison;  ///< Where the result was measured.
+  std::vector<LayerError> costliest;     ///< The layers that cost the most accuracy, the worst first.
+};
+
+/// For people.
+LATHE_API std::string to_string(const QuantizeSummary& summary);
 
 /// What a run did.
 struct Summary {
@@ -27,6 +48,7 @@ struct Summary {
   std::optional<Obfuscation> obfuscation;         ///< Where the result was obfuscated.
   bool sealed = false;                            ///< Whether the result was sealed.
   std::optional<Verification> verification;       ///< Where the result was verified.
+  std::optional<QuantizeSummary> quantization;    ///< Where that was asked for.
 };
 
 /// As a table for people, without the diagnostics.
@@ -62,7 +84,8 @@ struct ShipOptions {
 };
 
 /// Reads, checks, converts, simplifies, protects, verifies and writes. A failure leaves whatever was at `output` as it
-/// was. Where the result does not verify, the error's code is `results-differ` or `cannot-verify`.
+/// was. Where the result does not verify, the error's code is `results-differ` or `cannot-verify`; where it is
+/// quantised, it may also be `over-budget` or `cannot-measure`.
 LATHE_API Summary ship(const std::filesystem::path& input, const std::filesystem::path& output,
                        const ShipOptions& options = {});
 

@@ -5,16 +5,17 @@ from ._check import CheckResult, check, extract
 from ._errors import Diagnostic, Error, UsageError
 from ._loading import load
 from ._native import Graph, Model, Node, Value
-from ._pipeline import convert, info, ship, simplify, verify
+from ._pipeline import compare, convert, info, ship, simplify, verify
 from ._protect import Key, Obfuscation, keygen, obfuscate, seal, session, token, unlock
 from ._rules import RuleCheck, RuleInfo, check_rules, list_rules
-from ._summary import ModelInfo, Summary, Verification
+from ._summary import Comparison, ModelInfo, QuantizeSummary, Summary, Verification
 from ._types import Descriptor, ElementType, Endpoint, Layout, Match, Quantization
 
 __version__: str = _native.version
 
 __all__ = [
     "CheckResult",
+    "Comparison",
     "Descriptor",
     "Diagnostic",
     "ElementType",
@@ -29,6 +30,7 @@ __all__ = [
     "Node",
     "Obfuscation",
     "Quantization",
+    "QuantizeSummary",
     "RuleCheck",
     "RuleInfo",
     "Summary",
@@ -37,6 +39,7 @@ __all__ = [
     "Verification",
     "check",
     "check_rules",
+    "compare",
     "convert",
     "extract",
     "info",

@@ -3,13 +3,18 @@
 import difflib
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from . import _native
 from ._errors import usage_error
 from ._loading import LoadKeywords, Names, Path, load_options, to_names
 from ._protect import KeySource, to_key
+
+Samples = Path | Mapping[str, Any] | Iterable[Mapping[str, Any]]
+Metric = Callable[[dict[str, Any], dict[str, Any]], float]
+
+_MODES = ("auto", "int8", "int8-static", "int8-weights", "int4-weights")
 
 
 class SimplifyKeywords(TypedDict, total=False):
@@ -26,6 +31,12 @@ class SimplifyKeywords(TypedDict, total=False):
     inline_functions: bool
     dtype: Literal["fp16", "float16"] | None
     threads: int
+    quantize: Literal["auto", "int8", "int8-static", "int8-weights", "int4-weights"] | None
+    calibration: Samples | None
+    max_error: float | None
+    keep_float: Names
+    metric: Metric | None
+    timeout: float
 
 
 class InterfaceKeywords(LoadKeywords, total=False):
@@ -43,6 +54,12 @@ class VerifyKeywords(InterfaceKeywords, total=False):
     atol: float | None
     timeout: float
     empty_inputs: bool
+
+
+class CompareKeywords(InterfaceKeywords, total=False):
+    data: Samples | None
+    metric: Metric | None
+    timeout: float
 
 
 class ShipKeywords(ConvertKeywords, VerifyKeywords, total=False):
@@ -68,7 +85,60 @@ def select(keywords: Mapping[str, Any], wanted: Any) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if name in wanted.__annotations__}
 
 
-def simplify_options(keywords: Mapping[str, Any]) -> _native.SimplifyOptions:
+def _samples_path(samples: Any, scratch: str) -> Path:
+    """Arrays by input name, or any iterable of such sets, go to a folder in `scratch`, one set at a time."""
+    if samples is None or isinstance(samples, str | os.PathLike):
+        return samples or ""
+    import numpy as np
+
+    os.mkdir(folder := os.path.join(scratch, "samples"))
+    for index, feed in enumerate([samples] if isinstance(samples, Mapping | np.ndarray) else samples):
+        arrays = (
+            {f"0/in/{name}": value for name, value in feed.items()} if isinstance(feed, Mapping) else {"arr_0": feed}
+        )
+        np.savez(os.path.join(folder, f"{index:09}.npz"), **arrays)
+    if not os.listdir(folder):
+        raise usage_error("bad-data", "the iterable gave no samples")
+    return folder
+
+
+def _set_measuring(options: _native.QuantizeOptions | _native.CompareOptions, keywords: Mapping[str, Any]) -> None:
+    def on_files(*paths: Path) -> float:
+        import numpy as np
+
+        with np.load(paths[0]) as original, np.load(paths[1]) as result:
+            return float(keywords["metric"](dict(original), dict(result)))
+
+    options.python, options.timeout = sys.executable, keywords.get("timeout", options.timeout)
+    if keywords.get("metric") is not None:
+        options.set_metric(on_files)
+
+
+def _quantize_options(keywords: Mapping[str, Any], scratch: str) -> _native.QuantizeOptions | None:
+    if (mode := keywords.get("quantize")) is None:
+        for name in ("calibration", "max_error", "keep_float", "metric"):
+            if keywords.get(name) is not None and not (name == "keep_float" and not keywords[name]):
+                raise usage_error("bad-argument", f"{name} applies only with quantize")
+        return None
+    if mode not in _MODES:
+        raise usage_error("bad-argument", f"quantize is one of {', '.join(_MODES)}, not {mode!r}")
+    options = _native.QuantizeOptions()
+    options.set_mode(_MODES.index(mode))
+    options.calibration = _samples_path(keywords.get("calibration"), scratch)
+    options.max_error = keywords.get("max_error")
+    options.keep_float = to_names(keywords.get("keep_float") or ())
+    _set_measuring(options, keywords)
+    return options
+
+
+def compare_options(keywords: Mapping[str, Any], scratch: str) -> _native.CompareOptions:
+    options = _native.CompareOptions()
+    options.data = _samples_path(keywords.get("data"), scratch)
+    _set_measuring(options, keywords)
+    return options
+
+
+def simplify_options(keywords: Mapping[str, Any], scratch: str) -> _native.SimplifyOptions:
     level = keywords.get("math", "safe")
     if level not in _native.Math.__members__:
         raise usage_error("bad-argument", f"math is one of exact, safe, fast, not {level!r}")
@@ -95,6 +165,7 @@ def simplify_options(keywords: Mapping[str, Any]) -> _native.SimplifyOptions:
     if keywords.get("dtype"):
         options.use_float16()
     options.threads = keywords.get("threads", 0)
+    options.quantize = _quantize_options(keywords, scratch)
     return options
 
 
@@ -128,7 +199,7 @@ def ship_options(keywords: Mapping[str, Any], scratch: str) -> _native.ShipOptio
     options = _native.ShipOptions()
     options.load = load_options(**select(keywords, LoadKeywords))
     options.convert = convert_options(keywords)
-    options.simplify = simplify_options(keywords)
+    options.simplify = simplify_options(keywords, scratch)
     options.save = _native.SaveOptions(keywords.get("external_data"), keywords.get("threads", 0))
     options.verify = verify
     options.report = keywords.get("report") or ""

@@ -6,25 +6,27 @@ import contextlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._errors import usage_error
-from ._loading import LoadKeywords, Path, Source, load, to_content
+from ._loading import LoadKeywords, Path, Source, load, load_options, to_content
 from ._native import Model
 from ._options import (
+    CompareKeywords,
     ConvertKeywords,
     ShipKeywords,
     SimplifyKeywords,
     VerifyKeywords,
+    compare_options,
     convert_options,
     refuse_unknown,
     select,
     ship_options,
     simplify_options,
 )
-from ._summary import ModelInfo, Summary, Verification, read_summary, read_verification
+from ._summary import Comparison, ModelInfo, Summary, Verification, read_comparison, read_summary, read_verification
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -37,15 +39,21 @@ def _with_summary(model: Model, findings: tuple[tuple[str, str], list[str]]) -> 
     return model
 
 
+def _scratch_for(options: Mapping[str, Any]) -> contextlib.AbstractContextManager[str]:
+    return contextlib.nullcontext("") if options.get("calibration") is None else tempfile.TemporaryDirectory()
+
+
 def simplify(model: Source, **options: Unpack[SimplifyKeywords]) -> Model:
     """A simplified copy of an ONNX model, whose `summary` says what was done.
 
     The options are those of `graphlathe simplify`: input_shapes (by input name), math, opset, rules (files),
-    only_rules, enable_rules, disable_rules, freeze_initializers, distinct_dims, empty_inputs, inline_functions, dtype
-    and threads.
+    only_rules, enable_rules, disable_rules, freeze_initializers, distinct_dims, empty_inputs, inline_functions, dtype,
+    threads, quantize, calibration (a path, or any iterable of arrays by input name), max_error, keep_float and timeout.
+    A metric gets the original's and the result's outputs on one sample, by name, and returns that sample's error.
     """
     refuse_unknown("simplify", options, SimplifyKeywords)
-    return _with_summary(*_native.simplify(load(model), simplify_options(options)))
+    with _scratch_for(options) as scratch:
+        return _with_summary(*_native.simplify(load(model), simplify_options(options, scratch)))
 
 
 def convert(model: Source, **options: Unpack[ConvertKeywords]) -> Model:
@@ -55,7 +63,8 @@ def convert(model: Source, **options: Unpack[ConvertKeywords]) -> Model:
     """
     refuse_unknown("convert", options, ConvertKeywords)
     loaded = load(model, **select(options, LoadKeywords))
-    return _with_summary(*_native.convert(loaded, convert_options(options), simplify_options(options)))
+    with _scratch_for(options) as scratch:
+        return _with_summary(*_native.convert(loaded, convert_options(options), simplify_options(options, scratch)))
 
 
 def info(model: Source, **options: Unpack[LoadKeywords]) -> ModelInfo:
@@ -96,6 +105,21 @@ def verify(original: Source, result: Source, **options: Unpack[VerifyKeywords]) 
         second = result if isinstance(result, str | os.PathLike) else load(result)
         found, text = _native.verify(path, second, ship_options(options, scratch))
     return read_verification(json.loads(found), text)
+
+
+def compare(original: Source, result: Source, **options: Unpack[CompareKeywords]) -> Comparison:
+    """The error, size and latency of the ONNX model `result` beside a model of any format, with no verdict.
+
+    The options are those of `graphlathe compare`: data (a path, or any iterable of arrays by input name) and timeout; a
+    metric, as for `simplify`; and those of `load`, inputs_as_nchw and outputs_as_nchw, as the result was made with them.
+    """
+    refuse_unknown("compare", options, CompareKeywords)
+    with tempfile.TemporaryDirectory() as scratch, _as_file(original) as first, _as_file(result) as second:
+        selection = load_options(**select(options, LoadKeywords))
+        found, text = _native.compare(
+            first, second, compare_options(options, scratch), selection, convert_options(options)
+        )
+    return read_comparison(json.loads(found), text)
 
 
 def ship(model: Source, output: Path, *, verify: bool = True, **options: Unpack[ShipKeywords]) -> Summary:

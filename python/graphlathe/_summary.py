@@ -55,6 +55,46 @@ class Verification:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """A result beside its original, on the runtime's default settings."""
+
+    error: float
+    """The largest of the outputs' errors, or the mean of the user's metric."""
+    outputs: list[dict[str, Any]]
+    """The `name`, `measure` (`kl`, `mse` or `mismatch`), `error`, `agreement` and `cosine` of each."""
+    samples: int
+    inputs_made_up: bool
+    bytes_before: int
+    bytes_after: int
+    seconds_before: float
+    """Of one run, on one thread."""
+    seconds_after: float
+    on_one_token: bool
+    _text: str = field(default="", repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+@dataclass(frozen=True)
+class QuantizeSummary:
+    """What quantising did."""
+
+    mode: str
+    layers: dict[str, int]
+    """How many weights have each form."""
+    budget: float
+    comparison: Comparison | None
+    """None where the result was not measured."""
+    costliest: list[dict[str, Any]]
+    """The `name`, `form` and `error` of the layers that cost the most accuracy, the worst first."""
+    _text: str = field(default="", repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+@dataclass(frozen=True)
 class Summary:
     """What a run did."""
 
@@ -68,6 +108,7 @@ class Summary:
     verification: Verification | None
     diagnostics: list[Diagnostic]
     _text: str = field(default="", repr=False, compare=False)
+    quantization: QuantizeSummary | None = None
 
     def __str__(self) -> str:
         return self._text
@@ -81,10 +122,19 @@ def read_verification(found: dict[str, Any], text: str) -> Verification:
     return Verification(**{**found, "diagnostics": read_diagnostics(found["diagnostics"]), "_text": text})
 
 
+def read_comparison(found: dict[str, Any], text: str) -> Comparison:
+    return Comparison(**{key: value for key, value in found.items() if key != "ok"}, _text=text)
+
+
+def _read_quantization(found: dict[str, Any], text: str, comparison_text: str) -> QuantizeSummary:
+    comparison = found["comparison"] and read_comparison(found["comparison"], comparison_text)
+    return QuantizeSummary(**{**found, "comparison": comparison, "_text": text})
+
+
 def read_summary(whole: tuple[str, str], parts: list[str]) -> Summary:
     """From its JSON and its text, and the texts of its parts."""
     found, text = json.loads(whole[0]), whole[1]
-    before, after, obfuscation, verification = parts
+    before, after, obfuscation, verification, *quantization = parts
     return Summary(
         ModelInfo(**found["before"], _text=before),
         ModelInfo(**found["after"], _text=after),
@@ -95,4 +145,5 @@ def read_summary(whole: tuple[str, str], parts: list[str]) -> Summary:
         found["verification"] and read_verification(found["verification"], verification),
         read_diagnostics(found["diagnostics"]),
         text,
+        found["quantization"] and _read_quantization(found["quantization"], *quantization),
     )

@@ -1,6 +1,7 @@
 // The package turns keyword arguments into these options, and reads what a run found from the command's own JSON.
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -28,7 +29,9 @@ SummaryFindings summarised(const Summary& summary) {
   return {
       findings(summary),
       {to_string(summary.before), to_string(summary.after), summary.obfuscation ? to_string(*summary.obfuscation) : "",
-       summary.verification ? to_string(*summary.verification) : ""}};
+       summary.verification ? to_string(*summary.verification) : "",
+       summary.quantization ? to_string(*summary.quantization) : "",
+       summary.quantization && summary.quantization->comparison ? to_string(*summary.quantization->comparison) : ""}};
 }
 
 std::pair<Model, SummaryFindings> unpack(const SimplifyResult& result) {
@@ -47,6 +50,21 @@ void bind_options(nb::module_& module) {
       .def(nb::init<std::vector<Path>, std::optional<Names>, Names, Names>(), nb::arg(), nb::arg().none(), nb::arg(),
            nb::arg());
   nb::class_<LoadOptions>(module, "LoadOptions").def(nb::init<std::string, Names, Names, Names>());
+  nb::class_<QuantizeOptions>(module, "QuantizeOptions")
+      .def(nb::init<>())
+      .def("set_mode", [](QuantizeOptions& options, int mode) { options.mode = static_cast<QuantizeMode>(mode); })
+      .def("set_metric", [](QuantizeOptions& options, Metric metric) { options.metric = std::move(metric); })
+      .def_rw("calibration", &QuantizeOptions::calibration)
+      .def_rw("max_error", &QuantizeOptions::max_error, nb::arg().none())
+      .def_rw("keep_float", &QuantizeOptions::keep_float)
+      .def_rw("python", &QuantizeOptions::python)
+      .def_rw("timeout", &QuantizeOptions::timeout);
+  nb::class_<CompareOptions>(module, "CompareOptions")
+      .def(nb::init<>())
+      .def("set_metric", [](CompareOptions& options, Metric metric) { options.metric = std::move(metric); })
+      .def_rw("data", &CompareOptions::data)
+      .def_rw("python", &CompareOptions::python)
+      .def_rw("timeout", &CompareOptions::timeout);
   nb::class_<SimplifyOptions>(module, "SimplifyOptions")
       .def(nb::init<>())
       .def_rw("input_shapes", &SimplifyOptions::input_shapes)
@@ -57,6 +75,7 @@ void bind_options(nb::module_& module) {
       .def_rw("distinct_dims", &SimplifyOptions::distinct_dims)
       .def_rw("empty_inputs", &SimplifyOptions::empty_inputs)
       .def_rw("inline_functions", &SimplifyOptions::inline_functions)
+      .def_rw("quantize", &SimplifyOptions::quantize, nb::arg().none())
       .def("use_float16", [](SimplifyOptions& options) { options.dtype = ElementType::Float16; })
       .def_rw("threads", &SimplifyOptions::threads);
   nb::class_<ConvertOptions>(module, "ConvertOptions")
@@ -110,6 +129,11 @@ void bind_pipeline(nb::module_& module) {
       ReleaseGil());
   module.def("verify", verify_result<Model>, ReleaseGil());
   module.def("verify", verify_result<Path>, ReleaseGil());
+  module.def(
+      "compare",
+      [](const Path& original, const Path& result, const CompareOptions& options, const LoadOptions& load,
+         const ConvertOptions& conversion) { return findings(compare(original, result, options, load, conversion)); },
+      ReleaseGil());
   module.def(
       "simplify", [](const Model& model, const SimplifyOptions& options) { return unpack(simplify(model, options)); },
       ReleaseGil());

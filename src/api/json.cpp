@@ -52,6 +52,39 @@ Json json_of(const Obfuscation& obfuscation) {
                        {"guess_bits", obfuscation.guess_bits}});
 }
 
+Json json_of(const Comparison& comparison) {
+  Json outputs = Json::array();
+  for (const OutputError& output : comparison.outputs) {
+    outputs.push(Json::object({{"name", output.name},
+                               {"measure", output.measure},
+                               {"error", output.error},
+                               {"agreement", output.agreement},
+                               {"cosine", output.cosine}}));
+  }
+  return Json::object({{"ok", true},
+                       {"error", comparison.error},
+                       {"outputs", outputs},
+                       {"samples", comparison.samples},
+                       {"inputs_made_up", comparison.inputs_made_up},
+                       {"bytes_before", comparison.bytes_before},
+                       {"bytes_after", comparison.bytes_after},
+                       {"seconds_before", comparison.seconds_before},
+                       {"seconds_after", comparison.seconds_after},
+                       {"on_one_token", comparison.on_one_token}});
+}
+
+Json json_of(const QuantizeSummary& summary) {
+  Json costliest = Json::array();
+  for (const LayerError& layer : summary.costliest) {
+    costliest.push(Json::object({{"name", layer.name}, {"form", layer.form}, {"error", layer.error}}));
+  }
+  return Json::object({{"mode", summary.mode},
+                       {"layers", summary.layers},
+                       {"budget", summary.budget},
+                       {"comparison", summary.comparison ? json_of(*summary.comparison) : Json()},
+                       {"costliest", costliest}});
+}
+
 Json json_of(const Summary& summary) {
   return Json::object({{"ok", true},
                        {"before", json_of(summary.before)},
@@ -61,6 +94,7 @@ Json json_of(const Summary& summary) {
                        {"obfuscation", summary.obfuscation ? json_of(*summary.obfuscation) : Json()},
                        {"sealed", summary.sealed},
                        {"verification", summary.verification ? json_of(*summary.verification) : Json()},
+                       {"quantization", summary.quantization ? json_of(*summary.quantization) : Json()},
                        {"diagnostics", summary.diagnostics}});
 }
 
@@ -69,6 +103,7 @@ Json json_of(const Summary& summary) {
 std::string to_json(const ModelInfo& info) { return json_of(info).dump(); }
 std::string to_json(const Obfuscation& obfuscation) { return json_of(obfuscation).dump(); }
 std::string to_json(const Verification& verification) { return json_of(verification).dump(); }
+std::string to_json(const Comparison& comparison) { return json_of(comparison).dump(); }
 std::string to_json(const Summary& summary) { return json_of(summary).dump(); }
 
 }  // namespace lathe

@@ -15,6 +15,7 @@ SimplifyResult compile_copy(const Model& model, const ShipOptions& options) {
     copy = Access::unwrap(model).clone();
   }
   core::pipeline::Compiled compiled = core::pipeline::compile(std::move(copy), options);
+  if (compiled.refusal) throw Error({*compiled.refusal});
   return {Access::wrap(std::move(compiled.model)), std::move(compiled.summary)};
 }
 
@@ -48,6 +49,11 @@ Verification verify(const std::filesystem::path& original, const Model& result, 
                     const LoadOptions& load, const ConvertOptions& conversion) {
   const auto lock = Access::lock(result);
   return core::pipeline::verify(original, Access::unwrap(result), options, load, conversion);
+}
+
+Comparison compare(const std::filesystem::path& original, const std::filesystem::path& result,
+                   const CompareOptions& options, const LoadOptions& load, const ConvertOptions& conversion) {
+  return core::pipeline::compare(original, result, options, load, conversion);
 }
 
 }  // namespace lathe

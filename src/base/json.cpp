@@ -64,6 +64,12 @@ std::vector<Json> Json::items() const {
 }
 
 std::string Json::text() const { return value_->json.is_string() ? value_->json.get<std::string>() : ""; }
+std::vector<std::string> Json::texts() const {
+  std::vector<std::string> result;
+  for (const Json& item : items()) result.push_back(item.text());
+  return result;
+}
+
 double Json::number() const { return value_->json.is_number() ? value_->json.get<double>() : 0; }
 bool Json::is_null() const { return value_->json.is_null(); }
 

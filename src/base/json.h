@@ -57,6 +57,7 @@ class Json {
   Json operator[](std::string_view key) const;
   std::vector<Json> items() const;
   std::string text() const;
+  std::vector<std::string> texts() const;
   double number() const;
   bool is_null() const;
 

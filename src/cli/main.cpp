@@ -134,7 +134,7 @@ Status run(int argc, char** argv, Arguments& arguments) {
 
 Status status_of(const Error& error) {
   if (error.kind() == Error::Kind::Usage) return Status::Usage;
-  return error.code() == "cannot-verify" ? Status::Unverified : Status::Faulty;
+  return error.code() == "cannot-verify" || error.code() == "cannot-measure" ? Status::Unverified : Status::Faulty;
 }
 
 Status report_failure(const Arguments& arguments, const std::vector<Diagnostic>& diagnostics, Status status) {

@@ -29,6 +29,11 @@ Flags simplify_flags() {
       {"--empty-inputs", "", "Batches and sequences may be empty: keep that working, at some cost in nodes"},
       {"--inline-functions", "", "Replace calls of model-local functions by their bodies"},
       {"--dtype", "fp16", "Compute in float16 where that cannot overflow; inputs and outputs keep their types"},
+      {"--quantize", "MODE", "Quantise: auto, int8, int8-static, int8-weights or int4-weights"},
+      {"--calibration", "PATH", "Real inputs to quantise by: an .npz file, a .npy file or a folder of those"},
+      {"--max-error", "E", "Fail if quantising costs more; auto keeps within it (default: 0.02, and only a warning)"},
+      {"--keep-float", "NAMES", "Layers not to quantise: names, with * and ? as wildcards, or operator types",
+       Count::Repeated},
       {"--report", "FILE.html", "Write a page on what was done"},
   };
 }
@@ -79,6 +84,21 @@ InputShape parse_input_shape(const std::string& typed) {
   return {name, *sizes};
 }
 
+std::optional<QuantizeOptions> quantize_options(const Arguments& arguments) {
+  const auto mode = arguments.choice("--quantize", {"auto", "int8", "int8-static", "int8-weights", "int4-weights"});
+  for (const std::string flag : {"--calibration", "--max-error", "--keep-float"}) {
+    if (!mode && arguments.has(flag)) core::fail_usage("bad-argument", flag + " applies only with --quantize");
+  }
+  if (!mode) return std::nullopt;
+  if (arguments.has("--calibration") && arguments.text("--calibration").empty()) {
+    core::fail_usage("bad-argument", "--calibration takes a path, and got an empty text");
+  }
+  QuantizeOptions options{static_cast<QuantizeMode>(*mode), arguments.text("--calibration"),
+                          arguments.real("--max-error", 0), arguments.list("--keep-float")};
+  options.timeout = arguments.real("--timeout", 0).value_or(options.timeout);
+  return options;
+}
+
 SimplifyOptions simplify_options(const Arguments& arguments) {
   SimplifyOptions options;
   for (const std::string& text : arguments.all("--input-shape"))
@@ -96,6 +116,7 @@ SimplifyOptions simplify_options(const Arguments& arguments) {
   options.inline_functions = arguments.has("--inline-functions");
   if (arguments.choice("--dtype", {"fp16", "float16"})) options.dtype = ElementType::Float16;
   options.threads = save_options(arguments).threads;
+  options.quantize = quantize_options(arguments);
   return options;
 }
 
@@ -114,7 +135,7 @@ VerifyOptions verify_options(const Arguments& arguments) {
 
 ShipOptions ship_options(const Arguments& arguments, bool verifies) {
   for (const Flag& flag : verify_flags()) {
-    if (!verifies && arguments.has(flag.name)) {
+    if (!verifies && arguments.has(flag.name) && !(flag.name == "--timeout" && arguments.has("--quantize"))) {
       core::fail_usage("bad-argument", flag.name + " applies only where the result is verified");
     }
   }
@@ -178,6 +199,17 @@ Status run_verify(const Arguments& arguments) {
   return kStatuses[static_cast<std::size_t>(verification.outcome)];
 }
 
+Status run_compare(const Arguments& arguments) {
+  CompareOptions options{arguments.text("--data")};
+  options.timeout = arguments.real("--timeout", 0).value_or(options.timeout);
+  const Comparison comparison = arguments.during("measuring", [&] {
+    return compare(arguments.text("ORIGINAL"), arguments.text("RESULT"), options, load_options(arguments),
+                   convert_options(arguments));
+  });
+  arguments.print(to_string(comparison), json_of(comparison));
+  return Status::Done;
+}
+
 }  // namespace
 
 std::vector<Command> pipeline_commands() {
@@ -190,6 +222,9 @@ std::vector<Command> pipeline_commands() {
       Flags{{"--verify", "", "Write the result only if it behaves as the original"}} + verify_flags();
   const Flags by_default = Flags{{"--no-verify", "", "Write the result without running it"}} + verify_flags();
   const Flags empty_inputs = {{"--empty-inputs", "", "The result must take the empty inputs that the original takes"}};
+  const Flags samples = {
+      {"--data", "PATH", "Inputs: an .npz file, a .npy file or a folder of those (default: seeded ones)"},
+      {"--timeout", "SECONDS", "How long each measurement may take (default: 600)"}};
   const Flags protection =
       key_flags() + Flags{recipient_flag(),
                           {"--obfuscate", "RATIO", "Gate this share of the nodes: small, medium, large or up to 1"},
@@ -208,6 +243,8 @@ std::vector<Command> pipeline_commands() {
       {"verify", "Run an original and a result, and compare their outputs", "graphlathe verify model.onnx small.onnx",
        two_models + verify_flags() + empty_inputs + interface_flags() + key_flags() + Flags{predicate_flag()},
        run_verify},
+      {"compare", "Measure the error, size and latency of a result beside its original",
+       "graphlathe compare model.onnx small.onnx", two_models + samples + interface_flags(), run_compare},
   };
 }
 

@@ -1,5 +1,7 @@
 #include "pipeline/census.h"
 
+#include <algorithm>
+
 #include "base/platform.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
@@ -68,7 +70,41 @@ Type named_only(const Type& type) {
   return map_dims(type, [](const Dim& dim) { return dim.has_anonymous() ? Dim() : dim; });
 }
 
+/// The first node that does more with a constant than to restore or to move it.
+const Node* consumer_of(const Value& constant) {
+  const auto is_fixed = [](const Value* input) { return input == nullptr || input->is_initializer(); };
+  const Value* value = &constant;
+  while (value->is_used()) {
+    const Node& node = *value->uses().front().node;
+    const bool passes_on =
+        !ops::has_trait(node, ops::kLayer) && node.output() != nullptr &&
+        std::ranges::all_of(node.inputs(), [&](const Value* input) { return input == value || is_fixed(input); });
+    if (!passes_on) return node.is_sink() ? nullptr : &node;
+    value = node.output();
+  }
+  return nullptr;
+}
+
 }  // namespace
+
+Weights weigh(const Model& model) {
+  Weights weights;
+  const auto add = [&](const Value& value, const Tensor& tensor) {
+    const Node* consumer = consumer_of(value);
+    weights[{std::string(consumer != nullptr ? consumer->type() : "none"), std::string(to_string(tensor.type()))}] +=
+        tensor.byte_size();
+  };
+  for_each_graph(model.graph(), [&](const Graph& graph) {
+    for (const Value* initializer : graph.initializers()) {
+      if (initializer->tensor) add(*initializer, initializer->tensor);
+    }
+  });
+  for_each_node(model.graph(), [&](const Node& node) {
+    const Tensor* tensor = node.is(Op::Constant) && node.output() != nullptr ? node.get<Tensor>("value") : nullptr;
+    if (tensor != nullptr) add(*node.output(), *tensor);
+  });
+  return weights;
+}
 
 std::string describe(const Type& type) { return to_string(named_only(type)); }
 

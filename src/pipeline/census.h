@@ -17,4 +17,8 @@ ModelInfo figures_of(const Model& model);
 /// Of an inferred ONNX model, with each dynamic dimension 1 and each subgraph run once.
 double count_flops(const Model& model);
 
+/// The bytes of an ONNX model's constants, by the operator that computes on them and by element type.
+using Weights = std::map<std::pair<std::string, std::string>, std::uint64_t>;
+Weights weigh(const Model& model);
+
 }  // namespace lathe::core::pipeline

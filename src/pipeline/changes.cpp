@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "ir/walk.h"
 #include "pipeline/census.h"
@@ -81,9 +82,17 @@ std::vector<Change> Snapshot::changes(const Model& model) const {
   const Snapshot now(model);
   std::vector<Change> changes;
   std::map<std::string, std::size_t> by_form;
+  std::set<std::pair<const Value*, const Value*>> drawn;
   for (const Entry& entry : entries_) {
     if (entry.node == nullptr || !now.has(*entry.node) || now.entries_[entry.node->id()].inputs == entry.inputs)
       continue;
+    // A new value is drawn at the first of its readers alone.
+    const std::vector<const Value*>& inputs = now.entries_[entry.node->id()].inputs;
+    bool is_fresh = inputs.size() != entry.inputs.size();
+    for (std::size_t port = 0; port < std::min(inputs.size(), entry.inputs.size()); ++port) {
+      if (inputs[port] != entry.inputs[port]) is_fresh |= drawn.emplace(entry.inputs[port], inputs[port]).second;
+    }
+    if (!is_fresh) continue;
     Change change{excerpt(*entry.node, now), now.excerpt(*entry.node, *this)};
     const auto [found, is_new] = by_form.emplace(form_of(change.before) + "|" + form_of(change.after), changes.size());
     if (is_new) {

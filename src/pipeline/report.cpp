@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::size_t kMostDrawings = 24;
 constexpr std::size_t kMostRows = 200;
+constexpr std::uint64_t kSmallestWeightShare = 10000;  // One part in so many of the largest.
 
 constexpr std::string_view kHead = R"(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -99,6 +100,33 @@ std::string verification(const Summary& summary) {
   return "<div class=bad>" + preformatted(to_string(found.diagnostics)) + "</div>";
 }
 
+std::string quantization(const Summary& summary) {
+  return summary.quantization ? "<h2>Quantisation</h2>" + preformatted(to_string(*summary.quantization)) + "\n" : "";
+}
+
+/// Two bars, of which the longest of a table has `most`.
+std::string bars(std::uint64_t before, std::uint64_t after, std::uint64_t most) {
+  const auto width = [&](std::uint64_t count) { return (300 * count + most - 1) / std::max<std::uint64_t>(most, 1); };
+  return fmt::format(R"(<div class=bar style="width:{}px"></div><div class=bar style="width:{}px"></div>)",
+                     width(before), width(after));
+}
+
+std::string weights(Weights before, Weights after) {
+  Weights largest = before;
+  for (const auto& [key, bytes] : after) largest[key] = std::max(largest[key], bytes);
+  std::vector<std::pair<Weights::key_type, std::uint64_t>> order(largest.begin(), largest.end());
+  std::ranges::stable_sort(order, std::greater(), [](const auto& entry) { return entry.second; });
+  const auto size = [](std::uint64_t bytes) { return Total{"", static_cast<double>(bytes), "B"}.text(); };
+  std::vector<std::string> rows;
+  for (const auto& [key, bytes] : order) {
+    if (bytes <= order[0].second / kSmallestWeightShare) break;
+    rows.push_back(fmt::format("<tr><td>{}<td>{}<td class=n>{}<td class=n>{}<td>{}</tr>", escaped(key.first),
+                               key.second, size(before[key]), size(after[key]),
+                               bars(before[key], after[key], order[0].second)));
+  }
+  return table("Weights", "<th>read by<th>type<th class=n>before<th class=n>after", rows);
+}
+
 std::string operators(const Summary& summary) {
   Counts largest = summary.before.operators;
   for (const auto& [type, count] : summary.after.operators) largest[type] = std::max(largest[type], count);
@@ -107,10 +135,8 @@ std::string operators(const Summary& summary) {
   for (const auto& entry : order) {
     const std::uint64_t before = count_of(summary.before.operators, entry.first);
     const std::uint64_t after = count_of(summary.after.operators, entry.first);
-    const auto width = [&](std::uint64_t count) { return (300 * count + order[0].second - 1) / order[0].second; };
-    rows.push_back(fmt::format(
-        R"(<tr><td>{}<td class=n>{}<td class="n {}">{}<td><div class=bar style="width:{}px"></div><div class=bar style="width:{}px"></div></tr>)",
-        escaped(entry.first), before, after == before ? "faint" : "", after, width(before), width(after)));
+    rows.push_back(fmt::format(R"(<tr><td>{}<td class=n>{}<td class="n {}">{}<td>{}</tr>)", escaped(entry.first),
+                               before, after == before ? "faint" : "", after, bars(before, after, order[0].second)));
   }
   return table("Operators", "<th><th class=n>before<th class=n>after", rows);
 }
@@ -223,13 +249,14 @@ std::string notes(const Shipped& shipped) {
 
 }  // namespace
 
-std::string render_report(std::string_view title, const Shipped& shipped, const std::vector<Change>& changes) {
+std::string render_report(std::string_view title, const Shipped& shipped, const Compiled& compiled) {
   const Summary& summary = shipped.summary;
   return std::string(kHead) +
          fmt::format("<title>{0}</title></head><body><h1>{0}</h1><p class=faint>graphlathe: {1} &rarr; {2}</p>\n",
                      escaped(title), format_line(summary.before), format_line(summary.after)) +
-         cards(summary) + verification(summary) + notes(shipped) + ports(summary.after) + operators(summary) +
-         rewrites(summary) + drawings(changes) + "</body></html>\n";
+         cards(summary) + verification(summary) + quantization(summary) + notes(shipped) + ports(summary.after) +
+         weights(compiled.weights_before, weigh(*compiled.model)) + operators(summary) + rewrites(summary) +
+         drawings(compiled.changes) + "</body></html>\n";
 }
 
 }  // namespace lathe::core::pipeline

@@ -4,12 +4,12 @@
 #include <string_view>
 #include <vector>
 
-#include "pipeline/changes.h"
 #include "pipeline/ship.h"
+#include "pipeline/stages.h"
 
 namespace lathe::core::pipeline {
 
 /// A run as one HTML page, which loads nothing and runs no script.
-std::string render_report(std::string_view title, const Shipped& shipped, const std::vector<Change>& changes);
+std::string render_report(std::string_view title, const Shipped& shipped, const Compiled& compiled);
 
 }  // namespace lathe::core::pipeline

@@ -2,6 +2,8 @@
 
 #include "pipeline/ship.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <functional>
 
@@ -12,6 +14,7 @@
 #include "formats/onnx/external_data.h"
 #include "formats/onnx/onnx.h"
 #include "pipeline/blame.h"
+#include "pipeline/meter.h"
 #include "pipeline/report.h"
 #include "pipeline/stages.h"
 #include "pipeline/verifier.h"
@@ -21,9 +24,6 @@
 
 namespace lathe::core::pipeline {
 namespace {
-
-constexpr double kLargestFloat16 = 65504;
-constexpr double kLeastNormalFloat16 = 0x1p-14;
 
 /// Compares a candidate with the original, and returns whether it passes.
 using Judge = std::function<bool(const Candidate&)>;
@@ -111,6 +111,11 @@ void require_free_for_report(const std::string& output, const ShipOptions& optio
   }
   std::vector<std::filesystem::path> read = options.simplify.rules.files;
   if (options.verify) read.push_back(options.verify->data);
+  if (const auto& quantizing = options.simplify.quantize) {
+    read.push_back(quantizing->calibration);
+    for (const auto& file : std::filesystem::directory_iterator(quantizing->calibration, ignored))
+      read.push_back(file.path());
+  }
   // TensorFlow reads more of a SavedModel's folder than we do.
   const std::filesystem::path folder = std::filesystem::path(input.sources.front()->name()).parent_path();
   for (const char* part : {"variables", "assets"}) {
@@ -134,30 +139,37 @@ class Shipment {
     if (!options.verify) return;
     VerifyOptions verification = *options.verify;
     verification.empty_inputs |= options.simplify.empty_inputs;
-    verifier_.emplace(shared_.emplace(input_).path(), verification, options.load,
-                      options.convert.value_or(ConvertOptions()));
+    original_ = {
+        {shared_.emplace(input_).path()}, Format::Onnx, options.load, options.convert.value_or(ConvertOptions())};
+    verifier_.emplace(verification);
   }
 
   Shipped run() {
     announce(options_, "reading");
-    const Measure measure = [this](const Model& model) { return find_overflows(model); };
-    auto [model, compiled, outcome, changes] = compile(read(), options_, verifier_ ? measure : nullptr);
-    Shipped shipped{std::move(compiled)};
+    std::optional<Examiner> examiner;
+    if (verifier_)
+      examiner.emplace(Examiner{*verifier_, original_, [this](const Model& model) { return verify_floats(model); }});
+    Compiled compiled = compile(read(), options_, examiner ? &*examiner : nullptr);
+    Shipped shipped{compiled.summary};
     Summary& summary = shipped.summary;
-    const bool is_measured = verdict_.has_value();
-    const bool has_failed = verdict_ && !verdict_->verification.ok();
-    const std::optional<std::uint64_t> size = has_failed ? std::nullopt : deliver(*model, shipped);
+    const bool is_right_in_float32 = verdict_ && verdict_->verification.ok();
+    const bool is_refused = compiled.refusal || (verdict_ && !is_right_in_float32);
+    const std::optional<std::uint64_t> size = is_refused ? std::nullopt : deliver(compiled, shipped);
     summary.after.file_bytes = size.value_or(0);
-    if (!size) explain(outcome, /*is_right_in_float32=*/is_measured && !has_failed);
-    if (verdict_) summary.verification = verdict_->verification;
-    if (verdict_ && size) {
-      for (const Diagnostic& warning : verdict_->verification.diagnostics) summary.diagnostics.push_back(warning);
+    if (compiled.refusal) {
+      compiled.refusal->notes.emplace_back("the model was not written");
+      summary.diagnostics.push_back(*compiled.refusal);
+    } else if (verdict_) {
+      if (!size) explain(compiled, is_right_in_float32);
+      summary.verification = verdict_->verification;
+      if (size) std::ranges::copy(verdict_->verification.diagnostics, std::back_inserter(summary.diagnostics));
     }
     if (report_) {
-      report_->write(0, render_report(input_, shipped, changes));
+      report_->write(0, render_report(input_, shipped, compiled));
       report_->commit();
     }
-    if (!size) throw Error(verdict_.value().verification.diagnostics);
+    if (!size)
+      throw Error(compiled.refusal ? std::vector{*compiled.refusal} : verdict_.value().verification.diagnostics);
     return shipped;
   }
 
@@ -165,7 +177,7 @@ class Shipment {
   std::unique_ptr<Model> read() {
     const bool is_piped = shared_ && shared_->content();
     auto model = is_piped ? formats::read(shared_->content(), options_.load) : formats::read(input_, options_.load);
-    format_ = model->format;
+    original_.format = model->format;
     if (!options_.report.empty()) {  // Now, so that a path that cannot be had fails the run in time.
       require_free_for_report(output_, options_, *model);
       report_.emplace(options_.report.string());
@@ -173,32 +185,38 @@ class Shipment {
     return model;
   }
 
-  /// The tolerance of float16 would hide a rewrite's small mistake, so the model is verified before it is measured.
-  std::vector<const Value*> find_overflows(const Model& model) {
+  const Candidate* verify_floats(const Model& model) {
     announce(options_, "verifying in float32");
-    const TransientModel files(model, options_.save);
-    Candidate candidate = files.candidate();
-    candidate.is_final = false;
-    if (!verdict_.emplace(verifier_.value().compare(format_, candidate)).verification.ok()) return {};
-    announce(options_, "measuring");
-    std::vector<const Value*> overflows;
-    for (const Observation& seen : verifier_.value().observe(model)) {
-      const double peak = std::max(-seen.least, seen.greatest);
-      if (peak > kLargestFloat16 || (peak > 0 && peak < kLeastNormalFloat16)) overflows.push_back(seen.value);
-    }
-    return overflows;
+    floats_ = float_files_.emplace(model, options_.save).candidate();
+    floats_.is_final = options_.simplify.quantize.has_value();  // The quantised model is held against this one.
+    return verdict_.emplace(verifier_.value().compare(original_, floats_)).verification.ok() ? &floats_ : nullptr;
   }
 
-  std::optional<std::uint64_t> deliver(const Model& model, Shipped& shipped) {
+  /// The summary counts the segments of both comparisons.
+  Verdict verify_quantized(const quantize::Simulation& simulation, const Candidate& candidate) {
+    Verdict verdict =
+        verifier_.value().compare_quantized(floats_, simulation, candidate, original_.format == Format::Onnx);
+    if (!verdict.verification.ok()) return verdict;
+    Verification both = verdict_.value().verification;
+    both.segments += verdict.verification.segments;
+    both.remarks.push_back(fmt::format(
+        "that is before quantising; then {} kept within their rounding bounds, and were computed on as planned",
+        counted(simulation.deviations.size(), "weight")));
+    return {both};
+  }
+
+  std::optional<std::uint64_t> deliver(const Compiled& compiled, Shipped& shipped) {
     const bool is_protected = options_.seal || options_.obfuscate;
     const auto plain_files = is_protected ? protect::plain_files_at(output_) : std::vector<protect::PlainFile>();
-    const Judge judge = [this](const Candidate& candidate) {
+    if (!compiled.simulation) float_files_.reset();
+    const Judge judge = [&](const Candidate& candidate) {
       announce(options_, "verifying");
-      verdict_ = verifier_.value().compare(format_, candidate);
+      verdict_ = compiled.simulation ? verify_quantized(*compiled.simulation, candidate)
+                                     : verifier_.value().compare(original_, candidate);
       verifier_.value().finish();
       return verdict_->verification.ok();
     };
-    const Delivery delivery(model, output_, options_, shipped);
+    const Delivery delivery(*compiled.model, output_, options_, shipped);
     const std::optional<std::uint64_t> size = verifier_ ? delivery.write_verified(judge) : delivery.write();
     if (!size) return size;
     for (Diagnostic& warning : protect::warn_of_plain_files(plain_files)) {
@@ -208,14 +226,16 @@ class Shipment {
   }
 
   /// Adds to the diagnostic of a result that did not pass what is known of the cause.
-  void explain(const simplify::Outcome& outcome, bool is_right_in_float32) {
+  void explain(const Compiled& compiled, bool is_right_in_float32) {
     Verification& verification = verdict_.value().verification;
     Diagnostic& diagnostic = verification.diagnostics.front();
     diagnostic.place = input_;
     if (verification.outcome == Verification::Outcome::Differs && is_right_in_float32) {
-      diagnostic.notes.emplace_back("it is right in float32: do without --dtype fp16, or accept more with --rtol");
+      diagnostic.notes.emplace_back(
+          compiled.simulation ? "it is right in float32; this is more than the rounding of a quantised layer"
+                              : "it is right in float32: do without --dtype fp16, or accept more with --rtol");
     } else {
-      for (std::string& note : blame(outcome, verdict_->values)) diagnostic.notes.push_back(std::move(note));
+      for (std::string& note : blame(compiled.outcome, verdict_->values)) diagnostic.notes.push_back(std::move(note));
     }
     diagnostic.notes.emplace_back("the model was not written");
   }
@@ -226,13 +246,15 @@ class Shipment {
   std::optional<SharedInput> shared_;
   std::optional<Verifier> verifier_;
   std::optional<OutputFile> report_;
-  Format format_ = Format::Onnx;
+  Original original_;
+  std::optional<TransientModel> float_files_;
+  Candidate floats_;
   std::optional<Verdict> verdict_;
 };
 
-/// Returns the original's format.
-Format require_comparable(const std::string& original, const LoadOptions& load, const Model& result) {
-  const auto before = formats::read(original, load);
+/// The original, if `result` can be held against it.
+std::unique_ptr<Model> read_comparable(const std::string& original, const LoadOptions& load, const Model& result) {
+  auto before = formats::read(original, load);
   fail_on_errors(before->diagnostics);
   fail_on_errors(result.diagnostics);
   if (result.format != Format::Onnx) {
@@ -242,7 +264,7 @@ Format require_comparable(const std::string& original, const LoadOptions& load, 
     fail("key-needed", "an obfuscated model gives wrong answers without its key", "",
          {"unlock it first, or give the result's --key-file, --password or --predicate"});
   }
-  return before->format;
+  return before;
 }
 
 }  // namespace
@@ -255,18 +277,34 @@ Verification verify(const std::filesystem::path& original, const std::filesystem
                     const VerifyOptions& options, const LoadOptions& load, const ConvertOptions& conversion) {
   const SharedInput first(original.string());
   const SharedInput second(result.string());
-  Verifier verifier(first.path(), options, load, conversion);
-  const Format format = require_comparable(first.path(), load, *formats::read(second.path()));
-  return verifier.compare(format, {second.path()}).verification;
+  Verifier verifier(options);
+  const Format format = read_comparable(first.path(), load, *formats::read(second.path()))->format;
+  return verifier.compare({{first.path()}, format, load, conversion}, {second.path()}).verification;
 }
 
 Verification verify(const std::filesystem::path& original, const Model& result, const VerifyOptions& options,
                     const LoadOptions& load, const ConvertOptions& conversion) {
   const SharedInput first(original.string());
-  Verifier verifier(first.path(), options, load, conversion);
-  const Format format = require_comparable(first.path(), load, result);
+  Verifier verifier(options);
+  const Format format = read_comparable(first.path(), load, result)->format;
   const TransientModel files(result, {});
-  return verifier.compare(format, files.candidate()).verification;
+  return verifier.compare({{first.path()}, format, load, conversion}, files.candidate()).verification;
+}
+
+Comparison compare(const std::filesystem::path& original, const std::filesystem::path& result,
+                   const CompareOptions& options, const LoadOptions& load, const ConvertOptions& conversion) {
+  const SharedInput first(original.string());
+  const SharedInput second(result.string());
+  Worker worker(options.python, options.timeout);
+  const std::unique_ptr<Model> after = formats::read(second.path());
+  const std::unique_ptr<Model> before = read_comparable(first.path(), load, *after);
+  const Original reference{{first.path()}, before->format, load, conversion};
+  Meter meter(worker, reference, {second.path()}, {.data = options.data}, options.metric);
+  Comparison comparison = meter.score(reference, {second.path()});
+  meter.time(reference, {second.path()}, comparison);
+  comparison.bytes_before = take_census(*before).file_bytes;
+  comparison.bytes_after = take_census(*after).file_bytes;
+  return comparison;
 }
 
 }  // namespace lathe::core::pipeline

@@ -23,4 +23,8 @@ Verification verify(const std::filesystem::path& original, const std::filesystem
 Verification verify(const std::filesystem::path& original, const Model& result, const VerifyOptions& options,
                     const LoadOptions& load, const ConvertOptions& conversion);
 
+/// As `lathe::compare`.
+Comparison compare(const std::filesystem::path& original, const std::filesystem::path& result,
+                   const CompareOptions& options, const LoadOptions& load, const ConvertOptions& conversion);
+
 }  // namespace lathe::core::pipeline

@@ -17,6 +17,7 @@ namespace {
 using Row = std::vector<std::string>;
 
 constexpr std::size_t kLineWidth = 100;
+constexpr std::size_t kMostOutputs = 4;
 
 /// Columns of text go left, those from `first_figure` on right.
 std::string text_table(const std::vector<Row>& rows, std::size_t first_figure) {
@@ -84,6 +85,20 @@ std::string side_by_side(const ModelInfo& first, const ModelInfo& second, const 
   return text_table(rows, 1);
 }
 
+std::string duration(double seconds) {
+  return seconds < 1 ? fmt::format("{:.3g} ms", 1000 * seconds) : fmt::format("{:.3g} s", seconds);
+}
+
+std::string describe_error(const OutputError& output) {
+  const char* measure = output.measure == "kl"    ? "KL divergence"
+                        : output.measure == "mse" ? "relative squared error"
+                                                  : "share that differs";
+  std::string text = fmt::format("{} {:.3g}", measure, output.error);
+  if (output.agreement) text += fmt::format(", top-1 agreement {:.1f}%", 100 * *output.agreement);
+  if (output.cosine) text += fmt::format(", cosine similarity {:.4f}", *output.cosine);
+  return text;
+}
+
 }  // namespace
 
 }  // namespace core::pipeline
@@ -133,6 +148,44 @@ std::string to_string(const Verification& verification) {
                      core::printable(verification.runtime), verification.largest_error);
 }
 
+std::string to_string(const Comparison& comparison) {
+  using namespace core::pipeline;  // NOLINT(google-build-using-namespace)
+  const Total before{"", static_cast<double>(comparison.bytes_before), "B"};
+  const Total after{"", static_cast<double>(comparison.bytes_after), "B"};
+  std::vector<Row> rows = {
+      {"size", fmt::format("{} -> {}  {}", before.text(), after.text(), change(before, after))},
+      {"latency", fmt::format("{} -> {}  {:.2g} times as fast, on one thread{}", duration(comparison.seconds_before),
+                              duration(comparison.seconds_after), comparison.seconds_before / comparison.seconds_after,
+                              comparison.on_one_token ? " and one token" : "")},
+      {"error",
+       fmt::format("{:.3g}, on {}", comparison.error,
+                   core::counted(comparison.samples, comparison.inputs_made_up ? "made-up input" : "sample"))}};
+  std::vector<OutputError> outputs = comparison.outputs;
+  std::ranges::stable_sort(outputs, std::greater(), &OutputError::error);
+  for (std::size_t i = 0; i < std::min(outputs.size(), kMostOutputs); ++i) {
+    rows.push_back({"", fmt::format("{}: {}", core::quote(outputs[i].name), describe_error(outputs[i]))});
+  }
+  if (outputs.size() > kMostOutputs)
+    rows.push_back({"", fmt::format("and {} more, with less", outputs.size() - kMostOutputs)});
+  return text_table(rows, 2);
+}
+
+std::string to_string(const QuantizeSummary& summary) {
+  using namespace core::pipeline;  // NOLINT(google-build-using-namespace)
+  std::vector<std::string> forms;
+  for (const auto& [form, count] : most_first(summary.layers)) forms.push_back(fmt::format("{} {}", form, count));
+  std::string text =
+      fmt::format("layers, by --quantize {}: {}", summary.mode, forms.empty() ? "none" : core::join(forms, ", "));
+  if (summary.comparison)
+    text += fmt::format("; the error budget is {}\n{}", summary.budget, to_string(*summary.comparison));
+  std::vector<Row> rows;
+  for (const LayerError& layer : summary.costliest) {
+    rows.push_back({fmt::format("  {:.2g}", layer.error), layer.form, core::printable(layer.name)});
+  }
+  return rows.empty() ? text
+                      : text + "\nthe layers that cost the most accuracy, each by itself:\n" + text_table(rows, 3);
+}
+
 std::string to_string(const Summary& summary) {
   using namespace core::pipeline;  // NOLINT(google-build-using-namespace)
   std::string text = side_by_side(summary.before, summary.after, {"", "before", "after"}, true);
@@ -142,10 +195,11 @@ std::string to_string(const Summary& summary) {
   }
   text += "\n\n" + (rewrites.empty() ? "rewrites: none" : wrapped("rewrites", rewrites)) + "\n" +
           note_lines(summary.remarks);
+  if (summary.quantization) text += "\n" + to_string(*summary.quantization) + "\n\n";
   if (summary.obfuscation) text += to_string(*summary.obfuscation) + "\n";
   if (summary.sealed) text += "sealed as an age file\n";
   if (summary.verification) text += to_string(*summary.verification) + "\n";
-  text.pop_back();
+  text.erase(text.find_last_not_of('\n') + 1);
   return text;
 }
 

@@ -5,29 +5,18 @@
 #include <cmath>
 
 #include "base/failure.h"
-#include "base/parallel.h"
 #include "base/text.h"
 #include "formats/onnx/onnx.h"
-#include "pipeline/figures.h"
 
 namespace lathe::core::pipeline {
 namespace {
 
 using Outcome = Verification::Outcome;
 
-constexpr const char* kTransientData = "model.data";
-
 void require_sound(const VerifyOptions& options) {
   for (const double bound : {options.rtol.value_or(0), options.atol.value_or(0)}) {
     if (!std::isfinite(bound) || bound < 0) fail_usage("bad-argument", "rtol and atol are numbers of at least 0");
   }
-  if (!(options.timeout > 0)) fail_usage("bad-argument", "the timeout is a number of seconds above 0");
-}
-
-std::vector<std::string> texts(const Json& list) {
-  std::vector<std::string> result;
-  for (const Json& item : list.items()) result.push_back(item.text());
-  return result;
 }
 
 Diagnostic fixed_dimension_warning(const Json& dimension) {
@@ -39,12 +28,12 @@ Diagnostic fixed_dimension_warning(const Json& dimension) {
 
 Verification read_reply(const Json& reply) {
   const std::string outcome = reply["outcome"].text();
-  if (outcome == "bad-data") fail_usage("bad-data", reply["message"].text(), texts(reply["notes"]));
+  if (outcome == "bad-data") fail_usage("bad-data", reply["message"].text(), reply["notes"].texts());
   if (outcome != "same") {
     const bool differs = outcome == "differs";
     const char* code = differs ? "results-differ" : "cannot-verify";
     return {.outcome = differs ? Outcome::Differs : Outcome::Unverified,
-            .diagnostics = {error(code, reply["message"].text(), "", texts(reply["notes"]))}};
+            .diagnostics = {error(code, reply["message"].text(), "", reply["notes"].texts())}};
   }
   std::vector<Diagnostic> warnings;
   for (const Json& each : reply["fixed_dimensions"].items()) warnings.push_back(fixed_dimension_warning(each));
@@ -52,65 +41,70 @@ Verification read_reply(const Json& reply) {
           .runtime = reply["runtime"].text(),
           .runs = static_cast<std::uint64_t>(reply["runs"].number()),
           .largest_error = reply["largest_error"].number(),
-          .remarks = texts(reply["remarks"]),
+          .remarks = reply["remarks"].texts(),
           .diagnostics = std::move(warnings),
           .segments = static_cast<std::uint64_t>(reply["segments"].number())};
 }
 
+Json json_of(const quantize::Deviation& deviation) {
+  Json biases = Json::array();
+  for (const auto& [before, after] : deviation.biases) biases.push(std::vector{before, after});
+  return Json::object(
+      {{"layer", deviation.layer},
+       {"weight", deviation.weight},
+       {"bits", deviation.scheme.bits},
+       {"block_size", deviation.scheme.in_blocks ? quantize::kBlockSize : 0},
+       {"limits_pairs", deviation.scheme.limits_pairs},
+       {"by_channel", deviation.by_channel},
+       {"reach", static_cast<double>(deviation.reach)},
+       {"least_steps", std::vector<double>(deviation.scheme.least_scales.begin(), deviation.scheme.least_scales.end())},
+       {"biases", biases},
+       {"bias_step", deviation.bias_step}});
+}
+
 }  // namespace
 
-TransientModel::TransientModel(const Model& model, const SaveOptions& options) {
-  const ThreadLimit limit(options.threads);
-  const onnx::Encoding encoding = onnx::encode(model, kTransientData, options.external_data);
-  encoding.model.write_to(model_);
-  if (encoding.data) encoding.data->write_to(data_.emplace(OutputFile::Transient()));
-}
-
-Candidate TransientModel::candidate() const {
-  Candidate candidate{model_.preview_path()};
-  if (data_) candidate.data[kTransientData] = data_->preview_path();
-  return candidate;
-}
-
-Verifier::Verifier(std::string original, const VerifyOptions& options, LoadOptions load, ConvertOptions conversion)
-    : original_(std::move(original)), options_(options), load_(std::move(load)), conversion_(std::move(conversion)) {
+Verifier::Verifier(const VerifyOptions& options) : options_(options) {
   require_sound(options);
-  worker_.emplace(options);
+  worker_.emplace(options.python, options.timeout);
 }
 
-Verdict Verifier::compare(Format original_format, const Candidate& candidate) {
-  const Json selection = Json::object(
-      {{"signature", load_.signature}, {"tags", load_.tags}, {"inputs", load_.inputs}, {"outputs", load_.outputs}});
-  Json data = Json::object();
-  for (const auto& [location, path] : candidate.data) data.set(location, Worker::path(path));
-  const Json reply = worker_.value().ask(Json::object({{"type", "compare"},
-                                                       {"original", Worker::path(original_)},
-                                                       {"format", format_name(original_format)},
-                                                       {"load", selection},
-                                                       {"result", Worker::path(candidate.path)},
-                                                       {"result_data", data},
-                                                       {"fixed_feed", candidate.fixed_feed},
-                                                       {"is_final", candidate.is_final},
-                                                       {"has_gates", candidate.has_gates},
-                                                       {"inputs_as_nchw", conversion_.inputs_as_nchw},
-                                                       {"outputs_as_nchw", conversion_.outputs_as_nchw},
-                                                       {"data", Worker::path(options_.data.string())},
-                                                       {"rtol", options_.rtol},
-                                                       {"atol", options_.atol},
-                                                       {"empty_inputs", options_.empty_inputs}}));
-  return {read_reply(reply), texts(reply["values"])};
+Verdict Verifier::compare(const Original& original, const Candidate& candidate) {
+  Json request = request_for("compare", original, candidate);
+  request.set("data", Worker::path(options_.data.string()));
+  request.set("rtol", options_.rtol);
+  request.set("atol", options_.atol);
+  request.set("empty_inputs", options_.empty_inputs);
+  const Json reply = worker().ask(request);
+  return {read_reply(reply), reply["values"].texts()};
+}
+
+Verdict Verifier::compare_quantized(const Candidate& floats, const quantize::Simulation& simulation,
+                                    const Candidate& candidate, bool takes_data) {
+  const TransientModel simulated(*simulation.model, {});
+  Json request = request_for("bound", {floats}, simulated.candidate());
+  Json deviations = Json::array();
+  for (const quantize::Deviation& deviation : simulation.deviations) deviations.push(json_of(deviation));
+  request.set("deviations", deviations);
+  if (const Verification rounding = read_reply(worker().ask(request)); !rounding.ok()) return {rounding};
+
+  request = request_for("compare", {simulated.candidate()}, candidate);
+  request.set("data", Worker::path(takes_data ? options_.data.string() : ""));
+  request.set("empty_inputs", options_.empty_inputs);
+  request.set("is_quantized", true);
+  return {read_reply(worker().ask(request))};
 }
 
 std::vector<Observation> Verifier::observe(const Model& model) {
   std::vector<const Value*> values;
   std::vector<std::string> names;
   for (auto& [value, name] : onnx::written_names(model)) {
-    if (!is_float(value->element())) continue;
+    if (!is_float(value->element()) || value->constant() != nullptr) continue;
     values.push_back(value);
     names.push_back(std::move(name));
   }
   const std::vector<Json> ranges =
-      worker_.value().ask(Json::object({{"type", "observe"}, {"values", names}}))["ranges"].items();
+      worker().ask(Json::object({{"type", "observe"}, {"values", names}}))["ranges"].items();
   std::vector<Observation> observations;
   for (std::size_t i = 0; i < std::min(ranges.size(), values.size()); ++i) {
     const std::vector<Json> ends = ranges[i].items();

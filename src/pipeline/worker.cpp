@@ -4,6 +4,8 @@
 
 #include <cstdlib>
 
+#include "base/failure.h"
+
 namespace lathe::core::pipeline {
 namespace {
 
@@ -13,8 +15,8 @@ using Death = ChildProcess::Failure::Kind;
 constexpr const char* kStartWorker =
     "import sys; sys.path[:] = filter(None, sys.path); from graphlathe._verify.worker import main; main()";
 
-std::string find_python(const VerifyOptions& options) {
-  if (!options.python.empty()) return options.python.string();
+std::string find_python(const std::filesystem::path& given) {
+  if (!given.empty()) return given.string();
   if (const char* chosen = std::getenv("GRAPHLATHE_PYTHON"); chosen != nullptr && *chosen != '\0') return chosen;
   const std::filesystem::path beside = executable_path().parent_path() / "python3";
   std::error_code ignored;
@@ -33,7 +35,8 @@ Json failure_reply(const char* outcome, const std::string& message, std::vector<
 
 }  // namespace
 
-Worker::Worker(const VerifyOptions& options) : python_(find_python(options)), timeout_(options.timeout) {
+Worker::Worker(const std::filesystem::path& python, double timeout) : python_(find_python(python)), timeout_(timeout) {
+  if (!(timeout > 0)) fail_usage("bad-argument", "the timeout is a number of seconds above 0");
   process_.emplace(std::vector<std::string>{python_, "-c", kStartWorker});
 }
 
@@ -74,7 +77,7 @@ Json Worker::explain(const ChildProcess::Failure& failure, const Json& running) 
   }
   const std::string cause = failure.kind == Death::NotStarted ? failure.reason : last_line(failure.output);
   if (failure.kind == Death::NotStarted || cause.find("No module named 'graphlathe") != std::string::npos) {
-    return failure_reply("unverified", "verifying needs Python with the graphlathe package",
+    return failure_reply("unverified", "running a model needs Python with the graphlathe package",
                          {fmt::format("{}: {}", python_, cause),
                           "pip install \"graphlathe[onnx]\", or set GRAPHLATHE_PYTHON to an interpreter that has it"});
   }

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 
 #include "base/json.h"
 #include "base/process.h"
-#include "graphlathe/verify.h"
 
 namespace lathe::core::pipeline {
 
@@ -13,7 +13,8 @@ namespace lathe::core::pipeline {
 class Worker {
  public:
   /// It starts at once, so that it loads its runtimes while the caller does other work.
-  explicit Worker(const VerifyOptions& options);
+  /// The arguments are as in `VerifyOptions`.
+  Worker(const std::filesystem::path& python, double timeout);
 
   /// The reply. Where the process dies or time runs out, one that says so, and on which inputs.
   Json ask(const Json& request);

@@ -127,7 +127,7 @@ class Retyper {
 }  // namespace
 
 Float16Counts convert_to_float16(Model& model, const target::Target& target, bool distinct_dims,
-                                 const std::vector<const Value*>& overflows) {
+                                 const std::vector<const Value*>& overflows, std::size_t first_kept_id) {
   const std::unordered_set<const Value*> too_large(overflows.begin(), overflows.end());
   const Float16Range range(model, [&](const Value& value) { return too_large.contains(&value); });
   const analysis::Sensitivity sensitivity(model);
@@ -139,7 +139,8 @@ Float16Counts convert_to_float16(Model& model, const target::Target& target, boo
   for_each_node(model.graph(), [&](Node& node) {
     if (node.is(Op::Shape) || node.is(Op::Size)) shape_readers.push_back(&node);
     if (node.output() == nullptr || node.output()->element() != kSingle) return;
-    const bool may_convert = !node.has_subgraphs() && range.holds(node) && !needs_digits(node, sensitivity);
+    const bool may_convert =
+        node.id() < first_kept_id && !node.has_subgraphs() && range.holds(node) && !needs_digits(node, sensitivity);
     const auto conversion = may_convert ? in_float16(node, target) : std::nullopt;
     if (conversion) conversions.push_back(*conversion);
     ++(conversion ? counts.converted : counts.kept);

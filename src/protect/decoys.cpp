@@ -119,17 +119,25 @@ bool is_per_channel(const Tensor* tensor, const Ints& order) {
   return tensor != nullptr && tensor->rank() > 0 && tensor->count() == channels && tensor->dims().back() == channels;
 }
 
-/// Brings a weight into the site, with its converters and their scales and zero points.
-void adopt(Site& site, const Source& source, std::size_t axis, const Ints& order, Tensor decoy) {
+/// Brings a weight into the site, with its converters and their scales and zero points. Returns false where the scales
+/// of blocks cannot come along: ONNX Runtime does not load those from another graph.
+bool adopt(Site& site, const Source& source, std::size_t axis, const Ints& order, Tensor decoy) {
   site.weights.push_back({source.value, axis, std::move(decoy)});
   for (Node* converter : source.converters) {
     site.nodes.insert(site.nodes.begin(), converter);
     for (const std::size_t port : {1U, 2U}) {
-      const Tensor* tensor = own_tensor(converter->input(port));
-      if (!is_per_channel(tensor, order)) continue;
-      site.weights.push_back({converter->input(port), 0, take(*tensor, tensor->rank() - 1, order)});
+      if (converter->get_int("block_size", 0) != 0 && converter->input(port) != nullptr) {
+        const Source blocks = source_of(converter->input(port));
+        if (blocks.tensor == nullptr || blocks.tensor->rank() <= axis ||
+            blocks.tensor->dims()[axis] != std::ssize(order))
+          return false;
+        adopt(site, blocks, axis, order, take(*blocks.tensor, axis, order));
+      } else if (const Tensor* tensor = own_tensor(converter->input(port)); is_per_channel(tensor, order)) {
+        site.weights.push_back({converter->input(port), 0, take(*tensor, tensor->rank() - 1, order)});
+      }
     }
   }
+  return true;
 }
 
 std::optional<Site> layer_site(Node& node, const Layer& layer, Random& random) {
@@ -150,7 +158,7 @@ std::optional<Site> layer_site(Node& node, const Layer& layer, Random& random) {
     return std::nullopt;
   }
   Site site{&node, {&node}};
-  adopt(site, source, output_axis, order, decoy);
+  if (!adopt(site, source, output_axis, order, decoy)) return std::nullopt;
   for (const std::size_t port : layer.channel_ports) {
     const Source vector = source_of(port > 0 ? node.input(port) : nullptr);
     if (!is_per_channel(vector.tensor, order)) continue;

@@ -11,6 +11,7 @@
 #include "ir/dead_code.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
+#include "target/block_weights.h"
 #include "target/inference_quirks.h"
 #include "target/quirks.h"
 #include "target/random_numbers.h"
@@ -65,7 +66,7 @@ bool mend_quirks(Model& model, const Legality& legality) {
     const bool is_lost = model.opset() != legality.original_opset() && !legality.objection(*node).empty();
     changed |= (is_lost && (mend_lost_kernel(*node) || mend_lost_generator(*node))) || mend_dequantized_view(*node) ||
                mend_quantized_view(*node) || mend_empty_target(*node) || mend_transposed_batch(*node) ||
-               mend_shared_half(*node) || mend_unfit_node(*node);
+               mend_shared_half(*node) || mend_unfit_node(*node) || mend_block_weight(*node);
   }
   return changed;
 }

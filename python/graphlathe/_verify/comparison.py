@@ -36,7 +36,7 @@ _LONGEST_WINDOWS = 4200, 1100  # For a small model, and for any other.
 
 @dataclass(frozen=True)
 class Request:
-    """Its fields are those that src/pipeline/verifier.cpp sends."""
+    """Its fields are those that src/pipeline/model_files.cpp and verifier.cpp send."""
 
     original: str
     result: str
@@ -54,6 +54,9 @@ class Request:
     """False for a result that is only a step toward the one that will be written."""
     has_gates: bool = False
     """Whether the result is obfuscated, so that the branches that never ran would give its decoys away."""
+    original_data: Mapping[str, str] = field(default_factory=dict)
+    is_quantized: bool = False
+    """Whether the original is the result's simulation. How far whole runs are apart is then measured, not judged."""
 
 
 Listener = Callable[[str, str, dict[str, Any] | None], None]
@@ -65,10 +68,10 @@ def _has_numbers(value: Any) -> bool:
     return any(array.size and not (is_inexact(array.dtype) and np.isnan(array).all()) for array in arrays)
 
 
-def _open_original(request: Request, result: OnnxRunner) -> Runner:
+def open_original(request: Request, result: OnnxRunner) -> Runner:
     model = result.file.model
     if request.format == "onnx":
-        original = OnnxRunner(ModelFile(request.original))
+        original = OnnxRunner(ModelFile(request.original, request.original_data))
         original.unsorted_top_ks = len(onnx_graph.unsorted_top_ks(original.file.model))
         original.file.edited |= onnx_graph.sort_top_ks(original.file.model, original.unsorted_top_ks)
         if original.is_random:
@@ -99,7 +102,7 @@ class Comparison:
         self._standing_reply: dict[str, Any] | None = None
         self._running("original")
         result = OnnxRunner(ModelFile(request.result, request.result_data))
-        self.original = _open_original(request, result)
+        self.original = open_original(request, result)
         result.file.edited |= onnx_graph.sort_top_ks(result.file.model, self.original.unsorted_top_ks)
         self._token = {name: np.array(value, np.uint8) for name, value in request.fixed_feed.items()}
         self.result = Adapter(
@@ -282,7 +285,8 @@ class Comparison:
             has_empty = (each for each in trials[2:] if not all(a.size for _, a in leaves("", each.case[0])))
             trials = trials[:1] if result.is_random else [*trials[:2], *has_empty]
         final = FinalRun(self.original, self.result, self.context)
-        final.run(trials, self._outputs.spread, values_are_judged=self._tolerance.is_users or self._is_redrawn)
+        are_judged = self._tolerance.is_users or self._is_redrawn or self.request.is_quantized
+        final.run(trials, self._outputs.spread, values_are_judged=are_judged)
         self.remarks |= final.remarks
         self._largest_error = final.largest_error
 

@@ -1,64 +1,79 @@
 """Input values from the user's file."""
 
+import contextlib
 import re
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .runner import Array, Port, UnverifiedError, Values
-from .tolerance import describe, is_inexact
+from .runner import Array, DataError, Port, UnverifiedError, Values
+from .tolerance import describe, is_inexact, leaves
 
 _HOW = "write it with numpy.savez(path, **{input name: array})"
-_UNNAMED = "arr_0"  # What numpy calls an array that was saved without a name.
-
-
-class DataError(Exception):
-    """The user's file does not fit the model. The arguments are the cause, then notes."""
+UNNAMED = "arr_0"  # What numpy calls an array that was saved without a name.
+_T = TypeVar("_T")
 
 
 def read_data(path: str, ports: Sequence[Port], optional: set[str]) -> list[Values]:
-    """Arrays are named after the inputs; for several sets, `0/in/NAME`, `1/in/NAME` and so on."""
     by_name = {port.name: port for port in ports}
-    arrays = _read_arrays(path)
-    if len(ports) == 1 and arrays.keys() == {_UNNAMED}:
-        arrays = {ports[0].name: arrays[_UNNAMED]}
-    sets: dict[int, Values] = defaultdict(dict)
+    return [
+        {name: fitted(array, by_name[name]) if name in by_name else array for name, array in feed.items()}
+        for feed in input_sets(path, _read_arrays(path), ports, optional)
+    ]
+
+
+def input_sets(path: str, arrays: Mapping[str, _T], ports: Sequence[Port], optional: set[str]) -> list[dict[str, _T]]:
+    """Arrays are named after the inputs; for several sets, `0/in/NAME`, `1/in/NAME` and so on.
+
+    Other arrays of a numbered set, such as `0/out/NAME` or `0/label`, are left out.
+    """
+    names = dict.fromkeys(port.name for port in ports)
+    if len(ports) == 1 and arrays.keys() == {UNNAMED}:
+        arrays = {ports[0].name: arrays[UNNAMED]}
+    sets: dict[int, dict[str, _T]] = defaultdict(dict)
     for key, array in arrays.items():
-        found = None if key in by_name else re.fullmatch(r"(\d+)/(in|out)/(.*)", key)
-        if not found or found[2] == "in":
+        found = None if key in names else re.fullmatch(r"(\d+)/(in/)?(.*)", key)
+        if not found or found[2]:
             name = found[3] if found else key
-            name = f"{name}:0" if name not in by_name and f"{name}:0" in by_name else name
-            sets[int(found[1]) if found else 0][name] = _fitted(array, by_name[name]) if name in by_name else array
+            sets[int(found[1]) if found else 0][f"{name}:0" if name not in names and f"{name}:0" in names else name] = (
+                array
+            )
     feeds = [sets[index] for index in sorted(sets)] or [{}]
     needed = {port.name for port in ports if port.containers[:1] != ("optional",)}
     for feed in feeds:
-        for names, fault in (
+        for wrong, fault in (
             (needed - feed.keys(), "lacks the input"),
-            (feed.keys() - by_name.keys() - optional, "has no input to go with"),
+            (feed.keys() - names.keys() - optional, "has no input to go with"),
         ):
-            if names:
-                sides = f"it holds: {', '.join(feed)}", f"the inputs are: {', '.join(by_name)}"
-                raise DataError(f'{path} {fault} "{min(names)}"', *sides, _HOW)
+            if wrong:
+                sides = f"it holds: {', '.join(feed or arrays)}", f"the inputs are: {', '.join(names)}"
+                raise DataError(f'{path} {fault} "{min(wrong)}"', *sides, _HOW)
     return feeds
 
 
-def _read_arrays(path: str) -> dict[str, Array]:
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[None]:
     try:
-        content = np.load(path, allow_pickle=False)
-        if isinstance(content, np.ndarray):
-            return {_UNNAMED: content}
-        with content:
-            return {name: array for name, array in content.items() if isinstance(array, np.ndarray)}
+        yield
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         reason = error.strerror if isinstance(error, OSError) else "it is no .npz or .npy file of plain arrays"
         raise DataError(f"cannot read {path}: {reason}", _HOW) from None
 
 
-def _fitted(array: Array, port: Port) -> Any:
+def _read_arrays(path: str) -> dict[str, Array]:
+    with reading(path):
+        content = np.load(path, allow_pickle=False)
+        if isinstance(content, np.ndarray):
+            return {UNNAMED: content}
+        with content:
+            return {name: array for name, array in content.items() if isinstance(array, np.ndarray)}
+
+
+def fitted(array: Array, port: Port) -> Any:
     """Floats may be rounded. Any other number must stay what it is."""
     fault = DataError(f'the data for "{port.name}" is {array.dtype}, and the model takes {port.dtype}')
     if (array.dtype.kind in "OUS") != (port.dtype.kind in "OUS") or array.dtype.kind == "V":
@@ -66,8 +81,8 @@ def _fitted(array: Array, port: Port) -> Any:
     if array.dtype.kind == "c" and port.dtype.kind != "c":
         raise fault
     with np.errstate(all="ignore"):
-        fitted = array.astype(port.dtype, order="C")
-    if not is_inexact(port.dtype) and not np.array_equal(fitted, array):
+        values = array.astype(port.dtype, order="C")
+    if not is_inexact(port.dtype) and not np.array_equal(values, array):
         raise fault
     declared = port.shape if port.shape is not None and not port.containers else array.shape
     if len(declared) != array.ndim or any(
@@ -78,4 +93,12 @@ def _fitted(array: Array, port: Port) -> Any:
             "the original does not run on the data",
             f'"{port.name}" is {describe(array)}, and the model takes [{sizes}]',
         )
-    return list(fitted) if "seq" in port.containers else fitted
+    return list(values) if "seq" in port.containers else values
+
+
+def write_arrays(path: str, values: Values) -> None:
+    """As an `.npz` file. `numpy.savez` would take some names for its own arguments."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for label, array in (entry for name, value in values.items() for entry in leaves(name, value)):
+            with archive.open(f"{label}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array.astype(str) if array.dtype.hasobject else array)

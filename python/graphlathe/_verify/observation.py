@@ -1,22 +1,23 @@
-"""The request `observe`: statistics of a model's values, over the inputs that it was compared on."""
+"""The request `observe`: running a model for its inner values, and the ranges that float16 is planned from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .adapter import Adapter
 from .graph import Graph, Node, label
+from .model_file import ModelFile
 from .program import chunks_of
-from .runner import Case, Values
+from .runner import Array, Case, Values
 from .subgraphs import first_iteration
 
 _MOST_ITERATIONS = 32
 
 
 class _Observer:
-    def __init__(self, graph: Graph, ranges: dict[str, tuple[float, float]]) -> None:
-        self._graph, self._ranges = graph, ranges
+    def __init__(self, graph: Graph, note: Callable[[Values], None]) -> None:
+        self._graph, self._note = graph, note
         self._bodies: dict[tuple[Node, str], _Observer] = {}
         self._parts = chunks_of(graph, lambda node: bool(node.bodies))
         self._last_reads = {name: index for index, (_, part) in enumerate(self._parts) for name in part.inputs}
@@ -31,20 +32,11 @@ class _Observer:
             values |= {name: made[name] for name in made if name in self._last_reads or name in self._graph.outputs}
         return {name: values[name] for name in self._graph.outputs}
 
-    def _note(self, values: Values) -> None:
-        for name, value in values.items():
-            if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size:
-                ends = value.min(), value.max()
-                if not np.isfinite(ends).all():
-                    ends = value[np.isfinite(value)].min(initial=np.inf), value[np.isfinite(value)].max(initial=-np.inf)
-                least, most = self._ranges.get(name, (np.inf, -np.inf))
-                self._ranges[name] = min(least, float(ends[0])), max(most, float(ends[1]))
-
     def _body(self, node: Node, name: str) -> "_Observer":
         if (node, name) not in self._bodies:
             body = node.bodies[name]
             graph = Graph(self._graph.file, body, [value.name for value in body.output], self._graph)
-            self._bodies[node, name] = _Observer(graph, self._ranges)
+            self._bodies[node, name] = _Observer(graph, self._note)
         return self._bodies[node, name]
 
     def _enter(self, node: Node, values: Values) -> None:
@@ -67,18 +59,39 @@ class _Observer:
                 goes_on = bool(np.all(list(feed.values())[1]))
 
 
-def observe(result: Adapter, cases: Sequence[Case], names: Sequence[str]) -> list[list[float] | None]:
-    """For each name, the least and the greatest finite element; None for a value that had none, or never ran."""
-    ranges: dict[str, tuple[float, float]] = {}
+def observing(file: ModelFile, note: Callable[[Values], None]) -> Callable[[Values], Values]:
+    """A function that runs the model, and shows `note` each value on the way, a few at a time."""
     observers: dict[frozenset[str], _Observer] = {}
 
     def compute(feed: Values) -> Values:
         if (fed := frozenset(feed)) not in observers:
-            observers[fed] = _Observer(Graph.main(result.result.file, fed), ranges)
+            observers[fed] = _Observer(Graph.main(file, fed), note)
         return {label(name): value for name, value in observers[fed].run(feed).items()}
 
+    return compute
+
+
+def finite_ends(values: Array) -> tuple[float, float]:
+    """Infinite and in the wrong order where no element is finite."""
+    if not np.isfinite(ends := (values.min(initial=np.inf), values.max(initial=-np.inf))).all():
+        finite = values[np.isfinite(values)]
+        ends = finite.min(initial=np.inf), finite.max(initial=-np.inf)
+    return float(ends[0]), float(ends[1])
+
+
+def observe(result: Adapter, cases: Sequence[Case], names: Sequence[str]) -> list[list[float] | None]:
+    """For each name, the least and the greatest finite element; None for a value that had none, or never ran."""
+    ranges: dict[str, tuple[float, float]] = {}
+
+    def note(values: Values) -> None:
+        for name, value in values.items():
+            if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+                (least, most), ends = ranges.get(name, (np.inf, -np.inf)), finite_ends(value)
+                ranges[name] = min(least, ends[0]), max(most, ends[1])
+
+    observed = result.computing(observing(result.result.file, note))
     for case in cases:
-        result.computing(compute).play(case)
+        observed.play(case)
     result.result.close()
     found = (ranges.get(name, (np.inf, -np.inf)) for name in names)
     return [[least, most] if least <= most else None for least, most in found]

@@ -34,10 +34,14 @@ class OnnxRunner(Runner):
             self._session, self._has_run = self._load(), False
         return self._session
 
-    def _load(self) -> ort.InferenceSession:
+    def _options(self) -> ort.SessionOptions:
         options = session_options(self._optimise)
         if self.file.weight_bytes > _MOST_PACKED_BYTES:
             options.add_session_config_entry("session.disable_prepacking", "1")
+        return options
+
+    def _load(self) -> ort.InferenceSession:
+        options = self._options()
         if self.file.edited or any(onnx_graph.is_exotic(port.dtype) for port in (*self.inputs, *self.outputs)):
             model = onnx.ModelProto()
             model.CopyFrom(self.file.model)
@@ -69,3 +73,21 @@ class OnnxRunner(Runner):
     def default(self, name: str) -> np.ndarray | None:
         """The value of an overridable input that is not fed."""
         return next((self.file.array(each) for each in self.file.model.graph.initializer if each.name == name), None)
+
+
+class StockRunner(OnnxRunner):
+    """With the settings that users have, so that its results and its speed are theirs. 0 threads are one per core."""
+
+    def __init__(self, file: ModelFile, threads: int = 0) -> None:
+        super().__init__(file, optimise=True)
+        self._threads = threads
+
+    def _options(self) -> ort.SessionOptions:
+        options = ort.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 4, self._threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.load_model_format", "ONNX")
+        return options
+
+    def reset(self) -> None:
+        """Seeded generators go on, alike in two models that get the same inputs in the same order."""

@@ -20,6 +20,10 @@ class UnverifiedError(Exception):
     """The comparison cannot be made. The arguments are the cause, then notes on what to do."""
 
 
+class DataError(Exception):
+    """The user's file does not fit the model. The arguments are the cause, then notes."""
+
+
 class MismatchError(Exception):
     """The result is not its original. The arguments are the cause, then notes."""
 

@@ -59,8 +59,8 @@ struct Encoding {
 /// Throws for a model with a cycle, or nodes that are not lowered.
 Encoding encode(const Model& model, const std::string& data_name, std::optional<bool> external = std::nullopt);
 
-/// The inputs and the computed values of all graphs, with the names that `encode` gives them.
-std::vector<std::pair<const Value*, std::string>> written_names(const Model& model);
+/// The values of all graphs, with the names that `encode` gives them.
+std::vector<std::pair<Value*, std::string>> written_names(const Model& model);
 
 /// Writes `path`, and `path.data` if there is external data, such that a failure or a kill at any moment leaves a
 /// whole model there, the old or the new. Returns the bytes written.

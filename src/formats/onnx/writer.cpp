@@ -262,14 +262,15 @@ class Writer {
 
 }  // namespace
 
-std::vector<std::pair<const Value*, std::string>> written_names(const Model& model) {
+std::vector<std::pair<Value*, std::string>> written_names(const Model& model) {
   Writer writer(model, "data");
   writer.run();
-  std::vector<std::pair<const Value*, std::string>> names;
+  std::vector<std::pair<Value*, std::string>> names;
   for_each_graph(model.graph(), [&](const Graph& graph) {
-    for (const Value* input : graph.inputs()) names.emplace_back(input, writer.names()(input));
+    for (Value* input : graph.inputs()) names.emplace_back(input, writer.names()(input));
+    for (Value* weight : graph.initializers()) names.emplace_back(weight, writer.names()(weight));
     for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) {
-      for (const Value* output : node->outputs()) {
+      for (Value* output : node->outputs()) {
         if (output != nullptr) names.emplace_back(output, writer.names()(output));
       }
     }
