@@ -36,6 +36,7 @@ demo: setup  ## Ships an ONNX, a TensorFlow and a TFLite model
 	$(BIN)/python tools/demo.py build/demo
 
 test: setup  ## Runs the C++ and Python tests
+	@tools/system_packages.sh --test
 	$(BUILD)/lathe_tests --gtest_brief=1
 	LATHE_BUILD=$(BUILD) $(BIN)/python -m pytest -q -n auto --dist loadfile
 

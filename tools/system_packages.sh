@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs the system packages that graphlathe builds with, if any is missing.
+#   --test    also the emulator of an older processor
 #   --lint    also the linters
 #   --fuzz    also Clang with libFuzzer
 #   --print   only print the command
@@ -9,6 +10,7 @@ if command -v apt-get >/dev/null; then
   install="apt-get install -y --no-install-recommends"
   packages="g++ cmake ninja-build ccache python3-dev python3-venv age libcli11-dev libflatbuffers-dev libfmt-dev
     libgtest-dev libprotozero-dev librapidcheck-dev libsnappy-dev libsodium-dev libxxhash-dev nlohmann-json3-dev"
+  emulators="qemu-user"
   linters="clang-format clang-tidy"
   fuzzers="clang libclang-rt-dev llvm"
   has() { dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed'; }
@@ -16,6 +18,7 @@ elif command -v brew >/dev/null; then
   install="brew install"
   packages="cmake ninja ccache age cli11 flatbuffers fmt googletest protozero rapidcheck snappy libsodium xxhash
     nlohmann-json"
+  emulators=""
   linters="clang-format llvm"
   fuzzers="llvm"
   has() { brew list "$1" >/dev/null 2>&1; }
@@ -25,6 +28,7 @@ else
 fi
 
 case "${1:-}" in
+  --test) packages="$packages $emulators" ;;
   --lint) packages="$packages $linters" ;;
   --fuzz) packages="$packages $fuzzers" ;;
   --print) echo $install $packages; exit 0 ;;

@@ -110,8 +110,8 @@ def verify(original: Source, result: Source, **options: Unpack[VerifyKeywords]) 
 def compare(original: Source, result: Source, **options: Unpack[CompareKeywords]) -> Comparison:
     """The error, size and latency of the ONNX model `result` beside a model of any format, with no verdict.
 
-    The options are those of `graphlathe compare`: data (a path, or any iterable of arrays by input name) and timeout; a
-    metric, as for `simplify`; and those of `load`, inputs_as_nchw and outputs_as_nchw, as the result was made with them.
+    The options are those of `graphlathe compare`: data (a path, or any iterable of arrays by input name) and timeout;
+    a metric, as for `simplify`; and those of `load`, inputs_as_nchw and outputs_as_nchw, as the result was made with.
     """
     refuse_unknown("compare", options, CompareKeywords)
     with tempfile.TemporaryDirectory() as scratch, _as_file(original) as first, _as_file(result) as second:

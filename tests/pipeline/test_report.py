@@ -59,3 +59,14 @@ def test_a_report_that_cannot_be_had_stops_the_run(cli, tmp_path, report, status
     onnx.save(chain(1), tmp_path / "in.onnx")
     cli("simplify", "in.onnx", "-o", "out.onnx", "--report", report, cwd=tmp_path, status=status)
     assert os.listdir(tmp_path) == ["in.onnx"] and onnx.load(tmp_path / "in.onnx") == chain(1)
+
+
+def test_a_change_with_two_readers_counts_once(tmp_path):
+    steps = " ".join(
+        f"a{i} = Neg(x{i}) b{i} = Abs(a{i}) s{i} = Sin(b{i}) x{i + 1} = Add(s{i}, b{i})" for i in range(13)
+    )
+    model = parse(f"g (float[n] x0) => (float[n] x13) {{ {steps} }}")
+    (tmp_path / "my.rules").write_text("abs-neg exact: Abs(Neg(A)) = Abs(A)")
+    gl.ship(model, tmp_path / "out.onnx", report=tmp_path / "report.html", verify=False, rules=tmp_path / "my.rules")
+    page = Page(tmp_path / "report.html")
+    assert page.tags.count("figure") == 1 and "13 places" in page.text

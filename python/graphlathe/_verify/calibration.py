@@ -71,7 +71,7 @@ class _Moments:
         rows, self._waiting = np.concatenate(self._waiting) if self._waiting else np.zeros((0, 1), np.float32), []
         if not len(rows):
             return
-        # A language model has a few tokens that are a thousand times as large as the rest, and would be all that counts.
+        # A few of a language model's tokens are a thousand times as large as the rest, and would be all that counts.
         lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
         if longest := _MOST_TIMES_USUAL * np.median(lengths):
             rows *= (longest / np.maximum(lengths, longest))[:, None]

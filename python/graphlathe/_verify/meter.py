@@ -73,7 +73,7 @@ def _silence(model: onnx.ModelProto) -> bool:
 
 class Meter:
     def __init__(self, request: Request, calibration: str, as_nchw: Sequence[str], metric: Metric | None) -> None:
-        """The errors are measured on a part of `calibration`, or else on the request's data, or else on made-up inputs."""
+        """Errors are measured on a part of `calibration`, or else on the request's data, or else on made-up inputs."""
         original, result = _open(request)
         file = (original if isinstance(original, OnnxRunner) else result.result).file
         self._ports, self._outputs, self._metric = result.common_inputs(), list(original.outputs), metric
