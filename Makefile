@@ -32,7 +32,7 @@ setup: .venv/ready  ## Builds graphlathe and installs it in .venv
 	$(PIP) install --quiet --no-build-isolation --no-deps --force-reinstall . --config-settings=build-dir=$(BUILD) \
 	  $(if $(filter test,$(MAKECMDGOALS)),--config-settings=cmake.define.LATHE_TESTS=ON)
 
-demo: setup  ## Ships an ONNX, a TensorFlow and a TFLite model
+demo: setup  ## Ships an ONNX, a TensorFlow and a TFLite model, and quantises one
 	$(BIN)/python tools/demo.py build/demo
 
 test: setup  ## Runs the C++ and Python tests

@@ -1,6 +1,7 @@
 // The targets that read models, and the rules that rewrite them.
 
 #include <algorithm>
+#include <array>
 
 #include "formats/tensorflow/bundle.h"
 #include "formats/tensorflow/crc32c.h"
@@ -34,6 +35,10 @@ SimplifyOptions options_for(std::string_view input) {
                           .inline_functions = dice.one_in(2) && input.size() < kLongestInlined};
   if (dice.one_in(6)) options.dtype = ElementType::Float16;
   if (dice.one_in(4)) options.opset = static_cast<int>(13 + dice.below(11));
+  if (dice.one_in(4)) {  // The modes that need no runtime.
+    constexpr std::array kModes = {QuantizeMode::Int8, QuantizeMode::Int8Weights, QuantizeMode::Int4Weights};
+    options.quantize = {.mode = kModes.at(dice.below(kModes.size()))};
+  }
   return options;
 }
 

@@ -1,4 +1,4 @@
-"""Ships a model of each format: python tools/demo.py FOLDER"""
+"""Ships a model of each format, and a quantised one: python tools/demo.py FOLDER"""
 
 import os
 import shlex
@@ -26,8 +26,8 @@ def tensorflow_models(folder: Path) -> list[Path]:
     return [saved, lite]
 
 
-def ship(model: Path) -> None:
-    command = ["graphlathe", "ship", str(model), "-o", str(model.with_name(f"{model.stem}.shipped.onnx"))]
+def ship(model: Path, *flags: str, ending: str = "shipped") -> None:
+    command = ["graphlathe", "ship", str(model), "-o", str(model.with_name(f"{model.stem}.{ending}.onnx")), *flags]
     print(f"\n$ {shlex.join(command)}", flush=True)
     if status := subprocess.run(command).returncode:
         sys.exit(status)
@@ -36,7 +36,9 @@ def ship(model: Path) -> None:
 def main() -> None:
     os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0")
     folder = Path(sys.argv[1])
-    ship(*fetch(["minilm"], folder))
+    (encoder,) = fetch(["minilm"], folder)
+    ship(encoder)
+    ship(encoder, "--quantize", "int8", ending="int8")
     print("\nBuilding a Keras classifier with TensorFlow ...", flush=True)
     for model in tensorflow_models(folder):
         ship(model)

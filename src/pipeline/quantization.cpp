@@ -134,13 +134,16 @@ void QuantizationStage::plan() {
 void QuantizationStage::remark_on_plan(const Plan& wanted) {
   std::uint64_t convolutions = 0;
   std::uint64_t unreached = 0;
+  std::uint64_t halves = 0;
   for (std::size_t i = 0; i < plan_.size(); ++i) {
     const quantize::Layer& layer = quantizer_.value().layers()[i];
     if (plan_[i] != wanted[i])
       remarks_.push_back(fmt::format("left {} in float, since its weight is not finite", quote(layer.name())));
     if (kept_.has(layer)) continue;
     convolutions += wanted[i] == Form::Float ? 1 : 0;
-    unreached += quantizing_.mode == QuantizeMode::Int8Static && !quantizer_->has_ranges(layer) ? 1 : 0;
+    if (quantizing_.mode != QuantizeMode::Int8Static) continue;
+    unreached += quantizer_->has_ranges(layer) ? 0 : 1;
+    halves += layer.is_half() ? 1 : 0;
   }
   if (convolutions > 0) {
     remarks_.push_back(fmt::format("left {} in float, where this mode would be slower; int8-static quantises them",
@@ -149,6 +152,11 @@ void QuantizationStage::remark_on_plan(const Plan& wanted) {
   if (unreached > 0) {
     remarks_.push_back(fmt::format("no calibration sample reached {}, so their activations have no fixed ranges",
                                    counted(unreached, "layer")));
+  }
+  if (halves > 0) {
+    remarks_.push_back(
+        fmt::format("the activations of {} in float16 have no fixed ranges; start from the float32 model",
+                    counted(halves, "layer")));
   }
   if (!quantizes_any(plan_)) {
     warnings_.push_back(warning("not-quantized", "no layer was quantised", model_.source_name,

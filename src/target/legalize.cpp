@@ -66,7 +66,8 @@ bool mend_quirks(Model& model, const Legality& legality) {
     const bool is_lost = model.opset() != legality.original_opset() && !legality.objection(*node).empty();
     changed |= (is_lost && (mend_lost_kernel(*node) || mend_lost_generator(*node))) || mend_dequantized_view(*node) ||
                mend_quantized_view(*node) || mend_empty_target(*node) || mend_transposed_batch(*node) ||
-               mend_shared_half(*node) || mend_unfit_node(*node) || mend_block_weight(*node);
+               mend_shared_half(*node) || mend_unfit_node(*node) || mend_block_weight(*node) ||
+               mend_quantized_sum(*node);
   }
   return changed;
 }

@@ -52,6 +52,11 @@ LAYERS = {
     "fixed shapes": lambda: build(
         "g (float[2, 5, 64] x) => (float[2, 5, 48] y) { p = MatMul(x, w) y = Add(p, b) }", w=(64, 48), b=(48,)
     ),
+    "residual": lambda: build(
+        "g (float[n, 64] x) => (float[n, 64] y) { p = MatMul(x, w) s = Add(p, x) h = Tanh(s) y = MatMul(h, v) }",
+        w=(64, 64),
+        v=(64, 64),
+    ),
     "float16": lambda: perceptron(dtype=np.float16),
     "Gemm": lambda: gemm("transB = 0"),
     "Gemm by channel": lambda: gemm("transB = 1", w=(48, 64), c=(1, 48)),
@@ -175,7 +180,8 @@ def test_a_weight_that_is_not_finite_stays(mode, number):
 @pytest.mark.parametrize("mode", ["int8", "int8-weights", "int4-weights"])
 def test_large_weights_stream_to_the_same_bytes_on_any_threads(mode, tmp_path):
     model = build(
-        "g (float[n, 403] x) => (float[n, 301] y) { p = MatMul(x, w) h = Tanh(p) q = Gemm<transB = 1>(h, v) t = Tanh(q) y = MatMul(t, u) }",
+        """g (float[n, 403] x) => (float[n, 301] y) {
+          p = MatMul(x, w) h = Tanh(p) q = Gemm<transB = 1>(h, v) t = Tanh(q) y = MatMul(t, u) }""",
         w=(403, 4501),
         v=normal(4501, 333).T,
         u=(333, 301),
@@ -243,7 +249,8 @@ def test_integer_sums_do_not_saturate_without_vnni(tmp_path):
             np.save(tmp_path / f"{len(models)}.npy", feeds[0]["x"])
             models.append(oracle.run(model, feeds[0])[0])
     script = f"""import numpy as np, onnxruntime as ort
-for i in range({len(models)}): np.save(f"y{{i}}", ort.InferenceSession(f"{{i}}.onnx").run(None, {{"x": np.load(f"{{i}}.npy")}})[0])"""
+for i in range({len(models)}):
+    np.save(f"y{{i}}", ort.InferenceSession(f"{{i}}.onnx").run(None, {{"x": np.load(f"{{i}}.npy")}})[0])"""
     subprocess.run(
         ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True
     )

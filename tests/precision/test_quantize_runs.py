@@ -154,7 +154,7 @@ def test_a_model_that_scores_tokens_is_timed_on_one(cli, tmp_path):
 
 
 def with_outlier():
-    """One channel of the second layer's input is huge, and its weights are 0. Rounding that input loses all the rest."""
+    """One channel of the second layer's input is huge, and its weights are 0. Rounding it loses all the rest."""
     bias, second = np.zeros(256), normal(256, 256, seed=1)
     bias[0], second[0] = 300, 0
     return build(

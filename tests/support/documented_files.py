@@ -53,6 +53,7 @@ WRITERS = {
     "model.tflite": tflite,
     "frozen.pb": frozen_graph,
     "inputs.npz": lambda path: np.savez(path, image=IMAGE),
+    "samples.npz": lambda path: np.savez(path, image=np.random.default_rng(0).normal(size=(8, 3, 16, 16))),
     "model.key": gl.keygen,
 }
 

@@ -88,7 +88,7 @@ class _Moments:
             return
         squares = np.diag(moments).copy()
         # Few rows show correlations that are not there, so the matrix is drawn toward its diagonal.
-        doubt = _DAMPING + float(os.environ.get("DOUBT", 1)) * len(squares) / (len(squares) + self._multiplied)
+        doubt = _DAMPING + len(squares) / (len(squares) + self._multiplied)
         squares += _DAMPING * np.median(squares[squares > 0])
         moments[np.diag_indices_from(moments)] = squares * (1 + doubt)
         order = np.argsort(-squares, kind="stable")

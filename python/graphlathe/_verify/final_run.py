@@ -37,7 +37,8 @@ class Trial:
 class FinalRun:
     def __init__(self, original: Runner, result: Adapter, context: Context) -> None:
         self._original, self._plain, self._context = original, result, context
-        self._result = result.around(OnnxRunner(result.result.file, optimise=True))
+        is_converted = not isinstance(original, OnnxRunner)  # Its users are told to set that option.
+        self._result = result.around(OnnxRunner(result.result.file, optimise=True, exact_int8=is_converted))
         self._optimised = OnnxRunner(original.file, optimise=True) if isinstance(original, OnnxRunner) else None
         self._jittered = cache(self._make_jittered)
         self.remarks: dict[str, None] = {}

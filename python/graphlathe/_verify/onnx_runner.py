@@ -17,8 +17,9 @@ class OnnxRunner(Runner):
 
     runtime = RUNTIME
 
-    def __init__(self, file: ModelFile, optimise: bool = False) -> None:
-        self.file, self._optimise = file, optimise
+    def __init__(self, file: ModelFile, optimise: bool = False, exact_int8: bool = False) -> None:
+        """Without `exact_int8`, fused 8-bit kernels saturate on some x86 processors. With it, some do not load."""
+        self.file, self._optimise, self._exact_int8 = file, optimise, exact_int8
         graph = file.model.graph
         weights = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
         self.inputs = [onnx_graph.to_port(value) for value in graph.input if value.name not in weights]
@@ -36,6 +37,7 @@ class OnnxRunner(Runner):
 
     def _options(self) -> ort.SessionOptions:
         options = session_options(self._optimise)
+        options.add_session_config_entry("session.x64quantprecision", str(int(self._exact_int8)))
         if self.file.weight_bytes > _MOST_PACKED_BYTES:
             options.add_session_config_entry("session.disable_prepacking", "1")
         return options

@@ -34,8 +34,6 @@ def session_options(optimise: bool) -> ort.SessionOptions:
     options.enable_cpu_mem_arena = False  # An arena never gives back what the largest inputs took.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.load_model_format", "ONNX")
-    # Without it, fused 8-bit kernels saturate on some x86 processors.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_mem_reuse = False  # Reuse trusts the stored shapes, which may be stale.

@@ -18,10 +18,11 @@ from .onnx_graph import RANDOM_OPERATORS
 from .pairing import Pairing, Step
 from .program import Execution, LoadError, brief, chunks_of
 from .rounding import JITTER, SATURATING, SATURATION_ERROR, SWAMPED, Jittered, within_rounding
-from .runner import MismatchError, RefusedError, Values
+from .runner import Array, MismatchError, RefusedError, Values
 from .subgraphs import Body, Coverage, bodies_of, note_unchanged
 from .tolerance import RELATIVE, Finding, Tolerance, agrees, compare_draws, is_inexact, relative_error
 from .weights import differing_weights
+from .widths import converted
 
 _PATIENCE, _PATIENCE_BEHIND_SUSPECT = 10, 2
 _MOST_NAMED = 4096
@@ -103,10 +104,12 @@ class Segments:
 
 def _as_type(value: Any, dtype: np.dtype[Any] | None) -> Any:
     """A float in the width that the result has for it."""
-    if dtype is None:
-        return value
-    with np.errstate(over="ignore"):
-        return value.astype(dtype, copy=False)
+    return value if dtype is None else converted(value, dtype)
+
+
+def _overflows(value: Array, narrowed: Array) -> bool:
+    is_ordinary = max(-value.min(initial=0), value.max(initial=0)) <= np.finfo(np.float16).max
+    return not (is_ordinary and narrowed.itemsize > 1) and bool((np.isinf(narrowed) & np.isfinite(value)).any())
 
 
 class _Walk:
@@ -280,7 +283,7 @@ class _Walk:
         if self._is_redrawn(step, name):
             self.segments.judged.add(name)
             return compare_draws(label(name), expected, actual)
-        if expected is not twin and (np.isinf(expected) & np.isfinite(twin)).any():
+        if expected is not twin and _overflows(twin, expected):
             cause = f'the value "{name}" overflows {expected.dtype}'
             raise self.segments.fault(step, name, cause, "`ship --dtype fp16` keeps such values in float32")
         saturates = any(node.op in SATURATING for node in step.nodes) and coarsest != np.float64

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .runner import Array, Values, some
+from .widths import converted
 
 RELATIVE = {"float64": 1e-7, "complex128": 1e-7, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _COARSEST = 0.25  # Of the 8-bit floats, and narrower ones.
@@ -52,6 +53,7 @@ def is_inexact(dtype: np.dtype[Any]) -> bool:
 
 
 def _wide(values: Array) -> Array:
+    values = converted(values, np.float32) if values.dtype == np.float16 else values
     return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 
 
@@ -92,7 +94,7 @@ def _is_plainly_close(expected: Array, actual: Array, rtol: float) -> bool:
     if np.array_equal(expected.view(bits), actual.view(bits)):
         return True
     with np.errstate(all="ignore"):
-        a, b = expected.astype(np.float32, copy=False), actual.astype(np.float32, copy=False)
+        a, b = converted(expected, np.float32), converted(actual, np.float32)
         sizes = np.abs(a)
         if not sizes.max() < _MASK_VALUE:
             return False

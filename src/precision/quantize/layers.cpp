@@ -124,6 +124,11 @@ bool Layer::is_last() const {
       readers, [](const Reader& reader) { return reaches_output(*reader.node->output(), kMostStepsToOutput); });
 }
 
+bool Layer::is_half() const {
+  return std::ranges::any_of(
+      readers, [](const Reader& reader) { return reader.node->output()->element() == ElementType::Float16; });
+}
+
 std::string Layer::name() const {
   const Node& node = *readers.back().node;
   const std::string_view label = node.name().empty() ? node.output()->name() : node.name();

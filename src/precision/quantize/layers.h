@@ -45,6 +45,8 @@ struct Layer {
   bool is_tied() const;
   /// Whether its result is a model's output, but for operators that have no weights.
   bool is_last() const;
+  /// Whether a reader computes in float16. The Casts around it would keep the runtime from fusing the static form.
+  bool is_half() const;
   std::string name() const;
   /// What a run costs, in multiplications, with each dynamic dimension 1.
   double work() const;

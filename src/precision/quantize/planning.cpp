@@ -27,7 +27,8 @@ Form form_by(const Recipe& recipe, const Layer& layer, const Quantizer& quantize
   }
   const Form form = convolves ? recipe.convolutions : recipe.products;
   if (convolves && layer.is_tied() && form != Form::Float) return Form::Rows;
-  if (form == Form::Static && !quantizer.has_ranges(layer)) return convolves ? Form::Rows : Form::Dynamic;
+  if (form == Form::Static && (layer.is_half() || !quantizer.has_ranges(layer)))
+    return convolves ? Form::Rows : Form::Dynamic;
   // No later layer evens out the errors of the last one.
   return form == Form::Blocks4 && (layer.is_tied() || layer.is_last()) ? Form::Blocks8 : form;
 }
