@@ -76,9 +76,10 @@ const Node* consumer_of(const Value& constant) {
   const Value* value = &constant;
   while (value->is_used()) {
     const Node& node = *value->uses().front().node;
-    const bool passes_on =
-        !ops::has_trait(node, ops::kLayer) && node.output() != nullptr &&
-        std::ranges::all_of(node.inputs(), [&](const Value* input) { return input == value || is_fixed(input); });
+    const auto is_known = [&](const Value* input) { return input == value || is_fixed(input); };
+    const bool restores = node.is(Op::DequantizeLinear) && node.input(0)->producer(Op::QuantizeLinear) == nullptr;
+    const bool passes_on = !ops::has_trait(node, ops::kLayer) && node.output() != nullptr &&
+                           (restores || std::ranges::all_of(node.inputs(), is_known));
     if (!passes_on) return node.is_sink() ? nullptr : &node;
     value = node.output();
   }

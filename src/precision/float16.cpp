@@ -124,6 +124,12 @@ class Retyper {
   std::unordered_map<const Value*, Value*> halves_;
 };
 
+/// The runtime fuses such a node with the QuantizeLinear behind it, unless a Cast lies between.
+bool is_requantized(const Node& node) {
+  const Node* reader = node.output()->sole_user();
+  return reader != nullptr && reader->is(Op::QuantizeLinear);
+}
+
 }  // namespace
 
 Float16Counts convert_to_float16(Model& model, const target::Target& target, bool distinct_dims,
@@ -139,8 +145,8 @@ Float16Counts convert_to_float16(Model& model, const target::Target& target, boo
   for_each_node(model.graph(), [&](Node& node) {
     if (node.is(Op::Shape) || node.is(Op::Size)) shape_readers.push_back(&node);
     if (node.output() == nullptr || node.output()->element() != kSingle) return;
-    const bool may_convert =
-        node.id() < first_kept_id && !node.has_subgraphs() && range.holds(node) && !needs_digits(node, sensitivity);
+    const bool may_convert = node.id() < first_kept_id && !node.has_subgraphs() && !is_requantized(node) &&
+                             range.holds(node) && !needs_digits(node, sensitivity);
     const auto conversion = may_convert ? in_float16(node, target) : std::nullopt;
     if (conversion) conversions.push_back(*conversion);
     ++(conversion ? counts.converted : counts.kept);

@@ -9,6 +9,7 @@ namespace {
 
 /// Beyond so many users of a constant, we do not look at whether all of them will fold.
 constexpr std::size_t kMostSharers = 64;
+constexpr int kMostStepsToDequantize = 4;
 
 bool has_only_constants(const Node& node) {
   return !node.is_sink() && std::all_of(node.inputs().begin(), node.inputs().end(), [](const Value* input) {
@@ -54,8 +55,28 @@ Tensor known_result(const Value& value) {
   return dims ? Tensor::from_ints(value.element(), *dims, *numbers) : Tensor();
 }
 
+bool is_dequantized(const Value& value, int steps) {
+  return steps > 0 && std::ranges::any_of(value.uses(), [&](const Use& use) {
+           const Node& node = *use.node;
+           if (node.is(Op::DequantizeLinear)) return true;
+           return (node.is(Op::Cast) || node.is(Op::Slice)) && is_dequantized(*node.output(), steps - 1);
+         });
+}
+
+/// Whether it widens the integers or the scales of a quantised weight, which stays as it is stored.
+bool widens_quantized(const Node& node) {
+  const Value* stored = node.is(Op::Cast) && node.output() != nullptr ? node.input(0) : nullptr;
+  if (stored == nullptr || stored->constant() == nullptr || stored->rank() < 2U) return false;
+  if (bit_width(stored->element()) >= bit_width(node.output()->element())) return false;
+  const Node* reader = node.output()->sole_user();
+  const bool is_scaled = stored->element() == ElementType::Int8 && reader != nullptr && reader->is(Op::Mul) &&
+                         reader->input(1)->constant() != nullptr;
+  return is_scaled || is_dequantized(*node.output(), kMostStepsToDequantize);
+}
+
 bool fold(Node& node, Rewriter& rewriter) {
   if (ops::has_trait(node.op(), ops::kQuantizes) || node.outputs().empty()) return false;
+  if (!rewriter.forced() && widens_quantized(node)) return false;
   std::vector<Tensor> results;
   if (node.outputs().size() == 1 && node.output() != nullptr && !node.has_subgraphs()) {
     if (Tensor known = known_result(*node.output())) results.push_back(std::move(known));

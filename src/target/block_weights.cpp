@@ -76,8 +76,9 @@ bool mend_quantized_sum(Node& sum) {
     const auto is_fixed = [](const Dim& dim) { return dim.number().has_value(); };
     if (rows == nullptr || (rows->size() != 2 && !std::ranges::all_of(*rows, is_fixed))) return false;
     if (ops::get_int(*dequantize, "block_size") != 0) return rows->size() == 2 && sum.input(1 - port)->rank() != 1U;
+    const Node* bias = sum.input(1 - port)->producer(Op::DequantizeLinear);
     return product->input(0)->producer(Op::DequantizeLinear) != nullptr &&
-           sum.input(1 - port)->producer(Op::DequantizeLinear) == nullptr;
+           (bias == nullptr || bias->input(0)->element() != ElementType::Int32);
   };
   if (!stays_unfused(0) && !stays_unfused(1)) return false;
   ops::Builder builder(sum.graph(), &sum);

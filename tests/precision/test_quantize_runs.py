@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import numpy as np
 import onnx
@@ -104,7 +105,9 @@ def test_a_named_mode_warns_past_the_default_budget(tmp_path):
     assert [each["name"] for each in summary.quantization.costliest] == ["p", "y"]
     assert summary.quantization.comparison.bytes_after == (tmp_path / "out.onnx").stat().st_size
     page = (tmp_path / "report.html").read_text()
-    assert "cost the most accuracy" in page and "<td>MatMul<td>int4<td class=n>0 B<td class=n>2.11 kB" in page
+    assert "cost the most accuracy" in page
+    # 64 x 64 weights and 2 x 64 zero points, in 4 bits each.
+    assert re.search(r"<td>MatMul<td>int4<td class=n>0 B<td class=n>2\.11 kB", page)
 
 
 def test_the_error_is_measured_on_samples_that_were_held_back():
@@ -131,7 +134,9 @@ def test_compare_gives_the_figures_of_any_two_models(ending, output, measure):
     result, feeds = gl.simplify(model, quantize="int4-weights"), samples(model, 30, size=1)
     found = gl.compare(model, result, data=feeds)
     a, b = (
-        np.concatenate([oracle.session(each, True).run(None, feed)[0] for feed in feeds]).astype(float)
+        np.concatenate([oracle.session(each, True, exact_int8=False).run(None, feed)[0] for feed in feeds]).astype(
+            float
+        )
         for each in (model, result)
     )
     if measure == "kl":
@@ -193,7 +198,7 @@ def test_the_users_metric_decides():
     model = perceptron()
     feeds = samples(model, 4, size=1)
     result = gl.simplify(model, quantize="auto", calibration=feeds, metric=largest, max_error=0.01)
-    outputs = ({"y": oracle.session(each, True).run(None, feeds[3])[0]} for each in (model, result))
+    outputs = ({"y": oracle.session(each, True, exact_int8=False).run(None, feeds[3])[0]} for each in (model, result))
     assert 0 < result.summary.quantization.comparison.error == pytest.approx(largest(*outputs), rel=1e-2)
     assert result.summary.quantization.comparison.error <= 0.01
     with pytest.raises(ZeroDivisionError):

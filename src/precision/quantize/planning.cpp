@@ -9,6 +9,7 @@ namespace {
 
 /// Errors of layers only roughly add up, so each round aims below the budget.
 constexpr double kAim = 0.85;
+constexpr double kLeastExplained = 0.1;
 /// By this round, all layers that are left move on.
 constexpr int kRoundsForOneRanking = 6;
 
@@ -66,17 +67,20 @@ Plan fit_to_budget(Plan plan, const std::vector<Layer>& layers, int opset, doubl
   while (std::ranges::count(plan, Form::Float) < std::ssize(plan)) {
     const double error = trials.error(plan);
     if (error <= budget) break;
-    if (ranking.empty()) {
+    const auto add_error = [&](double sum, std::size_t i) { return sum + errors[i]; };
+    const auto ranked_error = [&] { return std::accumulate(ranking.begin(), ranking.end(), 0.0, add_error); };
+    // Where the layers that are left cannot explain the excess, one that has moved must move again.
+    if (ranked_error() <= kLeastExplained * (error - budget)) {
+      round = ranking.empty() ? 0 : round;
+      ranking.clear();
       errors = trials.layer_errors(plan);
       for (std::size_t i = 0; i < plan.size(); ++i) {
         if (plan[i] != Form::Float) ranking.push_back(i);
       }
       std::ranges::stable_sort(ranking, {}, [&](std::size_t i) { return errors[i] / layers[i].work(); });
-      round = 0;
     }
-    const auto add_error = [&](double sum, std::size_t i) { return sum + errors[i]; };
     const double share = std::max(1 - kAim * budget / error, static_cast<double>(round++) / kRoundsForOneRanking);
-    const double wanted = share * std::accumulate(ranking.begin(), ranking.end(), 0.0, add_error);
+    const double wanted = share * ranked_error();
     for (double gained = 0; !ranking.empty() && (gained <= wanted || share >= 1); ranking.pop_back()) {
       const std::size_t worst = ranking.back();
       gained += errors[worst];
