@@ -141,7 +141,7 @@ class Shipment {
     verification.empty_inputs |= options.simplify.empty_inputs;
     original_ = {
         {shared_.emplace(input_).path()}, Format::Onnx, options.load, options.convert.value_or(ConvertOptions())};
-    verifier_.emplace(verification);
+    verifier_.emplace(verification, options.simplify.math);
   }
 
   Shipped run() {

@@ -64,7 +64,7 @@ Json json_of(const quantize::Deviation& deviation) {
 
 }  // namespace
 
-Verifier::Verifier(const VerifyOptions& options) : options_(options) {
+Verifier::Verifier(const VerifyOptions& options, Math math) : options_(options), math_(math) {
   require_sound(options);
   worker_.emplace(options.python, options.timeout);
 }
@@ -74,6 +74,7 @@ Verdict Verifier::compare(const Original& original, const Candidate& candidate) 
   request.set("data", Worker::path(options_.data.string()));
   request.set("rtol", options_.rtol);
   request.set("atol", options_.atol);
+  request.set("ignores_nan", math_ == Math::Fast);
   request.set("empty_inputs", options_.empty_inputs);
   const Json reply = worker().ask(request);
   return {read_reply(reply), reply["values"].texts()};

@@ -28,7 +28,7 @@ struct Observation {
 /// Compares models, all in one worker process.
 class Verifier {
  public:
-  explicit Verifier(const VerifyOptions& options);
+  explicit Verifier(const VerifyOptions& options, Math math = Math::Safe);
 
   const VerifyOptions& options() const { return options_; }
   Worker& worker() { return worker_.value(); }
@@ -50,6 +50,7 @@ class Verifier {
 
  private:
   VerifyOptions options_;
+  Math math_;
   std::optional<Worker> worker_;
 };
 

@@ -58,3 +58,51 @@ def test_a_dynamic_dimension_that_takes_one_size_is_a_warning(tmp_path):
     free = parse(TRACED.replace("{0, 7}", "{-1, 7}").replace("batch, 7", "?, 7"))
     assert not gl.check(free).diagnostics
     assert not gl.verify(free, free, data={"x": np.ones((2, 14))}).diagnostics
+
+
+SWITCHED = "p = Relu(x) q = Neg(x) y = Where(on, p, q)"
+WINDOW = "<int64[1] start = {-%d}, int64[1] end = {9999}> { y = Slice(x, start, end) }"
+OVERLOOKED = {
+    "an integer switch": ("float[n, 4] x, int64 flag", f"{{ on = Cast<to = 9>(flag) {SWITCHED} }}", "{ y = Relu(x) }"),
+    "a switch with a default": ("float[n, 4] x, bool on = {1}", f"{{ {SWITCHED} }}", "{ y = Relu(x) }"),
+    "a number with a default": ("float[n, 4] x, int64 k = {1}", f"<int64 c = {{7}}> {{ on = Less(k, c) {SWITCHED} }}", "{ y = Relu(x) }"),
+    "data that is also a mask": ("float[b, t] x", *(f"{{ m = Cast<to = 9>(x) s = {each} y = Where(m, s, x) }}" for each in ("Mul(x, x)", "Sqrt(x)"))),
+    "a length on the first axis": ("float[T, 4] x", WINDOW % 64, WINDOW % 8),
+    "a tie with a threshold": ("float[n, 4] x, float t", *(f"<float c = {{0.5}}> {{ on = {each}(t, c) {SWITCHED} }}" for each in ("Greater", "GreaterOrEqual"))),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", OVERLOOKED)
+def test_inputs_that_are_easily_overlooked(name, compare):
+    inputs, *bodies = OVERLOOKED[name]
+    right, wrong = (f"g ({inputs}) => (float[?, ?] y) {body}" for body in bodies)
+    assert (compare(right)[0], compare(right, wrong)[0]) == ("same", "differs")
+
+
+def test_a_signal_without_a_batch_is_long_enough(compare):
+    text = "g (float[n] audio) => (float[1, 4, ?] y) <int64[2] a = {0, 1}> { u = Unsqueeze(audio, a) y = Conv(u, w) }"
+    assert compare(with_weights(text, w=normal(4, 1, 400)))[0] == "same"
+
+
+@pytest.mark.parametrize("sizes", ["b, t", "?, ?"])
+def test_a_size_that_is_fixed_on_one_input_goes_for_the_others(sizes, compare):
+    text = "g (float[{}] x, float[{}] z) => (float[?, ?] y) <int64 one = {{1}}> {{ c = {} y = Add(x, c) }}"
+    original = text.format(sizes, sizes, "CumSum(z, one)")
+    assert compare(original, text.format("1, 20", sizes, "Identity(z)"))[0] == "differs"
+    outcome, reply = compare(original, text.format("1, 20", sizes, "CumSum(z, one)"))
+    assert outcome == "same" and '"size": 1}' not in reply.replace('"axis 0 of z", "size": 1}', "")
+
+
+def test_an_empty_batch_is_tried_beside_a_recurrent_layer(compare):
+    text = """g (float[batch, 5, 4] x, float[5, 1, 4] z) => (float[batch, 20] y, float[5, 1, 1, 3] h)
+      <int64[2] s = {%s}> { y = Reshape(x, s) h = LSTM<hidden_size = 3>(z, w, r) }"""
+    models = [with_weights(text % shape, w=normal(1, 12, 4), r=normal(1, 12, 3)) for shape in ("-1, 20", "0, -1")]
+    assert compare(*models, empty_inputs=True)[0] == "differs"
+
+
+def test_data_is_fitted_to_defaults_and_to_fixed_shapes(compare, tmp_path):
+    text = "g (float[%s, 2] x, float[2] gain = {2, 3}) => (float[?, 2] y) { y = Mul(x, gain) }"
+    np.savez(data := str(tmp_path / "data.npz"), x=np.ones((3, 2)), gain=np.ones(2))
+    assert compare(text % "n", data=data)[0] == "same"
+    outcome, reply = compare(text % "n", text % "1", data=data)
+    assert outcome == "unverified" and "the model takes [1,2]" in reply

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 
@@ -54,3 +55,15 @@ def test_an_lstm_need_not_take_an_empty_batch(tmp_path, worker):
     keras.Sequential([keras.Input((5, 3)), keras.layers.LSTM(4)]).export(tmp_path / "saved", verbose=False)
     reply = compare(tmp_path, worker)
     assert reply["outcome"] == "same" and "ONNX Runtime's LSTM refuses" in str(reply["remarks"])
+
+
+def test_an_unstable_result_does_not_excuse_its_own_error(ship, tmp_path, worker):
+    assert ship(tf.sin, tf.TensorSpec([2, 8], name="x"))["outcome"] == "same"
+    model = onnx.load(tmp_path / "out.onnx")
+    output, model.graph.node[-1].output[0] = model.graph.output[0].name, "right"
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(1e6), "big"))
+    model.graph.node.append(onnx.helper.make_node("Add", ["right", "big"], ["up"]))
+    model.graph.node.append(onnx.helper.make_node("Sub", ["up", "big"], [output]))
+    onnx.save(model, tmp_path / "bad.onnx")
+    paths = {"original": str(tmp_path / "saved"), "result": str(tmp_path / "bad.onnx")}
+    assert worker.answer({"type": "compare", "format": "tensorflow"} | paths)["outcome"] == "differs"

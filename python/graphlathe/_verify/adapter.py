@@ -88,6 +88,17 @@ class Adapter(Runner):
             ports.append(replace(port, shape=shape))
         return ports
 
+    def tied_sizes(self) -> dict[tuple[str, int], int]:
+        """By input and axis: the size at which the result has fixed another dimension of the same name."""
+        dimensions = [
+            (old.name, axis, symbol, size)
+            for old, new in zip(self._original.inputs, self.common_inputs(), strict=True)
+            for axis, (symbol, size) in enumerate(zip(old.shape or (), new.shape or (), strict=False))
+            if isinstance(symbol, str)
+        ]
+        fixed = {symbol: size for _, _, symbol, size in dimensions if isinstance(size, int)}
+        return {(name, axis): fixed[symbol] for name, axis, symbol, _ in dimensions if symbol in fixed}
+
     def reset(self) -> None:
         self.result.reset()
         self._state = {state.input: state.first_value for state in self._original.states}

@@ -121,8 +121,14 @@ class Cases:
                 self._try([each], (12,), padding=Padding.WHOLE_ROW)
         if any(port.dtype.kind == "f" and not is_single(port) for port in self._maker.ports):
             self._try([plan], (16,), scale=_QUIET)
-        for settings in itertools.islice(self._settings(), _MOST_SETTINGS):
+        floats = (port.name for port in self._maker.ports if port.dtype.kind == "f")
+        if Kind.MASK in map(self._maker.roles.kinds.get, floats):
+            self._try([plan], (18,), are_masks_data=True)
+        ways = list(self._settings())
+        for settings in ways[:_MOST_SETTINGS]:
             self._try([plan], (14,), settings=settings)
+        if len(ways) > _MOST_SETTINGS:
+            self.remarks.append(f"only {_MOST_SETTINGS} of {len(ways)} settings of switches and numbers were tried")
 
     def try_positive_values(self) -> None:
         self._try([self.first.plan], (6,), style=Style.POSITIVE)
@@ -132,6 +138,10 @@ class Cases:
 
     def try_empty(self, role: Axis) -> None:
         self._try(self._dimensions.empty(self.first.plan, role), (10,))
+
+    def has_cache(self, case: Case) -> bool:
+        """Whether it holds a key-value cache that is not empty, and so is noise."""
+        return any(case[0][name].size for name in self._dimensions.caches())
 
     def _settings(self) -> Iterator[dict[str, Any]]:
         """Each switch by itself, on and off, and each single number at the constants that it is compared with."""

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from .data import read_data
 from .empty_tensors import EmptyTensors, ExcusedError, aborting_operators, emptied_in
 from .final_run import FinalRun, Trial
 from .graph import Graph, label
-from .inputs import InputMaker
+from .inputs import InputMaker, is_single
 from .model_file import ModelFile
 from .onnx_runner import OnnxRunner
 from .outputs import Outputs
@@ -28,6 +28,7 @@ from .sizes import Axis
 from .tolerance import RELATIVE, Tolerance, describe_inputs, is_inexact, leaves
 
 _RUNS_WITH_STATE = 5
+_MOST_OVERRIDES = 16
 _FIRST_TIME_LIMIT = 120  # Seconds for a run of the original on guessed inputs, on which a loop may not end.
 _LEAST_TIME_LIMIT, _TIME_LIMIT_FACTOR = 2, 20  # Seconds, and times the longest comparison so far.
 _SMALL_MODEL = 1 << 24  # Bytes of weights. Longer inputs and further runs of such a model cost next to nothing.
@@ -50,6 +51,8 @@ class Request:
     rtol: float | None = None
     atol: float | None = None
     empty_inputs: bool = False
+    ignores_nan: bool = False
+    """For `--math fast`, which keeps a value only where the original has one."""
     is_final: bool = True
     """False for a result that is only a step toward the one that will be written."""
     has_gates: bool = False
@@ -111,6 +114,7 @@ class Comparison:
         self._onnx = self.original if isinstance(self.original, OnnxRunner) else None
         self.remarks: dict[str, None] = {}
         self.context = Context(self._running, *self._coarsest_float(), EmptyTensors(request.empty_inputs))
+        self.context.ignores_nan = request.ignores_nan
         self._tolerance = Tolerance(request.rtol, request.atol, RELATIVE[self.context.coarsest.name])
         self._is_redrawn = bool(self._onnx and onnx_graph.draws_otherwise(self._onnx.file.model, result.file.model))
         if self._is_redrawn:
@@ -149,6 +153,7 @@ class Comparison:
         self._run_whole()
         # Runtimes crash now and then on what follows. Where the original does, the reply so far stands.
         self._standing_reply = self._reply("the original's runtime died on empty tensors, or on a branch by itself")
+        self.context.time_limit = self._time_limit()
         self.context.coverage.run_unreached(self._run_alone)
         self._compare_on_empty_tensors()
         self._conclude()
@@ -161,7 +166,8 @@ class Comparison:
         return self._onnx.overridable & self.result.result.overridable if self._onnx else set()
 
     def _compare_on_data(self) -> None:
-        feeds = read_data(self.request.data, self.original.inputs, self._overridable())
+        defaults = [port for port in self.result.result.ports_with_defaults if port.name in self._overridable()]
+        feeds = read_data(self.request.data, self.result.common_inputs(), defaults)
         for case in [feeds] if self.original.states else [[feed] for feed in feeds]:
             self.context.empty.emptied = emptied_in(case[0])
             try:
@@ -178,6 +184,7 @@ class Comparison:
         roles = find_roles((self._onnx or self.result.result).file, ports)
         if self.request.inputs_as_nchw:
             roles.sizes.clear()
+        roles.sizes |= self.result.tied_sizes()
         runs_in_a_row = _RUNS_WITH_STATE if self.original.states else 1
         self.context.time_limit = self.original.time_limit = _FIRST_TIME_LIMIT
         self._cases = cases = Cases(InputMaker(ports, roles), runs_in_a_row, self._attempt)
@@ -195,18 +202,28 @@ class Comparison:
             self.remarks[f"{len(frozen)} of the original's inputs with a default cannot be fed to the result"] = None
         defaults = {name: original.default(name) for name in self._overridable()}
         floats = {name: value for name, value in defaults.items() if value is not None and value.dtype.kind == "f"}
-        with contextlib.suppress(RefusedError):
-            if floats:
-                self._attempt(
-                    [feed | {name: np.asarray(0.9 * each + 0.01, each.dtype) for name, each in floats.items()}]
-                )
+        changes = [{name: np.asarray(0.9 * each + 0.01, each.dtype) for name, each in floats.items()}] * bool(floats)
+        singles = [port for port in original.ports_with_defaults if port.name in defaults and is_single(port)]
+        compared = find_roles(original.file, singles).compared if singles else {}
+        for port in singles:
+            numbers = (False, True) if port.dtype.kind == "b" else compared.get(port.name, ())
+            changes += [{port.name: np.full([1] * len(port.shape or ()), each, port.dtype)} for each in numbers]
+        for change in changes[:_MOST_OVERRIDES]:
+            with contextlib.suppress(RefusedError):
+                self._attempt([feed | change])
 
     def _compare_on_empty_tensors(self) -> None:
-        original_aborts = any(aborting_operators(each.pairing.original.nodes) for each in self._segments.values())
-        if self._cases and self.request.is_final and not original_aborts:
-            for name, role in ("batch", Axis.BATCH), ("sequence", Axis.EXTENT):
-                self.context.empty.emptied = name
-                self._cases.try_empty(role)
+        # With the user's tolerance the original runs whole, so nothing can guard its kernels.
+        nodes = (node for each in self._segments.values() for node in each.pairing.original.nodes)
+        if not self._cases or not self.request.is_final or (self._tolerance.is_users and aborting_operators(nodes)):
+            return
+        earlier = len(self.trials)
+        for name, role in ("batch", Axis.BATCH), ("sequence", Axis.EXTENT):
+            self.context.empty.emptied = name
+            self._cases.try_empty(role)
+        if self.request.empty_inputs and self.trials[earlier:]:
+            final = FinalRun(self.original, self.result, self.context, self._tolerance)
+            final.run(self.trials[earlier:], {}, values_are_judged=True)
 
     def _attempt(self, case: Case) -> None:
         """Compares on one case, or raises `RefusedError`."""
@@ -222,16 +239,18 @@ class Comparison:
             raise RefusedError(f"on {self._inputs}: {refusal.args[0]}", refusal.args[1]) from None
         except MismatchError as error:
             raise error.noting(f"on {self._inputs}") from None
+        self._longest_time = max(self._longest_time, time.monotonic() - started)
         if not self.request.data:
-            self._longest_time = max(self._longest_time, time.monotonic() - started)
-            limit = _LEAST_TIME_LIMIT + _TIME_LIMIT_FACTOR * self._longest_time
-            self.context.time_limit = self.original.time_limit = limit
+            self.context.time_limit = self.original.time_limit = self._time_limit()
         self.trials.append(Trial(case, expected))
         for name, value in (entry for outputs in expected for entry in outputs.items()):
             if _has_numbers(value):
                 self._with_numbers.add(name)
             elif any(array.size for _, array in leaves(name, value)):
                 self._with_nan.add(name)
+
+    def _time_limit(self) -> float:
+        return _LEAST_TIME_LIMIT + _TIME_LIMIT_FACTOR * self._longest_time
 
     def _compare(self, case: Case) -> Case:
         if not self._onnx:
@@ -246,7 +265,7 @@ class Comparison:
             except MismatchError as inner:
                 raise MismatchError(*error.args, inner.args[-1], values=inner.values) from None
             raise
-        if not self.request.atol and (self.request.rtol or 0) <= self._tolerance.least_rtol:
+        if not self._tolerance.is_looser_on(expected):
             self._compare_segments(self._onnx, case[0])  # Who asks for more than the default gets no less.
         return expected
 
@@ -284,8 +303,13 @@ class Comparison:
         if not self.request.data and result.file.weight_bytes > _SMALL_MODEL:
             has_empty = (each for each in trials[2:] if not all(a.size for _, a in leaves("", each.case[0])))
             trials = trials[:1] if result.is_random else [*trials[:2], *has_empty]
-        final = FinalRun(self.original, self.result, self.context)
-        are_judged = self._tolerance.is_users or self._is_redrawn or self.request.is_quantized
+        final = FinalRun(self.original, self.result, self.context, self._tolerance)
+        # On a cache of noise, a language model magnifies rounding a hundred times as much as on any real one.
+        noisy = [bool(self.context.is_narrowed and self._cases and self._cases.has_cache(each.case)) for each in trials]
+        if any(noisy) and not all(noisy):
+            trials = [replace(each, is_judged=not is_noisy) for each, is_noisy in zip(trials, noisy, strict=True)]
+            self.remarks["with a made-up cache, the result was judged by its segments alone"] = None
+        are_judged = self._is_redrawn or self.request.is_quantized
         final.run(trials, self._outputs.spread, values_are_judged=are_judged)
         self.remarks |= final.remarks
         self._largest_error = final.largest_error

@@ -18,11 +18,11 @@ UNNAMED = "arr_0"  # What numpy calls an array that was saved without a name.
 _T = TypeVar("_T")
 
 
-def read_data(path: str, ports: Sequence[Port], optional: set[str]) -> list[Values]:
-    by_name = {port.name: port for port in ports}
+def read_data(path: str, ports: Sequence[Port], with_defaults: Sequence[Port]) -> list[Values]:
+    by_name = {port.name: port for port in (*ports, *with_defaults)}
     return [
-        {name: fitted(array, by_name[name]) if name in by_name else array for name, array in feed.items()}
-        for feed in input_sets(path, _read_arrays(path), ports, optional)
+        {name: fitted(array, by_name[name]) for name, array in feed.items()}
+        for feed in input_sets(path, _read_arrays(path), ports, {port.name for port in with_defaults})
     ]
 
 
@@ -90,7 +90,7 @@ def fitted(array: Array, port: Port) -> Any:
     ):
         sizes = ",".join("?" if size is None else str(size) for size in declared)
         raise UnverifiedError(
-            "the original does not run on the data",
+            "the model does not run on the data",
             f'"{port.name}" is {describe(array)}, and the model takes [{sizes}]',
         )
     return list(values) if "seq" in port.containers else values

@@ -48,6 +48,13 @@ class EmptyTensors:
         for operator in sorted(aborting_operators(nodes)) if self.emptied else ():
             self._excuse(operator)
 
+    def guard_original(self, node: Node, values: Values) -> None:
+        """Raises in place of a kernel that would end the process."""
+        read = (values.get(name) for name in node.reads)
+        if self.emptied and any(isinstance(each, np.ndarray) and not each.size for each in read):
+            for operator in aborting_operators([node]):
+                raise ValueError(f"{operator} takes no empty {self.emptied}")
+
     def excuse_failure(self, error: Exception) -> None:
         """Raises `ExcusedError` if a kernel that is known for it has refused the empty inputs."""
         for operator in _REFUSING.intersection(re.findall(r"while running (\w+) node", str(error))):

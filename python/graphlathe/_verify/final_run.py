@@ -4,7 +4,7 @@ This guards against what segments cannot see, such as a pattern that trips a fus
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -32,11 +32,13 @@ class Trial:
 
     case: Case
     expected: Case
+    is_judged: bool = True
+    """False where the result need only run."""
 
 
 class FinalRun:
-    def __init__(self, original: Runner, result: Adapter, context: Context) -> None:
-        self._original, self._plain, self._context = original, result, context
+    def __init__(self, original: Runner, result: Adapter, context: Context, tolerance: Tolerance) -> None:
+        self._original, self._plain, self._context, self._users = original, result, context, tolerance
         is_converted = not isinstance(original, OnnxRunner)  # Its users are told to set that option.
         self._result = result.around(OnnxRunner(result.result.file, optimise=True, exact_int8=is_converted))
         self._optimised = OnnxRunner(original.file, optimise=True) if isinstance(original, OnnxRunner) else None
@@ -58,7 +60,7 @@ class FinalRun:
             except Exception as error:
                 self._on_failure(trial, error)
                 break
-            for port in () if values_are_judged else self._original.outputs:
+            for port in () if values_are_judged or not trial.is_judged else self._original.outputs:
                 for run in range(len(trial.case)):
                     self._judge(port, trial, run, actual[run][port.name], steps_allowed(port, spread))
         self._result.result.close()
@@ -85,6 +87,9 @@ class FinalRun:
 
     def _judge(self, port: Port, trial: Trial, run: int, actual: Any, slack: float) -> None:
         name, expected = port.name, trial.expected[run][port.name]
+        actual = self._context.where_defined(expected, actual)
+        if self._users.is_users and not compare(name, expected, actual, replace(self._users, slack=slack)).faults:
+            return
         tolerance = Tolerance(least_rtol=_WIDE / 10, slack=slack)
         finding = compare(name, expected, actual, tolerance)
         if not finding.faults or (error := _error(port, expected, actual)) <= self._wide():
@@ -92,14 +97,15 @@ class FinalRun:
             return
         for remark, other in self._other_roundings(port, trial, run):
             if error <= _TIMES_NOISE * _error(port, expected, other) or _error(port, other, actual) <= self._wide():
-                self.remarks[f'{remark}, so "{name}" was judged by its segments alone'] = None
+                how = "by its segments alone" if self._optimised or port.step else "without the runtime's optimisations"
+                self.remarks[f'{remark}, so "{name}" was judged {how}'] = None
                 return
         cause = f'the output "{name}" differs from the original\'s'
         where = f"each segment agrees, but {_ON}the whole result is off by {error:.1%} of the output's size"
         raise MismatchError(cause, *finding.faults, where, f"on {describe_inputs(trial.case[run])}")
 
     def _wide(self) -> float:
-        return 5 * _WIDE if self._context.coarsest.name == "bfloat16" else _WIDE
+        return max(5 * _WIDE if self._context.coarsest.name == "bfloat16" else _WIDE, self._users.rtol or 0)
 
     def _other_roundings(self, port: Port, trial: Trial, run: int) -> Iterator[tuple[str, Any]]:
         """Values that the output may as well have, each with the reason."""

@@ -32,6 +32,10 @@ class Node:
         return f"the {self.op} node" + (f' "{self.proto.name}"' if self.proto.name else "")
 
     @property
+    def marks_output(self) -> bool:
+        return self.op == "Identity" and _OUTPUT_MARK in self.outputs[0]
+
+    @property
     def values(self) -> list[str]:
         """Its outputs, and the values within its subgraphs."""
         inner = (name for body in self.bodies.values() for node in onnx_graph.nodes(body) for name in node.output)
@@ -122,6 +126,13 @@ class Graph:
         own = {name for node in nodes for name in node.outputs}
         read = dict.fromkeys(name for node in nodes for name in node.reads)
         return [name for name in read if name not in own and name not in self.constants]
+
+    def may_make_halves(self, nodes: Sequence[Node]) -> bool:
+        """Whether 16-bit floats can come into being among these nodes."""
+        kinds = {self.constants[name].data_type for node in nodes for name in node.reads if name in self.constants}
+        for attribute in (each for node in nodes for each in node.proto.attribute):
+            kinds.add(attribute.i if attribute.name in ("to", "dtype", "output_dtype") else attribute.t.data_type)
+        return bool(kinds & {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}) or any(n.bodies for n in nodes)
 
     @cached_property
     def measured(self) -> set[str]:

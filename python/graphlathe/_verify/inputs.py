@@ -54,6 +54,8 @@ class Recipe:
     """Of floats that have no other role."""
     is_lenient: bool = False
     """Whether thresholds are so low that a detector finds something in noise."""
+    are_masks_data: bool = False
+    """Whether float masks have any numbers in place of ones: such an input may be data whose zeros are left out."""
 
 
 def is_single(port: Port) -> bool:
@@ -101,7 +103,8 @@ class _Drawing:
         if port.dtype.kind in "OUS":
             return self.rng.choice(_WORDS, shape)
         if kind == Kind.MASK and shape and not is_switch(port):
-            return self._mask(shape)
+            is_data = self.recipe.are_masks_data and port.dtype.kind == "f"
+            return self._mask(shape) * (self.rng.normal(size=shape) if is_data else 1)
         if kind == Kind.ADDITIVE_MASK and shape:
             lowest = -1e4 if port.dtype.itemsize < 4 else -1e9
             return np.where(self._mask(shape), self.rng.normal(size=shape) * (self.recipe.seed % 4 == 2), lowest)

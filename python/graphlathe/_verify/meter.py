@@ -78,6 +78,7 @@ class Meter:
         file = (original if isinstance(original, OnnxRunner) else result.result).file
         self._ports, self._outputs, self._metric = result.common_inputs(), list(original.outputs), metric
         self._roles = find_roles(file, self._ports)
+        self._roles.sizes |= result.tied_sizes()
         self._is_made_up = not (calibration or request.data)
         self.calibration: list[Sample] = []
         reader = SampleReader(self._ports, result.result.overridable, as_nchw)

@@ -98,6 +98,7 @@ class ModelFile:
         self._maps = {_OWN_FILE: (own := _map(path))}
         self.model = onnx.ModelProto.FromString(_without_weights(own, "model", 0, len(own)))
         if self.model.functions:
+            onnx_graph.pass_default_attributes(self.model)
             self.model = onnx.inliner.inline_local_functions(self.model)
         self._rename_odd_locations()
         self._hoist_weights()

@@ -112,6 +112,16 @@ def narrowest_float(model: onnx.ModelProto) -> np.dtype[Any]:
     return helper.tensor_dtype_to_np_dtype(next((kind for kind in _FLOATS if kind in used), TensorProto.DOUBLE))
 
 
+def pass_default_attributes(model: onnx.ModelProto) -> None:
+    """Writes each function's defaults into its calls, since ONNX's inliner forgets them."""
+    defaults = {(each.domain, each.name, each.overload): each.attribute_proto for each in model.functions}
+    for outer in (node for body in (model.graph, *model.functions) for node in body.node):
+        for call in outer, *(node for body in subgraphs(outer) for node in body.node):
+            given = {each.name for each in call.attribute}
+            found = defaults.get((call.domain, call.op_type, call.overload), ())
+            call.attribute.extend(each for each in found if each.name not in given)
+
+
 def is_random(node: onnx.NodeProto) -> bool:
     may_train = node.op_type == "Dropout" and len(node.input) > 2 and node.input[2] != ""
     return node.domain in ("", "ai.onnx") and (node.op_type in RANDOM_OPERATORS or may_train)

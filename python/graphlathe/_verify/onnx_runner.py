@@ -25,6 +25,7 @@ class OnnxRunner(Runner):
         self.inputs = [onnx_graph.to_port(value) for value in graph.input if value.name not in weights]
         self.outputs = [onnx_graph.to_port(value) for value in graph.output]
         self.overridable = {value.name for value in graph.input if value.name in weights and file.model.ir_version >= 4}
+        self.ports_with_defaults = [onnx_graph.to_port(each) for each in graph.input if each.name in self.overridable]
         self.is_random = onnx_graph.has_random(file.model)
         self._session: ort.InferenceSession | None = None
         self._has_run = False

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from .adapter import Adapter
 from .graph import Graph, Node, label
 from .onnx_runner import OnnxRunner
@@ -16,6 +18,8 @@ from .segments import Context
 from .tolerance import Finding, Tolerance, compare, relative_error
 
 _PATIENCE = 6
+_MOST_UNCONFIRMED = 1e-3  # Of an output's usual size, as a root mean square.
+_INPUT_JITTER, _TIMES_NOISE = 2.0**-15, 4
 
 
 def with_jitter(graph: Graph, jitter: float) -> Callable[[Values], Values]:
@@ -63,7 +67,7 @@ class Outputs:
             for port in self._original.outputs:
                 self.spread[port.name] = max(spread.get(port.name, 0), self.spread.get(port.name, 0))
                 tolerance = replace(self._tolerance, slack=steps_allowed(port, spread))
-                values = expected[port.name], actual[run][port.name]
+                values = expected[port.name], self._context.where_defined(expected[port.name], actual[run][port.name])
                 if faults := self._judge(port.name, values, tolerance, case[: run + 1]).faults:
                     raise MismatchError(f'the output "{port.name}" differs from the original\'s', *faults)
         return [expected for expected, _, _ in runs]
@@ -103,7 +107,7 @@ class Outputs:
         branching, program = self._conditions
         values = feed | program.run(dict.fromkeys(program.inputs) | feed) if program.outputs else feed
         for node in branching:
-            self._context.coverage.note_unpaired(node, values[node.inputs[0]])
+            self._context.coverage.note_unpaired(node, values[node.inputs[0]], within="")
         return outputs
 
     def _judge(self, name: str, values: tuple[Any, Any], tolerance: Tolerance, case: Case) -> Finding:
@@ -119,13 +123,34 @@ class Outputs:
                 self.swamped.add(name)  # The original does not even agree with itself.
                 return Finding()
         if finding.faults and not tolerance.is_users and not tolerance.slack:
-            finding = self._allow_rounding(name, values, tolerance, case) or finding
+            allowed = self._allow_rounding(name, values, tolerance, case)
+            finding = allowed if allowed and self._is_as_unstable(name, values, case) else finding
             if not finding.faults and not self._context.is_narrowed and relative_error(*values) > SWAMPED:
                 self.swamped.add(name)
                 return finding
         self.judged.add(name)
         self.largest_error = max(self.largest_error, finding.error)
         return finding
+
+    def _is_as_unstable(self, name: str, values: tuple[Any, Any], case: Case) -> bool:
+        """Whether the original magnifies rounding too. Otherwise an unstable result would excuse its own error."""
+        error, rng = relative_error(*values), np.random.default_rng(0)
+        floats = {key for key, value in case[-1].items() if isinstance(value, np.ndarray) and value.dtype.kind == "f"}
+        if error <= _MOST_UNCONFIRMED or self._context.coarsest.itemsize < 4 or not floats:
+            return True
+
+        def moved(value: Any) -> Any:
+            return np.asarray(value * (1 + _INPUT_JITTER * rng.uniform(-1, 1, value.shape)), value.dtype)
+
+        self._context.running("original")
+        for _ in range(_PATIENCE):
+            try:
+                outputs = self._original.play([feed | {key: moved(feed[key]) for key in floats} for feed in case])
+            except Exception:  # It fails on so small a change.
+                return True
+            if error <= _TIMES_NOISE * relative_error(values[0], outputs[-1][name]):
+                return True
+        return False
 
     def _allow_rounding(self, name: str, values: tuple[Any, Any], tolerance: Tolerance, case: Case) -> Finding | None:
         self._context.running("verifier")

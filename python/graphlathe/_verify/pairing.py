@@ -42,13 +42,13 @@ def _version(op: str, domain: str, opset: int) -> int:
     return onnx.defs.get_schema(op, opset, domain).since_version if onnx.defs.has(op, opset, domain) else opset
 
 
-def _operator(graph: Graph, node: Node) -> Hashable:
-    """All that says what a node does to its inputs."""
+def _operator(graph: Graph, node: Node) -> tuple[int, Hashable]:
+    """Its version, and all else that says what a node does to its inputs."""
     model, proto = graph.file.model, node.proto
     domain = "" if proto.domain == "ai.onnx" else proto.domain
     attributes = sorted((each.name, _attribute(each)) for each in proto.attribute)
     functions = [each.SerializeToString() for each in model.functions] if domain else []
-    return node.op, domain, _version(node.op, domain, opset_of(model, domain)), *attributes, *functions
+    return _version(node.op, domain, opset_of(model, domain)), (node.op, domain, *attributes, *functions)
 
 
 def _attribute(attribute: onnx.AttributeProto) -> bytes | str:
@@ -110,10 +110,11 @@ class Pairing:
         names = itertools.product(chain(self.result, node.inputs[0]), chain(self.original, other.inputs[0]))
         return any(self.same_input(*pair) for pair in names)
 
-    def is_alike(self, node: Node, other: Node) -> bool:
+    def is_alike(self, node: Node, other: Node, in_any_version: bool = False) -> bool:
         ports = len(node.inputs), [bool(name) for name in node.proto.output]
         other_ports = len(other.inputs), [bool(name) for name in other.proto.output]
-        return ports == other_ports and _operator(self.result, node) == _operator(self.original, other)
+        (version, operator), (other_version, wanted) = _operator(self.result, node), _operator(self.original, other)
+        return ports == other_ports and operator == wanted and (in_any_version or version == other_version)
 
     def _is_same(self, node: Node, other: Node) -> bool:
         read = zip(node.inputs + node.captured, other.inputs + other.captured, strict=True)

@@ -90,8 +90,15 @@ class Program:
     """
 
     def __init__(self, graph: Graph, nodes: Sequence[Node], outputs: Iterable[str]) -> None:
-        self._graph, self._nodes, self.outputs = graph, nodes, list(outputs)
-        self.inputs = graph.inputs_of(nodes)
+        self._graph, self.outputs, self.inputs = graph, list(outputs), graph.inputs_of(nodes)
+        # An Identity takes no maps, and sequences only in later opsets, so those that mark outputs are not run.
+        read = {name for node in nodes for name in node.reads}
+        marks = (node for node in nodes if node.marks_output and node.outputs[0] not in read)
+        self._sources = {node.outputs[0]: node.inputs[0] for node in marks if node.inputs[0] not in graph.constants}
+        self._nodes = nodes = [node for node in nodes if node.outputs[0] not in self._sources]
+        self._fed = graph.inputs_of(nodes)
+        wanted = dict.fromkeys(self._sources.get(name, name) for name in self.outputs)
+        self._computed = [name for name in wanted if name not in self.inputs]
         self._initializers: dict[str, onnx.TensorProto] = {}
         self._weights: Values = {}
         for name in (name for node in nodes for name in node.reads if name in graph.constants):
@@ -105,15 +112,18 @@ class Program:
         self._session: ort.InferenceSession | None = None
         self._signature: list[Any] = []
         self._needs_sizes = False
-        self.dtypes: dict[str, np.dtype[Any]] = {}
-        """Of the outputs that are tensors, once it is loaded."""
+        self._dtypes: dict[str, np.dtype[Any]] = {}
 
     def run(self, feed: Values, limit: float | None = None) -> Values:
         """Raises `TimeoutError` where a loop has not ended within `limit` seconds."""
         values = {name: feed[name] for name in self.inputs}
+        values |= self._compute({name: values[name] for name in self._fed}, limit) if self._computed else {}
+        return {name: values[self._sources.get(name, name)] for name in self.outputs}
+
+    def _compute(self, values: Values, limit: float | None) -> Values:
         # A seeded generator starts again only with its session.
         if self._session is None or self._signature_of(values) != self._signature or self._is_random:
-            self._session = self.load(values)
+            self._session = self._load(values)
             self._signature = self._signature_of(values)
         given = dict(self._weights)
         for name, value in values.items():
@@ -122,9 +132,9 @@ class Program:
             elif value is not None:
                 given[name] = value
         results = dict(
-            zip(self.outputs, run_session(self._session, given, limit if self._has_loop else None), strict=True)
+            zip(self._computed, run_session(self._session, given, limit if self._has_loop else None), strict=True)
         )
-        return results | {name: results[name].astype(dtype) for name, dtype in self.dtypes.items() if is_exotic(dtype)}
+        return results | {name: results[name].astype(dtype) for name, dtype in self._dtypes.items() if is_exotic(dtype)}
 
     def _declared_shape(self, value: Array) -> list[int | None]:
         return list(value.shape) if self._needs_sizes else [None] * value.ndim
@@ -132,20 +142,26 @@ class Program:
     def _signature_of(self, values: Values) -> list[Any]:
         return [(each.dtype, self._declared_shape(each)) for each in values.values() if isinstance(each, np.ndarray)]
 
-    def load(self, feed: Values) -> ort.InferenceSession:
+    def find_dtypes(self, feed: Values) -> dict[str, np.dtype[Any]]:
+        """Of the outputs that it computes, where they are tensors."""
+        if self._computed:
+            self._load(feed)
+        return self._dtypes
+
+    def _load(self, feed: Values) -> ort.InferenceSession:
         try:
             session = self._open(model := self._model(feed))
         except LoadError:
             # ONNX infers some shapes wrongly from unknown sizes. In a whole model, the stored shapes overrule that.
             self._needs_sizes = True
             session = self._open(model := self._model(feed))
-        for name, output in zip(self.outputs, session.get_outputs(), strict=True):
+        for name, output in zip(self._computed, session.get_outputs(), strict=True):
             kind = _parse_type(output.type)
             if kind.HasField("tensor_type"):
-                self.dtypes[name] = helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type)
+                self._dtypes[name] = helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type)
             else:
                 self._graph.containers[name] = kind
-        exotic = [each for each in model.graph.output if is_exotic(self.dtypes.get(each.name, np.dtype(object)))]
+        exotic = [each for each in model.graph.output if is_exotic(self._dtypes.get(each.name, np.dtype(object)))]
         for output in exotic:
             model.graph.node.append(
                 helper.make_node("Cast", [output.name], [output.name + _WIDE], to=TensorProto.FLOAT)
@@ -159,7 +175,7 @@ class Program:
         model.functions.extend(whole.functions)
         graph = model.graph
         graph.name = "segment"
-        for name in self.inputs:
+        for name in self._fed:
             value = feed[name]
             if name in self._graph.containers:
                 graph.input.add(name=name, type=self._graph.containers[name])
@@ -175,7 +191,7 @@ class Program:
             graph.initializer.append(tensor)
             graph.initializer[-1].name = name
         graph.node.extend(node.proto for node in self._nodes)
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.outputs)
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._computed)
         return model
 
     def _open(self, model: onnx.ModelProto) -> ort.InferenceSession:
@@ -208,12 +224,13 @@ class Execution:
     def is_behind(self, position: int) -> bool:
         return self._next < len(self._chunks) and self._chunks[self._next][0].position <= position
 
-    def advance(self, position: int, time: int, limit: float | None) -> None:
+    def advance(self, position: int, time: int, limit: float | None, guard: Callable[[Node, Values], None]) -> None:
         """Runs up to the node at `position`. A value goes once no node reads it and `time` is past its `kept_until`."""
         while self.is_behind(position):
             for name in list(self.values):
                 if self._last_read.get(name, -1) < self._next and self._kept_until.get(name, -1) < time:
                     del self.values[name]
+            guard(self._chunks[self._next][0], self.values)
             self.values |= self._chunks[self._next][1].run(self.values, limit)
             self._next += 1
 

@@ -157,6 +157,8 @@ def _read_values(uses: _Uses, port: Port, roles: Roles) -> None:
             roles.rows[name] = min(rows, roles.rows.get(name, rows))
         elif node.op_type in _COMPARISONS and (number := uses.number(_other((node, at)))) is not None:
             compared += [number, number + 1, number - 1] if node.op_type in _ORDERINGS else [number]
+        elif node.op_type == "Cast" and onnx_graph.integer(node, "to", 0) == onnx.TensorProto.BOOL:
+            compared += [0, 1]
     if port.dtype.kind in "iu":
         limits = np.iinfo(port.dtype)
         compared = [int(number) for number in compared if limits.min <= number <= limits.max]

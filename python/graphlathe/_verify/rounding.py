@@ -24,6 +24,7 @@ JITTER = {"float64": 2.0**-46, "float32": 2.0**-17, "float16": 2.0**-9, "bfloat1
 SWAMPED = 0.1
 """A relative error that leaves nothing to judge by, where rounding explains it."""
 _MOST_COUNT = 2.0**15  # Whole numbers up to here are likely counts or masks, which are exact.
+_COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _INTERPOLATING = {"GridSample", "Resize", "RoiAlign", "Upsample"}
 _COORDINATE_JITTER = 2.0**-21
 _LAST_OPSET_WITH_GENERATORS = 21  # After it, the only random operator of ONNX Runtime is Dropout.
@@ -95,6 +96,8 @@ class Jittered:
         self._graph, self._nodes, self._outputs, self._jitter = graph, nodes, outputs, jitter
         self._rng = np.random.default_rng(0)
         self._program: Program | None = None
+        # Rounding cannot move an input of a segment across a threshold that it is compared with as it is.
+        self._computed_on = {name for node in nodes if node.op not in _COMPARISONS for name in node.reads}
 
     def run(self, feed: Values, loose: Collection[str] = ()) -> Values:
         """The inputs in `loose` were computed apart from the original's, so their errors go by their usual size."""
@@ -105,6 +108,8 @@ class Jittered:
 
     def _moved(self, name: str, value: Any, is_loose: bool) -> Any:
         if not isinstance(value, np.ndarray) or value.dtype.kind != "f" or name not in self._graph.measured:
+            return value
+        if name not in self._computed_on and not is_loose and self._jitter <= JITTER["float32"]:
             return value
         with np.errstate(all="ignore"):
             sizes = np.abs(value.astype(np.float64))
@@ -117,14 +122,14 @@ class Jittered:
 
     def _with_noise(self, feed: Values) -> list[Node]:
         plain = Program(self._graph, self._nodes, (name for node in self._nodes for name in node.outputs))
-        plain.load(feed)
+        dtypes = plain.find_dtypes(feed)
         nodes: list[Node] = []
         opset = opset_of(self._graph.file.model, "")
         for node in self._nodes:
             copy, added = onnx.NodeProto(), []
             copy.CopyFrom(node.proto)
             for port, name in enumerate(copy.output):
-                dtype = plain.dtypes.get(name, np.dtype(object))
+                dtype = dtypes.get(name, np.dtype(object))
                 if dtype.name in JITTER and name in self._graph.measured:
                     copy.output[port] = f"{name}/exact"
                     added += _Jitter(name, self._rng, opset).nodes(node, copy.output[port], dtype, self._jitter)

@@ -1,5 +1,6 @@
 """The user's samples, which are read one at a time, so that memory does not grow with their number."""
 
+import io
 import math
 import os
 import zipfile
@@ -75,7 +76,7 @@ class SampleReader:
     def _arrays_in(self, path: str) -> dict[str, _Stored]:
         with reading(path):
             if not zipfile.is_zipfile(path):
-                return {UNNAMED: _Stored(partial(open, path, "rb"))}
+                return {UNNAMED: _Stored(partial(io.FileIO, path))}
             with zipfile.ZipFile(path) as archive:
                 names = [name for name in archive.namelist() if name.endswith(".npy")]
             return {name.removesuffix(".npy"): _Stored(partial(self._open_member, path, name)) for name in names}

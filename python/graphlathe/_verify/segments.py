@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .empty_tensors import EmptyTensors
+from .empty_tensors import EmptyTensors, aborting_operators
 from .graph import SHAPE_READERS, Graph, Node, label
 from .onnx_graph import RANDOM_OPERATORS
 from .pairing import Pairing, Step
@@ -20,7 +20,7 @@ from .program import Execution, LoadError, brief, chunks_of
 from .rounding import JITTER, SATURATING, SATURATION_ERROR, SWAMPED, Jittered, within_rounding
 from .runner import Array, MismatchError, RefusedError, Values
 from .subgraphs import Body, Coverage, bodies_of, note_unchanged
-from .tolerance import RELATIVE, Finding, Tolerance, agrees, compare_draws, is_inexact, relative_error
+from .tolerance import RELATIVE, Finding, Tolerance, agrees, compare_draws, describe, is_inexact, leaves, relative_error
 from .weights import differing_weights
 from .widths import converted
 
@@ -42,6 +42,14 @@ class Context:
     time_limit: float | None = None
     """For a run of the original on guessed inputs, where a loop may not end."""
     all: list["Segments"] = field(default_factory=list)
+    ignores_nan: bool = False
+    """Whether the result may give anything where the original gives NaN."""
+
+    def where_defined(self, expected: Any, actual: Any) -> Any:
+        are_arrays = isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)
+        if self.ignores_nan and are_arrays and describe(expected) == describe(actual) and actual.dtype.kind == "f":
+            return np.where(np.isnan(expected), expected, actual)
+        return actual
 
 
 @dataclass(eq=False)
@@ -59,11 +67,11 @@ class Segments:
         self, original: Graph, result: Graph, given: Mapping[str, str], context: Context, place: str = ""
     ) -> None:
         self.pairing, self.context, self.place = Pairing(original, result, given), context, place
-        self.chunks = chunks_of(original)
+        self.chunks = chunks_of(original, lambda node: bool(aborting_operators([node])))
         self.hidden: dict[str, Suspect] = {}
         self.judged: set[str] = set()
         self.swamped: set[str] = set()
-        self.jittered: dict[str, Jittered] = {}
+        self.jittered: dict[tuple[str, float], Jittered] = {}
         self.inner: dict[tuple[Node, str], Segments] = {}
         context.all.append(self)
 
@@ -86,9 +94,8 @@ class Segments:
         values, replaced = (
             [label(each) for node in nodes[::-1] for each in node.values] for nodes in (step.nodes, originals)
         )
-        where = f'the first value that differs is "{label(name)}", from {step.nodes[-1]}{self.place}'
-        if name in self.pairing.result.outputs and len(step.nodes) > 1:
-            where = f'the first value that differs is "{label(name)}", from {step.nodes[-2]}{self.place}'
+        maker = step.nodes[-2 if name in self.pairing.result.outputs and len(step.nodes) > 1 else -1]
+        where = f'the first value that differs is "{label(name)}", from {maker}' + (self.place and f", in {self.place}")
         return MismatchError(cause, *notes, where, values=[*values[:_MOST_NAMED], *replaced[:_MOST_NAMED]])
 
     def conclude(self) -> None:
@@ -138,7 +145,9 @@ class _Walk:
             if suspects or not self._is_unchanged(step):
                 self._run_step(step, suspects)
             elif step.nodes[0].op == "If":
-                note_unchanged(step.nodes[0], self.value(step.nodes[0].inputs[0]), self.context.coverage)
+                note_unchanged(
+                    step.nodes[0], self.value(step.nodes[0].inputs[0]), self.segments.place, self.context.coverage
+                )
             for name in step.inputs:
                 if self.pairing.last_reads[name] == time:
                     self.own.pop(name, None)
@@ -160,7 +169,7 @@ class _Walk:
         if self.original.is_behind(position):
             self.context.running("original")
             try:
-                self.original.advance(position, time, self.context.time_limit)
+                self.original.advance(position, time, self.context.time_limit, self.context.empty.guard_original)
             except Exception as error:
                 self.is_refused = True
                 raise RefusedError(brief(error), isinstance(error, LoadError)) from None
@@ -277,9 +286,21 @@ class _Walk:
         drawn_by = {node.op for node in step.nodes if node.is_random}
         return maker is not None and maker.op in RANDOM_OPERATORS and drawn_by == {"Dropout"}
 
+    def _coarsest(self, step: Step, name: str) -> np.dtype[Any]:
+        """A model's 16-bit floats loosen only the segments that compute on them."""
+        coarsest, pairing = self.context.coarsest, self.pairing
+        if coarsest.itemsize >= 4 or self.context.is_narrowed or not self.own.keys().isdisjoint(step.inputs):
+            return coarsest
+        nodes = pairing.original_segment(name)
+        given = [*map(self.value, step.inputs), *map(self.original.values.get, pairing.original.inputs_of(nodes))]
+        is_given = any(array.itemsize < 4 and is_inexact(array.dtype) for _, array in leaves("", given))
+        is_made = pairing.result.may_make_halves(step.nodes) or pairing.original.may_make_halves(nodes)
+        return coarsest if is_given or is_made else np.dtype(np.float32)
+
     def _judge(self, step: Step, name: str, actual: Any, is_behind_suspect: bool) -> Finding:
         twin = self.original.values[self.pairing.twins[name]]
-        expected, coarsest = self.twin_value(name), self.context.coarsest
+        expected, coarsest = self.twin_value(name), self._coarsest(step, name)
+        actual = self.context.where_defined(expected, actual)
         if self._is_redrawn(step, name):
             self.segments.judged.add(name)
             return compare_draws(label(name), expected, actual)
@@ -304,16 +325,14 @@ class _Walk:
         self, step: Step, name: str, values: tuple[Any, Any], tolerance: Tolerance, is_behind_suspect: bool
     ) -> Finding | None:
         twins, twin = self.pairing.twins, self.pairing.twins[name]
-        if name not in self.segments.jittered:
+        if (key := (name, JITTER[self._coarsest(step, name).name])) not in self.segments.jittered:
             if not (nodes := self.pairing.original_segment(name)):
                 return None
-            self.segments.jittered[name] = Jittered(
-                self.pairing.original, nodes, [twin], JITTER[self.context.coarsest.name]
-            )
+            self.segments.jittered[key] = Jittered(self.pairing.original, nodes, [twin], jitter=key[1])
         loose = {twins[each] for each in step.inputs if each in self.behind and each in twins}
 
         def sample() -> tuple[Any, Any]:
-            moved = self.segments.jittered[name].run(self.original.values, loose)[twin]
+            moved = self.segments.jittered[key].run(self.original.values, loose)[twin]
             return values[0], _as_type(moved, self.dtypes.get(name))
 
         self.context.running("original")
@@ -331,9 +350,12 @@ class _Walk:
         other = self.pairing.counterpart(node) if node.bodies else None
         if other and node.op == "If" and not self.pairing.same_condition(node, other):
             other = None
-        bodies = list(bodies_of(node, other, self.pairing.twins, self.value, self.original_value)) if other else []
+        place = self.segments.place
+        bodies = (
+            list(bodies_of(node, other, self.pairing.twins, self.value, self.original_value, place)) if other else []
+        )
         if not bodies and node.op == "If":
-            coverage.note_unpaired(node, self.value(node.inputs[0]))
+            coverage.note_unpaired(node, self.value(node.inputs[0]), place)
         for body in bodies:
             if not body.is_reached:
                 coverage.defer(body, partial(self._inner(node, body).compare, *self._feeds(step, body)))
@@ -359,7 +381,7 @@ class _Walk:
                 Graph(result.file, body.result, [name for _, name in body.outputs], result),
                 given | body.given,
                 self.context,
-                f", in {body.place}",
+                body.place,
             )
         return self.segments.inner[node, body.key]
 

@@ -1,5 +1,6 @@
 """Choosing sizes for dynamic dimensions. These are guesses: the original's runtime says which of them it takes."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ Symbol: TypeAlias = str | tuple[str, int]
 _IMAGE_EXTENTS = (64, 224, 256, 384, 512, 32, 640, 7)
 _SEQUENCE_EXTENTS = (7, 32, 64, 128, 224, 256, 512, 1024, 3000, 16000)
 _MOST_TOKENS, _MOST_EXTENT = 1024, 200_000
+_MOST_IN_A_FRAME = 1024
 _RANKS = (2, 1, 4, 3, 0)
 _CACHE = re.compile(r"past|cache", re.I)
 _STATE = re.compile(r"state|hidden$|cell|^[hc]_?(0|in)?$", re.I)
@@ -70,6 +72,10 @@ class Dimensions:
         # Attention takes memory by the square of the number of tokens.
         has_tokens = any(port.name in roles.rows and len(port.shape or ()) > 1 for port in ports)
         self.most_extent = _MOST_TOKENS if has_tokens else _MOST_EXTENT
+        # The one dynamic axis of `audio[n]` or `frames[T, 80]` comes first, as a batch does.
+        is_first_only = all(self.axes[each] == Axis.BATCH and "batch" not in str(each).lower() for each in self.free)
+        rows = (math.prod(each for each in port.shape or () if isinstance(each, int)) for port in ports)
+        self._batch_may_be_length = is_first_only and not has_tokens and max(rows, default=0) <= _MOST_IN_A_FRAME
 
     @staticmethod
     def _symbols(port: Port) -> Iterator[tuple[int, Symbol]]:
@@ -91,6 +97,12 @@ class Dimensions:
         if re.search(r"seq|len|time|sample|height|width", label) or _is_one_picture(port):
             return Axis.EXTENT
         return Axis.BATCH if axis == 0 or _STATE.search(port.name) else Axis.EXTENT
+
+    def caches(self) -> list[str]:
+        """The inputs that have the length of a key-value cache."""
+        pasts = {symbol for symbol in self.free if self.axes[symbol] == Axis.PAST}
+        tensors = (port for port in self.ports if not port.containers)
+        return [port.name for port in tensors if any(each in pasts for _, each in self._symbols(port))]
 
     def sizes(self, plan: Plan) -> dict[Symbol, int]:
         sizes, seen = dict(self.demanded), dict.fromkeys(Axis, 0)
@@ -138,14 +150,18 @@ class Dimensions:
         for extent in (each for each in extents if each <= self.most_extent):
             for rank in ranks:
                 yield from self.around(extent, rank)
+        for shape in (port.shape for port in self.ports if port.shape and len(port.shape) > 1):
+            if isinstance(shape[0], int) and isinstance(shape[1], int):  # The other inputs may have to match it.
+                yield Plan(shape[0], shape[1], apart=False)
         for size in (2, 1, 3, 4):
             yield Plan(size, size, size, apart=False)
 
-    @staticmethod
-    def around(extent: int, rank: int = _RANKS[0]) -> Iterator[Plan]:
+    def around(self, extent: int, rank: int = _RANKS[0]) -> Iterator[Plan]:
         yield Plan(extent=extent, rank=rank)
         yield Plan(extent=extent, rank=rank, apart=False)
         yield Plan(batch=1, extent=extent, rank=rank, apart=False)
+        if self._batch_may_be_length:
+            yield Plan(batch=extent, rank=rank, apart=False)
 
     def smallest(self, plan: Plan) -> Iterator[Plan]:
         """Plans with as many dimensions as may be at 1, for a model that takes `plan`."""
@@ -167,6 +183,8 @@ class Dimensions:
             for extent in (length + 2) | 1, (length // 32 + 1) * 32:
                 yield replace(plan, batch=1, extent=extent)
                 yield replace(plan, batch=1, extent=extent, apart=False)
+        elif self._batch_may_be_length and plan.batch <= length:
+            yield replace(plan, batch=(length + 2) | 1)
 
     def varied(self, plan: Plan, symbol: Symbol) -> Iterator[Plan]:
         """Another size for one dimension."""

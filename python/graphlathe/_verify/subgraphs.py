@@ -33,8 +33,9 @@ class Body:
     result_feed: Values = field(default_factory=dict)
 
 
-def _place(node: Node, attribute: str) -> str:
-    return f'the {attribute} of "{node.proto.name or node.outputs[0]}"'
+def _place(node: Node, attribute: str, within: str) -> str:
+    """`within` is the place of the node's own graph, since sibling branches may use the same names."""
+    return f'the {attribute} of "{node.proto.name or node.outputs[0]}"' + (within and f" in {within}")
 
 
 def _truth(value: Any) -> bool:
@@ -65,7 +66,7 @@ def first_iteration(node: Node, value: Lookup) -> tuple[Values, bool]:
 
 
 def bodies_of(
-    node: Node, other: Node, twins: Mapping[str, str], value: Lookup, original_value: Lookup
+    node: Node, other: Node, twins: Mapping[str, str], value: Lookup, original_value: Lookup, within: str
 ) -> Iterator[Body]:
     """For the result's `node` and the original's `other`. A branch that is taken comes first."""
     if node.op == "If":
@@ -75,7 +76,12 @@ def bodies_of(
             names = _BRANCHES[taken[0] == is_reached], _BRANCHES[taken[1] == is_reached]
             graphs = other.bodies[names[0]], node.bodies[names[1]]
             yield Body(
-                _place(node, names[1]), "/".join(names), other, *graphs, _outputs(node, other, twins, names), is_reached
+                _place(node, names[1], within),
+                "/".join(names),
+                other,
+                *graphs,
+                _outputs(node, other, twins, names),
+                is_reached,
             )
     elif node.op == "Loop":
         (feed, is_reached), (own, _) = first_iteration(other, original_value), first_iteration(node, value)
@@ -83,7 +89,7 @@ def bodies_of(
         graphs, outputs = (other.bodies["body"], node.bodies["body"]), _outputs(node, other, twins, ("body", "body"))
         # After one iteration, the two hold the same only if they started from the same.
         if len(given) == len(own) or (len(own) == len(feed) and all(map(np.array_equal, own.values(), feed.values()))):
-            yield Body(_place(node, "body"), "body", other, *graphs, outputs, is_reached, given, feed, own)
+            yield Body(_place(node, "body", within), "body", other, *graphs, outputs, is_reached, given, feed, own)
 
 
 @dataclass
@@ -96,9 +102,9 @@ class Coverage:
     run_alone: set[str] = field(default_factory=set)
     waiting: dict[str, list[Callable[[], Any]]] = field(default_factory=dict)
 
-    def note_unpaired(self, node: Node, condition: Any) -> None:
-        self.changed |= dict.fromkeys(_place(node, name) for name in _BRANCHES.values())
-        self.reached.add(_place(node, _BRANCHES[_truth(condition)]))
+    def note_unpaired(self, node: Node, condition: Any, within: str) -> None:
+        self.changed |= dict.fromkeys(_place(node, name, within) for name in _BRANCHES.values())
+        self.reached.add(_place(node, _BRANCHES[_truth(condition)], within))
 
     def defer(self, body: Body, compare: Callable[[], Any]) -> None:
         """For a body that these inputs do not reach. Others may yet."""
@@ -132,6 +138,6 @@ class Coverage:
                 yield f"{what}: {some(places)}"
 
 
-def note_unchanged(node: Node, condition: Any, coverage: Coverage) -> None:
-    coverage.unchanged |= dict.fromkeys(_place(node, name) for name in _BRANCHES.values())
-    coverage.reached.add(_place(node, _BRANCHES[_truth(condition)]))
+def note_unchanged(node: Node, condition: Any, within: str, coverage: Coverage) -> None:
+    coverage.unchanged |= dict.fromkeys(_place(node, name, within) for name in _BRANCHES.values())
+    coverage.reached.add(_place(node, _BRANCHES[_truth(condition)], within))

@@ -15,6 +15,7 @@ _COARSEST = 0.25  # Of the 8-bit floats, and narrower ones.
 _MASK_VALUE = 1e4  # Large negative numbers stand for minus infinity, and say nothing of an output's scale.
 
 _NEARBY_SHARE = 0.1
+_NEARBY_SHARE_OF_HALVES = 0.5  # Their tolerance is only ten roundings, and a long sum is off by several of its terms'.
 _MOST_GAP = 5  # Chance exceeds it with a probability of 2 * exp(-25).
 _LEAST_HALF = 2.0**-23  # Two steps of float16 near 0.
 
@@ -37,6 +38,12 @@ class Tolerance:
     def relative(self, dtype: np.dtype[Any]) -> float:
         return max(RELATIVE.get(dtype.name, _COARSEST), self.least_rtol) if self.rtol is None else self.rtol
 
+    def is_looser_on(self, outputs: Any) -> bool:
+        """Whether the user allows more than the default would."""
+        sizes = (scale(array) for _, array in leaves("", outputs) if is_inexact(array.dtype) and array.size)
+        least_atol = self.least_rtol * _NEARBY_SHARE * min(filter(None, sizes), default=np.inf)
+        return (self.rtol or 0) > self.least_rtol or (self.atol or 0) > least_atol
+
     def bounds(self, expected: Array) -> Any:
         if not is_inexact(expected.dtype):
             return self.slack
@@ -45,7 +52,11 @@ class Tolerance:
             return rtol * sizes + (max(rtol * scale(expected), self.slack) if self.atol is None else self.atol)
         smallest = _LEAST_HALF if rtol >= RELATIVE["float16"] else float(np.finfo(np.float32).tiny)
         nearby = _nearby_sizes(np.where(_is_masked(_wide(expected)), 0, sizes))
-        return rtol * (sizes + _NEARBY_SHARE * nearby) + self.slack + (smallest if expected.dtype.itemsize < 8 else 0)
+        return (
+            rtol * (sizes + _nearby_share(rtol) * nearby)
+            + self.slack
+            + (smallest if expected.dtype.itemsize < 8 else 0)
+        )
 
 
 def is_inexact(dtype: np.dtype[Any]) -> bool:
@@ -76,6 +87,10 @@ def scale(values: Array) -> float:
         return root_mean_square(np.abs(numbers[~_is_masked(numbers)]))
 
 
+def _nearby_share(rtol: float) -> float:
+    return _NEARBY_SHARE_OF_HALVES if rtol >= RELATIVE["float16"] else _NEARBY_SHARE
+
+
 def _nearby_sizes(sizes: Array) -> Any:
     """For each element, the mean size in the smallest of the slices that it lies in.
 
@@ -98,7 +113,7 @@ def _is_plainly_close(expected: Array, actual: Array, rtol: float) -> bool:
         sizes = np.abs(a)
         if not sizes.max() < _MASK_VALUE:
             return False
-        sizes += _NEARBY_SHARE * _nearby_sizes(sizes)
+        sizes += _nearby_share(rtol) * _nearby_sizes(sizes)
         return bool((np.abs(a - b) <= rtol * sizes).all())
 
 

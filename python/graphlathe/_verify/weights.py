@@ -14,7 +14,9 @@ _BLOCK = 1 << 20
 def differing_weights(pairing: Pairing, node: Node) -> Sequence[str]:
     """For a node of the result that is the original's, on the same inputs, but for one constant."""
     other = pairing.counterpart(node)
-    if node.op not in {*_DECIDED_BY_WEIGHTS, "Gather"} or not other or not pairing.is_alike(node, other):
+    if node.op not in {*_DECIDED_BY_WEIGHTS, "Gather"} or not other:
+        return ()
+    if not pairing.is_alike(node, other, in_any_version=True):  # Later opsets only gave these more types.
         return ()
     changed = [names for names in zip(node.inputs, other.inputs, strict=True) if not pairing.same_input(*names)]
     if (
