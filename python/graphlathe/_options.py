@@ -91,12 +91,14 @@ def _samples_path(samples: Any, scratch: str) -> Path:
         return samples or ""
     import numpy as np
 
+    from ._verify.data import UNNAMED, write_arrays
+
     os.mkdir(folder := os.path.join(scratch, "samples"))
-    for index, feed in enumerate([samples] if isinstance(samples, Mapping | np.ndarray) else samples):
-        arrays = (
-            {f"0/in/{name}": value for name, value in feed.items()} if isinstance(feed, Mapping) else {"arr_0": feed}
-        )
-        np.savez(os.path.join(folder, f"{index:09}.npz"), **arrays)
+    is_stacked = isinstance(samples, Mapping | np.ndarray)
+    for index, feed in enumerate([samples] if is_stacked else samples):
+        named = feed.items() if isinstance(feed, Mapping) else [(UNNAMED, feed)]
+        arrays = {name if is_stacked else f"0/in/{name}": np.asarray(value) for name, value in named}
+        write_arrays(os.path.join(folder, f"{index:09}.npz"), arrays)
     if not os.listdir(folder):
         raise usage_error("bad-data", "the iterable gave no samples")
     return folder

@@ -30,6 +30,10 @@ bool quantizes_any(const Plan& plan) {
   return std::ranges::any_of(plan, [](Form form) { return form != Form::Float; });
 }
 
+bool runs_slower(const Comparison& times) {
+  return times.seconds_after > kSlowerFactor * times.seconds_before + kSlowerSeconds;
+}
+
 bool needs_runtime(const QuantizeOptions& options) {
   return options.mode == QuantizeMode::Auto || !options.calibration.empty() || options.max_error || options.metric;
 }
@@ -138,7 +142,8 @@ void QuantizationStage::remark_on_plan(const Plan& wanted) {
   for (std::size_t i = 0; i < plan_.size(); ++i) {
     const quantize::Layer& layer = quantizer_.value().layers()[i];
     if (plan_[i] != wanted[i])
-      remarks_.push_back(fmt::format("left {} in float, since its weight is not finite", quote(layer.name())));
+      remarks_.push_back(
+          fmt::format("left {} in float, since its weight is not finite, or nearly so", quote(layer.name())));
     if (kept_.has(layer)) continue;
     convolutions += wanted[i] == Form::Float ? 1 : 0;
     if (quantizing_.mode != QuantizeMode::Int8Static) continue;
@@ -160,7 +165,8 @@ void QuantizationStage::remark_on_plan(const Plan& wanted) {
   }
   if (!quantizes_any(plan_)) {
     warnings_.push_back(warning("not-quantized", "no layer was quantised", model_.source_name,
-                                {"a layer is a MatMul, Gemm, Conv or Gather on a constant float weight of its own"}));
+                                {"a layer is a MatMul, Gemm, Conv or Gather on a constant float weight of its own",
+                                 "a weight that is also an input is a constant only with --freeze-initializers"}));
   }
 }
 
@@ -210,7 +216,7 @@ bool QuantizationStage::is_slower(const Plan& plan) {
   announce(options_, "timing");
   Comparison times;
   meter_.value().time(floats_.value(), trial(plan)->candidate(), times);
-  return times.seconds_after > kSlowerFactor * times.seconds_before + kSlowerSeconds;
+  return runs_slower(times);
 }
 
 std::vector<double> QuantizationStage::layer_errors(const Plan& plan) {
@@ -260,7 +266,7 @@ std::unordered_map<const Value*, Value*> QuantizationStage::apply() {
 
 std::optional<Diagnostic> QuantizationStage::conclude(Summary& summary) {
   std::optional<Diagnostic> refusal;
-  if (meter_ && quantizes_any(plan_)) {
+  if (meter_ && (quantizes_any(plan_) || options_.simplify.dtype)) {
     announce(options_, "measuring");
     const TransientModel result(model_, options_.save);
     Comparison& comparison = summary_.comparison.emplace(meter_->score(original_.value(), result.candidate()));
@@ -269,6 +275,9 @@ std::optional<Diagnostic> QuantizationStage::conclude(Summary& summary) {
     comparison.bytes_after = result.size();
     if (comparison.error > summary_.budget && quantizing_.max_error) refusal = over_budget(summary_, /*is_given=*/true);
     if (comparison.error > summary_.budget && !refusal) warnings_.push_back(over_budget(summary_, /*is_given=*/false));
+    if (quantizing_.mode != QuantizeMode::Auto && runs_slower(comparison)) {
+      remarks_.emplace_back("it runs slower than the original; --quantize auto keeps only what gains");
+    }
     if (options_.obfuscate)
       remarks_.emplace_back(
           "the latency was measured without the gates, which keep the runtime from fusing some operators");

@@ -66,28 +66,4 @@ bool mend_block_weight(Node& product) {
   return true;
 }
 
-bool mend_quantized_sum(Node& sum) {
-  if (!sum.is(Op::Add)) return false;
-  const auto stays_unfused = [&](std::size_t port) {
-    const Node* product = sum.input(port)->producer(Op::MatMul);
-    const Node* dequantize = product != nullptr ? product->input(1)->producer(Op::DequantizeLinear) : nullptr;
-    if (dequantize == nullptr || sum.input(port)->sole_user() != &sum || !folds(*dequantize->input(0))) return false;
-    const Shape* rows = product->input(0)->shape();
-    const auto is_fixed = [](const Dim& dim) { return dim.number().has_value(); };
-    if (rows == nullptr || (rows->size() != 2 && !std::ranges::all_of(*rows, is_fixed))) return false;
-    if (ops::get_int(*dequantize, "block_size") != 0) return rows->size() == 2 && sum.input(1 - port)->rank() != 1U;
-    const Node* bias = sum.input(1 - port)->producer(Op::DequantizeLinear);
-    return product->input(0)->producer(Op::DequantizeLinear) != nullptr &&
-           (bias == nullptr || bias->input(0)->element() != ElementType::Int32);
-  };
-  if (!stays_unfused(0) && !stays_unfused(1)) return false;
-  ops::Builder builder(sum.graph(), &sum);
-  Node* other = builder.node(Op::Sum, sum.inputs());
-  other->set_name(sum.name());
-  other->output()->set_name(sum.output()->name());
-  sum.output()->replace_uses_with(other->output());
-  erase_dead_from(&sum);
-  return true;
-}
-
 }  // namespace lathe::core::target

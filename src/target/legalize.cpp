@@ -12,6 +12,7 @@
 #include "ir/walk.h"
 #include "ops/ops.h"
 #include "target/block_weights.h"
+#include "target/fusion_barriers.h"
 #include "target/inference_quirks.h"
 #include "target/quirks.h"
 #include "target/random_numbers.h"
@@ -67,7 +68,7 @@ bool mend_quirks(Model& model, const Legality& legality) {
     changed |= (is_lost && (mend_lost_kernel(*node) || mend_lost_generator(*node))) || mend_dequantized_view(*node) ||
                mend_quantized_view(*node) || mend_empty_target(*node) || mend_transposed_batch(*node) ||
                mend_shared_half(*node) || mend_unfit_node(*node) || mend_block_weight(*node) ||
-               mend_quantized_sum(*node);
+               add_fusion_barrier(*node);
   }
   return changed;
 }

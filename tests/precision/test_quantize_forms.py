@@ -32,14 +32,14 @@ def gemm(attributes, x="n, 64", w=(64, 48), c=(48,)):
     return build(f"g (float[{x}] x) => (float[?, 48] y) {{ y = Gemm<{attributes}>(x, w, c) }}", w=w, c=c)
 
 
-def branches():
+def branches(width=64):
     bodies = (
         f"{side}_branch = {side} () => (float[n, 64] {side}_y) {{ {side}_p = {op}(x) "
         f"{side}_q = MatMul({side}_p, w) {side}_h = Tanh({side}_q) {side}_y = MatMul({side}_h, {side}_w) }}"
         for side, op in (("then", "Sin"), ("else", "Cos"))
     )
     text = f"g (float[n, 64] x, bool c) => (float[n, 64] y) {{ y = If<{', '.join(bodies)}>(c) }}"
-    return build(text, w=(64, 64), then_w=(64, 64), else_w=(64, 64))
+    return build(text, w=(64, width), then_w=(width, 64), else_w=(width, 64))
 
 
 LAYERS = {
@@ -56,6 +56,26 @@ LAYERS = {
         "g (float[n, 64] x) => (float[n, 64] y) { p = MatMul(x, w) s = Add(p, x) h = Tanh(s) y = MatMul(h, v) }",
         w=(64, 64),
         v=(64, 64),
+    ),
+    "rectified": lambda: build(
+        """g (float[n, 64] x) => (float[n, 64] y) { p = Gemm(x, w, b) r = Relu(p) q = MatMul(r, v)
+          c = Clip(q, low, high) s = Sin(c) t = MatMul(s, u) y = Relu(t) }""",
+        w=(64, 64),
+        v=(64, 64),
+        u=(64, 64),
+        b=(64,),
+        low=-2,
+        high=2,
+    ),
+    "read twice": lambda: build(
+        "g (float[n, 64] x) => (float[n, 64] y) { p = Gemm(x, w, b) q = Gemm(p, v, b) y = Add(q, p) }",
+        w=(64, 64),
+        v=(64, 64),
+        b=(64,),
+    ),
+    "Gemm on columns": lambda: gemm("transA = 1", x="64, n"),
+    "Gemm in float16": lambda: build(
+        "g (float16[n, 64] x) => (float16[n, 48] y) { y = Gemm(x, w, b) }", dtype=np.float16, w=(64, 48), b=(48,)
     ),
     "float16": lambda: perceptron(dtype=np.float16),
     "Gemm": lambda: gemm("transB = 0"),
@@ -99,7 +119,7 @@ def test_a_layer_ships_and_is_fused(name, mode, tmp_path):
     if not leaves_convolutions:
         assert (
             summary.after.weight_bytes
-            < (0.6 if name == "float16" else 0.36) * gl.simplify(model).summary.after.weight_bytes
+            < (0.6 if "float16" in name else 0.36) * gl.simplify(model).summary.after.weight_bytes
         )
 
 
@@ -118,6 +138,30 @@ def test_a_static_network_computes_on_integers_from_end_to_end(tmp_path):
     model = residual_network()
     found = oracle.operators(optimised(gl.simplify(model, **options_for("int8-static", model)), tmp_path))
     assert (found["QuantizeLinear"], found["DequantizeLinear"], found["QLinearConv"], found["QGemm"]) == (1, 0, 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("middle", "kept", "integer_kernels"),
+    [
+        ("b = Conv(a, v)", "b", 2),
+        ("b = ConvTranspose(a, v)", [], 2),
+        ("c = Conv(a, v) b = Clip(c, low, high)", [], 3),
+        ("m = ReduceMean<axes = [0, 2, 3], keepdims = 0>(x) b = Conv(a, v, m)", [], 2),
+    ],
+)
+def test_the_runtime_quantises_no_layer_by_itself(middle, kept, integer_kernels, tmp_path):
+    text = f"g (float[n, 16, 8, 8] x) => (float[n, 16, 8, 8] y) {{ a = Conv(x, w) {middle} y = Conv(b, u) }}"
+    model = build(text, **dict.fromkeys("wvu", (16, 16, 1, 1)), low=-1, high=1)
+    gl.ship(model, tmp_path / "out.onnx", keep_float=kept, **options_for("int8-static", model))
+    for result in tmp_path / "out.onnx", gl.simplify(tmp_path / "out.onnx"):
+        graph = optimised(result, tmp_path)
+        assert oracle.operators(graph)["QLinearConv"] == integer_kernels and not unfused_weights(graph.graph)
+
+
+@pytest.mark.parametrize("mode", ["int8-weights", "int4-weights"])
+def test_blocks_in_branches_ship_with_external_data(mode, tmp_path):
+    model = branches(width=512)
+    assert gl.ship(model, tmp_path / "out.onnx", quantize=mode, external_data=True).quantization.costliest
 
 
 def test_products_of_one_input_quantise_it_once():
@@ -164,7 +208,7 @@ def test_a_bias_beside_a_tiny_weight_does_not_overflow(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["int8", "int8-weights"])
-@pytest.mark.parametrize("number", [np.nan, -np.inf])
+@pytest.mark.parametrize("number", [np.nan, -np.inf, -1.7e38])
 def test_a_weight_that_is_not_finite_stays(mode, number):
     weight = normal(64, 32)
     weight[40, 7] = number

@@ -24,6 +24,8 @@ from verifying import normal
 
 import graphlathe as gl
 
+LEAD = [50, 0, 0, 0, 0]
+
 
 @pytest.fixture
 def source(tmp_path):
@@ -92,6 +94,53 @@ def test_layers_are_kept_by_name_or_type(kept, count):
     assert (
         gl.simplify(perceptron(), quantize="int8", keep_float=kept).summary.quantization.layers.get("float", 0) == count
     )
+
+
+@pytest.mark.parametrize(("kept", "count"), [("v", 1), ("a", 1), ("MatMul", 2)])
+def test_a_kept_layer_stays_kept_where_simplifying_changes_its_weight(kept, count):
+    text = """g (float[n, 64] x) => (float[n, 32] y) {
+      a = MatMul(x, w) d = Mul(a, s) c = Add(d, b) r = Relu(c) t = Transpose(v) y = MatMul(r, t) }"""
+    model = build(text, w=(64, 32), v=(32, 32), s=(32,), b=(32,))
+    assert gl.simplify(model, quantize="int8", keep_float=kept).summary.quantization.layers["float"] == count
+
+
+def test_each_item_of_an_iterable_is_one_sample():
+    text = "g (float[t, 1, 64] x) => (float[1, 1, 32] hidden) { m = ReduceMean<axes = [0]>(x) hidden = MatMul(m, w) }"
+    model, feeds = build(text, w=(64, 32)), [{"x": normal(100, 1, 64, seed=seed)} for seed in range(4)]
+    result = gl.simplify(model, quantize="int8-static", calibration=feeds)
+    assert result.summary.quantization.comparison.error == pytest.approx(error_of(model, result, feeds[3:]), rel=1e-3)
+
+
+def test_a_first_axis_that_is_no_batch_is_not_split():
+    model = build(
+        "g (float[n, 64] x, float[n, n] a) => (float[n, 32] y) { h = MatMul(x, w) y = MatMul(a, h) }", w=(64, 32)
+    )
+    assert gl.compare(model, model, data={"x": normal(10, 64), "a": normal(10, 10)}).samples == 1
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "weight", "bias"),
+    [
+        ("(float[n, 64] x) => (float[n, 5] y)", "y = Gemm(x, w, b)", (64, 5), [100] * 5),
+        ("(float[n, 8, 8, 4] x) => (float[n, 8, 8, 5] logits)", "a = MatMul(x, w) logits = Add(a, b)", (4, 5), LEAD),
+        ("(float[n, 4, 30] x) => (float[n, 5, 30] logits)", "logits = Conv(x, w, b)", (5, 4, 1), LEAD),
+    ],
+)
+def test_a_softmax_hides_no_error_where_scores_are_only_guessed(signature, body, weight, bias):
+    a, b = (build(f"g {signature} {{ {body} }}", w=weight, b=each) for each in (np.zeros(5), np.array(bias)))
+    assert gl.compare(a, b).error > 1
+
+
+@pytest.mark.parametrize("output", ["logits", "hidden"])
+def test_an_original_that_gives_nan_has_no_error(output):
+    model = build(f"g (float[n, 8] x) => (float[n, 8] {output}) {{ {output} = Log(x) }}")
+    with pytest.raises(gl.Error, match="gives no finite"):
+        gl.compare(model, model, data={"x": -np.ones((2, 8))})
+
+
+def test_the_budget_holds_for_float16_too(tmp_path):
+    with pytest.raises(gl.Error, match="budget"):
+        gl.ship(perceptron(), tmp_path / "out.onnx", quantize="auto", max_error=1e-12, dtype="fp16")
 
 
 def test_a_named_mode_warns_past_the_default_budget(tmp_path):

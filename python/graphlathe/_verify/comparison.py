@@ -114,7 +114,7 @@ class Comparison:
         self._onnx = self.original if isinstance(self.original, OnnxRunner) else None
         self.remarks: dict[str, None] = {}
         self.context = Context(self._running, *self._coarsest_float(), EmptyTensors(request.empty_inputs))
-        self.context.ignores_nan = request.ignores_nan
+        self.context.ignores_nan, self.context.rounds_to_steps = request.ignores_nan, request.is_quantized
         self._tolerance = Tolerance(request.rtol, request.atol, RELATIVE[self.context.coarsest.name])
         self._is_redrawn = bool(self._onnx and onnx_graph.draws_otherwise(self._onnx.file.model, result.file.model))
         if self._is_redrawn:

@@ -32,8 +32,8 @@ def input_sets(path: str, arrays: Mapping[str, _T], ports: Sequence[Port], optio
     Other arrays of a numbered set, such as `0/out/NAME` or `0/label`, are left out.
     """
     names = dict.fromkeys(port.name for port in ports)
-    if len(ports) == 1 and arrays.keys() == {UNNAMED}:
-        arrays = {ports[0].name: arrays[UNNAMED]}
+    if len(ports) == 1 and arrays.keys() in ({UNNAMED}, {f"0/in/{UNNAMED}"}):
+        arrays = {ports[0].name: next(iter(arrays.values()))}
     sets: dict[int, dict[str, _T]] = defaultdict(dict)
     for key, array in arrays.items():
         found = None if key in names else re.fullmatch(r"(\d+)/(in/)?(.*)", key)

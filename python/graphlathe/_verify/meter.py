@@ -101,9 +101,12 @@ class Meter:
     def _make_up(self, original: Runner) -> list[Sample]:
         def attempt(case: Case) -> None:
             try:
-                original.play(case)
+                outputs = original.play(case)
             except Exception as error:
                 raise RefusedError(brief(error), False) from None
+            for name, array in (entry for output in outputs[0].items() for entry in leaves(*output)):
+                if array.dtype.kind == "f" and array.size and np.isnan(array).all():
+                    raise RefusedError(f'"{name}" is all NaN', False)
 
         original.time_limit = 60
         maker = InputMaker(self._ports, self._roles)

@@ -178,12 +178,30 @@ class ModelFile:
         definitions = Counter(name for graph in graphs for name in onnx_graph.defined_names(graph))
         for graph in [*reversed(inner), main]:
             outputs = {value.name for value in graph.output}
+            blocks = (node for node in graph.node if graph is not main and onnx_graph.integer(node, "block_size", 0))
+            fused = {name for node in blocks for name in node.input}
             for name, tensor in _take_mapped(graph, initializers=graph is not main):
                 main.initializer.append(tensor)
-                is_free = definitions[name] == 1 and name not in outputs
-                main.initializer[-1].name = name if is_free else f"{name}/weight{len(main.initializer)}"
-                if not is_free:
-                    graph.node.insert(0, helper.make_node("Identity", [main.initializer[-1].name], [name]))
+                if definitions[name] == 1 and name not in outputs and name not in fused:
+                    main.initializer[-1].name = name
+                    continue
+                main.initializer[-1].name = hoisted = f"{name}/weight{len(main.initializer)}"
+                identity = [helper.make_node("Identity", [hoisted], [name])]
+                for node in reversed(_copy(hoisted, name, tensor) if name in fused else identity):
+                    graph.node.insert(0, node)
+
+
+def _copy(source: str, target: str, tensor: TensorProto) -> list[onnx.NodeProto]:
+    """Nodes that the runtime folds into a constant of their own graph. It fuses no other weight in blocks."""
+    wide = TensorProto.INT8 if tensor.data_type in (TensorProto.INT4, TensorProto.UINT4) else tensor.data_type
+    names = [f"{source}/{each}" for each in ("wide", "start", "end", "copy")]
+    return [
+        helper.make_node("Cast", [source], [names[0]], to=wide),
+        helper.make_node("Constant", [], [names[1]], value_ints=[0]),
+        helper.make_node("Constant", [], [names[2]], value_ints=[tensor.dims[0]]),
+        helper.make_node("Slice", names[:3], [names[3]]),
+        helper.make_node("Cast", [names[3]], [target], to=tensor.data_type),
+    ]
 
 
 def _take_mapped(graph: onnx.GraphProto, initializers: bool) -> list[tuple[str, TensorProto]]:

@@ -6,7 +6,7 @@ import os
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from numpy.lib import format as npy
 from .data import UNNAMED, fitted, input_sets, reading
 from .runner import Array, DataError, Port, UnverifiedError, Values
 from .tolerance import is_inexact
+
+_MOST_OPEN_FILES = 128
 
 
 @dataclass(frozen=True)
@@ -27,23 +29,28 @@ class _Stored:
     """An array in a file."""
 
     def __init__(self, open_file: Callable[[], IO[bytes]]) -> None:
-        self._open, self._kept = open_file, cache(open_file)
+        self.open = open_file
         with open_file() as file:
             read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
             self.shape, self._is_fortran, self._dtype = read_header(file)
             self._start = file.tell()
 
     def whole(self) -> Array:
-        with self._open() as file:
+        with self.open() as file:
             return npy.read_array(file)
 
     def rows(self, first: int, count: int) -> Array:
         if self._is_fortran or self._dtype.hasobject or count == self.shape[0]:
             return self.whole()[first : first + count]
         # The file stays open, since a compressed one can seek only forward.
-        size, file = math.prod(self.shape[1:]) * self._dtype.itemsize, self._kept()
+        size, file = math.prod(self.shape[1:]) * self._dtype.itemsize, _kept_open(self)
         file.seek(self._start + first * size)
         return np.frombuffer(file.read(count * size), self._dtype).reshape(count, *self.shape[1:])
+
+
+@lru_cache(_MOST_OPEN_FILES)
+def _kept_open(stored: _Stored) -> IO[bytes]:
+    return stored.open()
 
 
 class SampleReader:
@@ -51,6 +58,9 @@ class SampleReader:
         """The inputs in `as_nchw` are NHWC in the files."""
         self._ports, self._optional = {port.name: port for port in ports}, optional
         self._as_nchw = {name for name in self._ports if {name, name.removesuffix(":0")} & set(as_nchw)}
+        # A first axis whose name is also that of a later one, as in the adjacency matrix of a graph, is no batch.
+        firsts = {port.shape[0] for port in ports if port.shape and isinstance(port.shape[0], str)}
+        self._has_batch = firsts.isdisjoint(size for port in ports for size in (port.shape or ())[1:])
         self._archive: zipfile.ZipFile | None = None
 
     def read(self, path: str) -> list[Sample]:
@@ -82,16 +92,18 @@ class SampleReader:
             return {name.removesuffix(".npy"): _Stored(partial(self._open_member, path, name)) for name in names}
 
     def _samples_in(self, path: str) -> Iterator[Sample]:
-        sets = input_sets(path, self._arrays_in(path), list(self._ports.values()), self._optional)
+        arrays = self._arrays_in(path)
+        sets = input_sets(path, arrays, list(self._ports.values()), self._optional)
         if len(sets) > 1:
-            parts = [{name: each.whole for name, each in arrays.items()} for arrays in sets]
+            parts = [{name: each.whole for name, each in found.items()} for found in sets]
         else:
-            parts = self._unstacked(path, sets[0])
+            is_numbered = arrays.keys().isdisjoint(sets[0]) and all("/" in key for key in arrays)
+            parts = self._unstacked(path, sets[0], splits_batch=self._has_batch and not is_numbered)
         for index, readers in enumerate(parts):
             place = f"sample {index} of {path}" if len(parts) > 1 else path
             yield Sample(place, partial(self._load, place, readers))
 
-    def _rows_per_sample(self, name: str, shape: tuple[int, ...]) -> int | None:
+    def _rows_per_sample(self, name: str, shape: tuple[int, ...], splits_batch: bool) -> int | None:
         """0 where the samples have an axis of their own; None for an array that all samples share."""
         declared = self._ports[name].shape if name in self._ports and not self._ports[name].containers else None
         if declared is None or len(shape) not in (len(declared), len(declared) + 1) or not shape:
@@ -99,11 +111,14 @@ class SampleReader:
         if len(shape) > len(declared):
             return 0
         if not isinstance(declared[0], int):
-            return 1 if len(shape) > 1 else None  # A vector of any length may as well be one signal.
+            return 1 if splits_batch and len(shape) > 1 else None  # A vector of any length may as well be one signal.
         return declared[0] if 0 < declared[0] < shape[0] and shape[0] % declared[0] == 0 else None
 
-    def _unstacked(self, path: str, arrays: dict[str, _Stored]) -> list[dict[str, Callable[[], Array]]]:
-        steps = {name: self._rows_per_sample(name, each.shape) for name, each in arrays.items()}
+    def _unstacked(
+        self, path: str, arrays: dict[str, _Stored], splits_batch: bool
+    ) -> list[dict[str, Callable[[], Array]]]:
+        """Without `splits_batch`, only arrays that do not fit as they are hold several samples."""
+        steps = {name: self._rows_per_sample(name, each.shape, splits_batch) for name, each in arrays.items()}
         counts = {name: arrays[name].shape[0] // max(step, 1) for name, step in steps.items() if step is not None}
         if len(set(counts.values())) > 1:
             raise DataError(

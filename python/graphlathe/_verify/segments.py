@@ -44,6 +44,8 @@ class Context:
     all: list["Segments"] = field(default_factory=list)
     ignores_nan: bool = False
     """Whether the result may give anything where the original gives NaN."""
+    rounds_to_steps: bool = False
+    """Whether both quantise. Steps that fall either way pile up in a loop, which is then judged by its body alone."""
 
     def where_defined(self, expected: Any, actual: Any) -> Any:
         are_arrays = isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)
@@ -367,7 +369,7 @@ class _Walk:
             except RefusedError:
                 return None
             coverage.reached.add(body.place)
-        if node.op != "If" or not bodies or step.outputs != step.cuts:
+        if not (node.op == "If" or self.context.rounds_to_steps) or not bodies or step.outputs != step.cuts:
             return None
         self.segments.judged.update(step.cuts)
         return True

@@ -69,8 +69,11 @@ Value* clipped_result(const Node& node) {
   Value* result = node.output();
   const Node* next = result->sole_user();
   if (next == nullptr || &next->graph() != &node.graph() || next->input(0) != result) return result;
-  const auto is_fixed = [](const Value* bound) { return bound == nullptr || bound->constant() != nullptr; };
-  const bool clips = next->is(Op::Relu) || (next->is(Op::Clip) && is_fixed(next->input(1)) && is_fixed(next->input(2)));
+  // A grid reaches past any other lower bound than 0, so the runtime would keep the Clip, and not fuse the layer.
+  const Tensor* least = next->input(1) != nullptr ? next->input(1)->constant() : nullptr;
+  const bool is_relu = next->is(Op::Clip) && least != nullptr && least->to_reals() == std::vector{0.0};
+  const bool clips =
+      next->is(Op::Relu) || (is_relu && (next->input(2) == nullptr || next->input(2)->constant() != nullptr));
   return clips ? next->output() : result;
 }
 

@@ -50,7 +50,7 @@ StoredBias store_bias(const Value* bias, const RoundedWeight& weight, bool corre
 
 void Forms::begin(Graph& graph, Node* before, std::string_view stem) {
   builder_.move_to(graph, before);
-  stem_ = stem.substr(0, stem.rfind("/~"));
+  stem_ = stem_of(stem);
 }
 
 std::string Forms::unique_name(std::string_view role) {

@@ -19,6 +19,12 @@ using Kind = Reader::Kind;
 constexpr std::int64_t kLeastWeights = 256;
 constexpr std::int64_t kLeastRowLength = 16;
 constexpr int kMostStepsToOutput = 8;
+constexpr int kMostFoldedNodes = 6;
+
+bool takes_weight(const Node& node) {
+  return node.is(Op::Gather) || node.is(Op::MatMul) || node.is(Op::Gemm) || node.is(Op::Conv) ||
+         node.is(Op::ConvTranspose);
+}
 
 bool is_wide_float(ElementType type) { return type == ElementType::Float32 || type == ElementType::Float16; }
 
@@ -67,9 +73,11 @@ Value* weight_behind(Value* value) {
   return is_weight && is_wide_float(value->element()) ? value : nullptr;
 }
 
+/// Whether it goes nowhere else, as a key that is both attended to and cached does.
 bool reaches_output(const Value& value, int steps) {
-  return std::ranges::any_of(value.uses(), [&](const Use& use) {
+  return std::ranges::all_of(value.uses(), [&](const Use& use) {
     const Node& node = *use.node;
+    if (ops::has_trait(node, ops::kReadsShape)) return true;
     if (node.is_sink()) {
       const Node* parent = node.graph().parent();
       if (parent == nullptr) return true;
@@ -79,14 +87,13 @@ bool reaches_output(const Value& value, int steps) {
     const auto is_computed = [&](const Value* other) {
       return other != nullptr && other != &value && is_float(other->element()) && other->constant() == nullptr;
     };
-    return steps > 0 && node.output() != nullptr && !ops::has_trait(node, ops::kLayer | ops::kReadsShape) &&
+    return steps > 0 && node.output() != nullptr && !ops::has_trait(node, ops::kLayer) &&
            std::ranges::none_of(node.inputs(), is_computed) && reaches_output(*node.output(), steps - 1);
   });
 }
 
 bool matches(const std::string& pattern, std::string_view name) {
-  // A node that a rewrite made is named after the one that it replaced.
-  const std::string stem(name.substr(0, name.rfind("/~")));
+  const std::string stem = stem_of(name);
   return !name.empty() &&
          (pattern == name || pattern == stem || fnmatch(pattern.c_str(), stem.c_str(), FNM_NOESCAPE) == 0);
 }
@@ -102,6 +109,8 @@ bool matches(const std::string& pattern, const Node& node) {
 }
 
 }  // namespace
+
+std::string stem_of(std::string_view name) { return std::string(name.substr(0, name.rfind("/~"))); }
 
 std::string_view to_string(Form form) {
   constexpr std::array<std::string_view, 6> kNames = {"float",       "int8-rows", "int8-blocks",
@@ -132,7 +141,7 @@ bool Layer::is_half() const {
 std::string Layer::name() const {
   const Node& node = *readers.back().node;
   const std::string_view label = node.name().empty() ? node.output()->name() : node.name();
-  return std::string(label.empty() ? weight->name() : label.substr(0, label.rfind("/~")));
+  return stem_of(label.empty() ? weight->name() : label);
 }
 
 double Layer::work() const {
@@ -156,7 +165,7 @@ std::vector<Layer> find_layers(const Model& model) {
   std::size_t position = 0;
   for_each_node(model.graph(), [&](Node& node) {
     positions[node.id()] = position++;
-    if (!node.is(Op::Gather) && !ops::has_trait(node.op(), ops::kLayer)) return;
+    if (!takes_weight(node)) return;
     Layer layer{weight_behind(node.input(node.is(Op::Gather) ? 0 : 1)), {}};
     if (layer.weight == nullptr || !seen.insert(layer.weight).second) return;
     if (!add_readers(*layer.weight, /*is_transposed=*/false, layer)) return;
@@ -194,8 +203,18 @@ KeptLayers::KeptLayers(std::vector<std::string> patterns, const Model& original)
       if (!matches(pattern, node)) return;
       is_matched = true;
       for (Value* input : node.inputs()) weights_.insert(weight_behind(input));
+      if (takes_weight(node)) note_results(node);
     });
     if (!is_matched) unmatched_.push_back(pattern);
+  }
+}
+
+void KeptLayers::note_results(const Node& layer) {
+  const Node* node = &layer;
+  for (int step = 0; step < kMostFoldedNodes && node->output() != nullptr; ++step) {
+    if (!node->output()->name().empty()) results_.emplace(node->output()->name());
+    node = node->output()->sole_user();
+    if (node == nullptr || takes_weight(*node)) return;
   }
 }
 
@@ -204,8 +223,10 @@ bool KeptLayers::has(const Node& node) const {
 }
 
 bool KeptLayers::has(const Layer& layer) const {
-  return weights_.contains(layer.weight) ||
-         std::ranges::any_of(layer.readers, [&](const Reader& reader) { return has(*reader.node); });
+  const auto is_kept = [&](const Reader& reader) {
+    return has(*reader.node) || results_.contains(stem_of(reader.node->output()->name()));
+  };
+  return weights_.contains(layer.weight) || std::ranges::any_of(layer.readers, is_kept);
 }
 
 void KeptLayers::require_matches(const Model& simplified) const {

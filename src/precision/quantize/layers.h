@@ -25,6 +25,9 @@ enum class Form : std::uint8_t {
 /// As the summary has it.
 std::string_view to_string(Form form);
 
+/// What a rewrite makes is named after what it replaced. This gives that name.
+std::string stem_of(std::string_view name);
+
 struct Reader {
   enum class Kind : std::uint8_t { Product, Convolution, Table, Other };
 
@@ -81,6 +84,10 @@ class KeptLayers {
   void require_matches(const Model& simplified) const;
 
  private:
+  /// A layer takes the name of a node behind it that is folded into it, and gets a new weight.
+  void note_results(const Node& layer);
+
+  std::unordered_set<std::string> results_;
   std::vector<std::string> patterns_;
   std::vector<std::string> unmatched_;
   std::unordered_set<const Value*> weights_;

@@ -27,7 +27,12 @@ Form form_by(const Recipe& recipe, const Layer& layer, const Quantizer& quantize
     return layer.has(Reader::Kind::Other) && recipe.convolutions == Form::Float ? Form::Float : Form::Rows;
   }
   const Form form = convolves ? recipe.convolutions : recipe.products;
-  if (convolves && layer.is_tied() && form != Form::Float) return Form::Rows;
+  const auto has_computed_bias = [](const Reader& reader) {
+    return reader.node->input(2) != nullptr && reader.node->input(2)->constant() == nullptr;
+  };
+  if (convolves && form != Form::Float && (layer.is_tied() || std::ranges::any_of(layer.readers, has_computed_bias))) {
+    return Form::Rows;
+  }
   if (form == Form::Static && (layer.is_half() || !quantizer.has_ranges(layer)))
     return convolves ? Form::Rows : Form::Dynamic;
   // No later layer evens out the errors of the last one.

@@ -89,6 +89,8 @@ class Quantizer::Editor {
               std::max(deviations.back().bias_step, std::ranges::max(bias->scales.to_reals()));
       }
       if (plan_[index] == Form::Dynamic && rounds_input(reader, layer)) {
+        // Values are matched by their names, so these take none that the quantised model may give to others.
+        forms_.begin(reader.node->graph(), reader.node, stem_of(reader.node->output()->name()) + "/simulated");
         reader.node->set_input(0, forms_.dynamically_rounded(reader.activation()));
       }
     });
@@ -174,7 +176,7 @@ class Quantizer::Editor {
   void round(const RoundedActivation& activation) {
     Value* value = activation.value;
     const std::vector<Use> uses(value->uses().begin(), value->uses().end());
-    const std::string stem = std::string(value->name().substr(0, value->name().rfind("/~"))) + "/rounded";
+    const std::string stem = stem_of(value->name()) + "/rounded";
     forms_.begin(value->graph(), value->producer() != nullptr ? value->producer()->next() : nullptr, stem);
     Value* integers = forms_.quantized(value, activation.range);
     // The runtime fuses a DequantizeLinear only within its own graph.

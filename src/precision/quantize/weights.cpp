@@ -26,6 +26,9 @@ Levels levels_of(const Scheme& scheme) {
   return scheme.bits == 4 ? Levels{-8, 7} : Levels{-127, 127, scheme.limits_pairs};
 }
 
+/// A weight near the largest float stands for infinity, and would come back as that.
+bool is_usable(float scale) { return scale < 1e35F; }
+
 std::int64_t extent(std::size_t size) { return static_cast<std::int64_t>(size); }
 
 /// The scale and the zero of each channel, or of each block of each channel.
@@ -87,7 +90,7 @@ std::optional<Grid> fit_grid(const Matrix& matrix, const Scheme& scheme) {
       zeros[first + lane] = static_cast<std::int8_t>(found_zeros[lane]);
     }
   });
-  if (!std::ranges::all_of(scales, [](float scale) { return std::isfinite(scale); })) return std::nullopt;
+  if (!std::ranges::all_of(scales, is_usable)) return std::nullopt;
   if (!scheme.in_blocks) return Grid{Tensor::of({extent(channels)}, scales), {}, channels, matrix.depth()};
   return Grid{narrowed({extent(matrix.blocks()), extent(channels)}, scales), std::move(zeros), channels, kBlockSize};
 }
@@ -280,7 +283,7 @@ std::optional<RoundedWeight> round_table(const Matrix& table) {
   const Matrix matrix = table.streams() ? table : table.loaded();
   std::vector<float> scales(matrix.channels());
   for_each_row(matrix, 0, scales.size(), [&](std::size_t row, auto weights) { scales[row] = row_scale(weights); });
-  if (!std::ranges::all_of(scales, [](float scale) { return std::isfinite(scale); })) return std::nullopt;
+  if (!std::ranges::all_of(scales, is_usable)) return std::nullopt;
   const Grid grid{Tensor::of({extent(scales.size())}, scales), {}, scales.size(), matrix.depth()};
   const auto produce = [table, grid](std::uint64_t offset, std::span<std::byte> out) {
     const std::size_t length = table.depth();
