@@ -6,7 +6,7 @@ the difference. It is the fault where the difference reaches an output, or where
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -20,7 +20,18 @@ from .program import Execution, LoadError, brief, chunks_of
 from .rounding import JITTER, SATURATING, SATURATION_ERROR, SWAMPED, Jittered, within_rounding
 from .runner import Array, MismatchError, RefusedError, Values
 from .subgraphs import Body, Coverage, bodies_of, note_unchanged
-from .tolerance import RELATIVE, Finding, Tolerance, agrees, compare_draws, describe, is_inexact, leaves, relative_error
+from .tolerance import (
+    RELATIVE,
+    Finding,
+    Tolerance,
+    agrees,
+    compare_draws,
+    describe,
+    is_inexact,
+    leaves,
+    relative_error,
+    scale,
+)
 from .weights import differing_weights
 from .widths import converted
 
@@ -311,6 +322,13 @@ class _Walk:
             raise self.segments.fault(step, name, cause, "`ship --dtype fp16` keeps such values in float32")
         saturates = any(node.op in SATURATING for node in step.nodes) and coarsest != np.float64
         tolerance = Tolerance(least_rtol=RELATIVE[coarsest.name], slack=SATURATION_ERROR * saturates)
+        if (
+            coarsest.itemsize < 4
+            and isinstance(expected, np.ndarray)
+            and any(node.op == "Attention" for node in step.nodes)
+        ):
+            # It mixes all its values, so its errors go by their usual size. Learning that by sampling takes minutes.
+            tolerance = replace(tolerance, slack=tolerance.least_rtol * scale(expected))
         finding = agrees(label(name), expected, actual, tolerance)
         if finding.faults and self.context.empty.excuses_shape(expected, actual, step.nodes[-1].op):
             return Finding()
