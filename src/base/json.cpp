@@ -4,8 +4,32 @@
 
 namespace lathe::core {
 
+namespace {
+
+/// The library's ordered map searches all its keys for each new one. A key beyond the greatest so far is surely new, so
+/// a large object, whose keys are sorted, is built in linear time.
+template <typename Key, typename Item, typename... Ignored>
+class Members : public nlohmann::ordered_map<Key, Item> {
+ public:
+  using Base = nlohmann::ordered_map<Key, Item>;
+
+  std::pair<typename Base::iterator, bool> emplace(const Key& key, Item&& item) {
+    if (key <= greatest_) return Base::emplace(key, std::move(item));
+    this->emplace_back(greatest_ = key, std::move(item));
+    return {std::prev(this->end()), true};
+  }
+  Item& operator[](const Key& key) { return emplace(key, Item()).first->second; }
+
+ private:
+  Key greatest_;
+};
+
+using Document = nlohmann::basic_json<Members>;
+
+}  // namespace
+
 struct Json::Value {
-  nlohmann::ordered_json json;
+  Document json;
 };
 
 Json::Json() : value_(std::make_unique<Value>()) {}
@@ -30,20 +54,20 @@ Json& Json::operator=(const Json& other) {
 
 Json Json::array() {
   Json result;
-  result.value_->json = nlohmann::ordered_json::array();
+  result.value_->json = Document::array();
   return result;
 }
 
 Json Json::object(std::initializer_list<std::pair<std::string_view, Json>> entries) {
   Json result;
-  result.value_->json = nlohmann::ordered_json::object();
+  result.value_->json = Document::object();
   for (const auto& [key, value] : entries) result.set(key, value);
   return result;
 }
 
 std::optional<Json> Json::parse(std::string_view text) {
   Json result;
-  result.value_->json = nlohmann::ordered_json::parse(text, nullptr, false);
+  result.value_->json = Document::parse(text, nullptr, false);
   if (result.value_->json.is_discarded()) return std::nullopt;
   return result;
 }
@@ -73,8 +97,6 @@ std::vector<std::string> Json::texts() const {
 double Json::number() const { return value_->json.is_number() ? value_->json.get<double>() : 0; }
 bool Json::is_null() const { return value_->json.is_null(); }
 
-std::string Json::dump() const {
-  return value_->json.dump(2, ' ', true, nlohmann::ordered_json::error_handler_t::replace);
-}
+std::string Json::dump() const { return value_->json.dump(2, ' ', true, Document::error_handler_t::replace); }
 
 }  // namespace lathe::core

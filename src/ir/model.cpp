@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <deque>
 #include <memory_resource>
+#include <mutex>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
+#include "base/hash.h"
 #include "base/platform.h"
 #include "ir/clone.h"
 
@@ -14,6 +17,11 @@ namespace {
 
 bool same_domain(std::string_view a, std::string_view b) {
   return a == b || (is_default_domain(a) && is_default_domain(b));
+}
+
+std::uint64_t function_hash(std::string_view domain, std::string_view name, std::string_view overload) {
+  return hash_combine(hash_bytes(is_default_domain(domain) ? "" : domain),
+                      hash_combine(hash_bytes(name), hash_bytes(overload)));
 }
 
 }  // namespace
@@ -39,6 +47,10 @@ struct Model::Arena {
   std::pmr::deque<Value> values{&objects};
   std::pmr::deque<Graph> graphs{&objects};
   std::unordered_set<std::string_view> interned;
+
+  /// The positions in `functions`, by `function_hash`. It is made anew when their number has changed.
+  std::unordered_multimap<std::uint64_t, std::size_t> function_index;
+  std::mutex function_index_turn;
 };
 
 Model::Model() : arena_(std::make_unique<Arena>()), graph_(new_graph()) {}
@@ -89,13 +101,23 @@ void Model::set_opset(std::string_view domain, int version) {
 }
 
 const Function* Model::function(const Node& call) const {
-  for (const Function& candidate : functions) {
-    if (candidate.name == call.type() && same_domain(candidate.domain, call.domain()) &&
-        candidate.overload == call.details().overload) {
-      return &candidate;
-    }
+  if (functions.empty()) return nullptr;
+  const std::scoped_lock turn(arena_->function_index_turn);
+  auto& index = arena_->function_index;
+  if (index.size() != functions.size()) {
+    index.clear();
+    for (const Function& each : functions)
+      index.emplace(function_hash(each.domain, each.name, each.overload), index.size());
   }
-  return nullptr;
+  const Function* first = nullptr;
+  const auto [begin, end] = index.equal_range(function_hash(call.domain(), call.type(), call.details().overload));
+  for (auto entry = begin; entry != end; ++entry) {
+    const Function& each = functions[entry->second];
+    const bool is_called =
+        each.name == call.type() && same_domain(each.domain, call.domain()) && each.overload == call.details().overload;
+    if (is_called && (first == nullptr || &each < first)) first = &each;
+  }
+  return first;
 }
 
 const std::string* Model::find_metadata(std::string_view key) const {

@@ -69,8 +69,8 @@ Value* Builder::constant(Tensor tensor) {
   Graph* root = graph_;
   while (root->outer() != nullptr) root = root->outer();
   const auto& functions = model().functions;
-  const bool in_function =
-      std::any_of(functions.begin(), functions.end(), [&](const Function& f) { return f.body == root; });
+  const bool in_function = root != &model().graph() && std::any_of(functions.begin(), functions.end(),
+                                                                   [&](const Function& f) { return f.body == root; });
   return (in_function ? *root : model().graph()).add_initializer({}, std::move(tensor));
 }
 

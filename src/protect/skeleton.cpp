@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "base/failure.h"
+#include "base/hash.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "formats/onnx/onnx.h"
@@ -137,8 +138,7 @@ class Transcript {
 void WeightIndex::add(const Model& model, const WeightIndex* known) {
   std::vector<Entry*> added;
   for_each_weight(model, [&](const Tensor& tensor) {
-    if (digest_of(tensor) == nullptr)
-      added.push_back(&by_sample_.emplace(tensor.sampled_hash(), Entry{tensor})->second);
+    if (digest_of(tensor) == nullptr) added.push_back(&by_key_.emplace(key_of(tensor), Entry{tensor})->second);
     return Tensor();
   });
   parallel_for(added.size(), 1, [&](std::size_t index, std::size_t) {
@@ -149,8 +149,15 @@ void WeightIndex::add(const Model& model, const WeightIndex* known) {
   for (const Entry* entry : added) by_digest_.emplace(entry->digest, entry->tensor);
 }
 
+std::uint64_t WeightIndex::key_of(const Tensor& tensor) const {
+  const std::uint64_t sampled = tensor.sampled_hash();
+  const auto first = by_key_.find(sampled);
+  const bool is_first = first == by_key_.end() || first->second.tensor == tensor;
+  return is_first ? sampled : hash_combine(sampled, hash_bytes(tensor_digest(tensor)));
+}
+
 const std::string* WeightIndex::digest_of(const Tensor& tensor) const {
-  const auto range = by_sample_.equal_range(tensor.sampled_hash());
+  const auto range = by_key_.equal_range(key_of(tensor));
   const auto found = std::find_if(range.first, range.second, [&](const auto& e) { return e.second.tensor == tensor; });
   return found == range.second ? nullptr : &found->second.digest;
 }

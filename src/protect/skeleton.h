@@ -27,7 +27,10 @@ class WeightIndex {
     Tensor tensor;
     std::string digest;
   };
-  std::unordered_multimap<std::uint64_t, Entry> by_sample_;
+  /// Its sampled hash. Many tensors may share that, as sparse ones do, so all but the first go by their whole content.
+  std::uint64_t key_of(const Tensor& tensor) const;
+
+  std::unordered_multimap<std::uint64_t, Entry> by_key_;
   std::unordered_map<std::string, Tensor> by_digest_;
 };
 

@@ -76,6 +76,19 @@ Value* read_unbound(const Node& node, Rewriter& rewriter) {
   return node.is(Op::SequenceLength) && size ? rewriter.constant(Tensor::of({}, Ints{*size})) : nullptr;
 }
 
+/// The item that a SequenceAt reads from the end of a sequence that was appended to.
+Value* read_appended(const Node& node) {
+  auto position = node.is(Op::SequenceAt) ? number_of(node.input(1)) : std::nullopt;
+  const Value* sequence = node.input(0);
+  for (std::size_t step = 0; position && *position < 0 && step < kMostCopiedItems; ++step, ++*position) {
+    const Node* append = sequence != nullptr ? sequence->producer(Op::SequenceInsert) : nullptr;
+    if (append == nullptr || append->input(2) != nullptr) return nullptr;
+    if (*position == -1) return append->input(1);
+    sequence = append->input(0);
+  }
+  return nullptr;
+}
+
 /// The sizes of the parts of a SplitToSequence that keeps its axis; none unless they are known and few.
 Ints part_sizes(const Node& node) {
   const Value* split = node.input(1);
@@ -98,10 +111,17 @@ bool construct_sequence(Node& node, Rewriter& rewriter) {
   if (node.output() == nullptr || !edit(node, *items)) return false;
   // A chain of edits is taken in one go.
   Node* last = &node;
+  std::size_t edits = 1;
   for (Node* user = last->output()->sole_user(); user != nullptr; user = last->output()->sole_user()) {
     if (&user->graph() != &node.graph() || user->output() == nullptr || !edit(*user, *items)) break;
     last = user;
+    ++edits;
   }
+  // Where further edits follow, copying a long sequence for a few would be quadratic.
+  const auto is_edit = [](const Use& use) {
+    return use.node->is(Op::SequenceInsert) || use.node->is(Op::SequenceErase);
+  };
+  if (items->size() > kMostCopiedItems * edits && std::ranges::any_of(last->output()->uses(), is_edit)) return false;
   rewriter.move_to(last->graph(), last);
   if (!items->empty()) return forward(*last, rewriter.op(Op::SequenceConstruct, *items), rewriter);
   const auto& item = last->output()->type.inner;
@@ -114,7 +134,7 @@ bool read_sequence(Node& node, Rewriter& rewriter) {
   if (node.output() == nullptr || node.input(0) == nullptr) return false;
   const Node* maker = node.input(0)->producer();
   if (maker == nullptr || !(maker->is(Op::SequenceConstruct) || maker->is(Op::SequenceEmpty))) {
-    return forward(node, read_unbound(node, rewriter), rewriter);
+    return forward(node, read_appended(node), rewriter) || forward(node, read_unbound(node, rewriter), rewriter);
   }
   const std::int64_t size = std::ssize(maker->inputs());
   if (node.is(Op::SequenceLength)) return forward(node, rewriter.constant(Tensor::of({}, Ints{size})), rewriter);

@@ -189,7 +189,8 @@ Value* size_of_axis(Rewriter& rewriter, Value* value, std::size_t axis) {
   };
   const Graph& main = rewriter.model().graph();
   if (main.encloses(rewriter.graph())) {
-    for (Value* input : main.inputs()) {
+    constexpr std::size_t kMostInputs = 256;  // So that fusing stays linear where each layer has inputs of its own.
+    for (Value* input : std::span(main.inputs()).first(std::min(main.inputs().size(), kMostInputs))) {
       if (!input->type.is_tensor() || input->shape() == nullptr) continue;
       const auto found = std::find(input->shape()->begin(), input->shape()->end(), size);
       if (found != input->shape()->end()) return read(input, found - input->shape()->begin());
