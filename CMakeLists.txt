@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(graphlathe VERSION 0.1.0 LANGUAGES CXX)
+project(graphlathe VERSION 0.2.0 LANGUAGES CXX)
 
 option(LATHE_TESTS "Build the C++ tests" OFF)
 option(LATHE_PYTHON "Build the Python module" OFF)

@@ -200,7 +200,7 @@ class Shipment {
     Verification both = verdict_.value().verification;
     both.segments += verdict.verification.segments;
     both.remarks.push_back(fmt::format(
-        "that is before quantising; then {} kept within their rounding bounds, and were computed on as planned",
+        "the largest error is that of the float model; after quantising, {} kept within their rounding bounds",
         counted(simulation.deviations.size(), "weight")));
     return {both};
   }

@@ -22,6 +22,17 @@ def classifier(path):
     onnx.save(model, path)
 
 
+def encoder(path):
+    """As a Hugging Face download lays it out."""
+    model = parse("""g (int64[n, s] input_ids) => (float[n, s, 32] hidden) {
+      e = Gather(table, input_ids) hidden = MatMul(e, w) }""")
+    rng = np.random.default_rng(0)
+    for name, shape in (("table", (100, 32)), ("w", (32, 32))):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(rng.normal(0, 0.2, shape).astype("f"), name))
+    (path / "onnx").mkdir(parents=True)
+    onnx.save(model, path / "onnx" / "model.onnx")
+
+
 def _traced(name, shape, output):
     tf = pytest.importorskip("tensorflow")
     kernel = np.random.default_rng(0).normal(size=(1, 1, 3, 2)).astype(np.float32)
@@ -53,6 +64,8 @@ WRITERS = {
     "model.tflite": tflite,
     "frozen.pb": frozen_graph,
     "inputs.npz": lambda path: np.savez(path, image=IMAGE),
+    "minilm/": encoder,
+    "sentences.npz": lambda path: np.savez(path, input_ids=np.arange(80).reshape(8, 10)),
     "samples.npz": lambda path: np.savez(path, image=np.random.default_rng(0).normal(size=(8, 3, 16, 16))),
     "model.key": gl.keygen,
 }
