@@ -50,7 +50,8 @@ Json Worker::ask(const Json& request) {
   if (!process_) process_.emplace(std::vector<std::string>{python_, "-c", kStartWorker});
   Json last;
   const auto is_reply = [&](std::string_view message) {
-    last = Json::parse(message).value_or(Json());
+    const Json unreadable = failure_reply("unverified", "the verifier failed", {"its reply is not valid JSON"});
+    last = Json::parse(message).value_or(Json::object({{"type", "reply"}, {"reply", unreadable}}));
     return last["type"].text() == "reply";
   };
   const std::optional<ChildProcess::Failure> failure = process_->ask(request.dump(), is_reply, timeout_);

@@ -1,5 +1,7 @@
 """Verdicts that depend on a model's types, functions and branches, or on the flags."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -104,3 +106,11 @@ def test_fast_math_may_give_a_number_for_nan(compare, tmp_path):
     assert np.isnan(run(model, {"x": -np.ones((1, 4), np.float32)})[0]).all()
     assert compare(model, onnx.load(tmp_path / "out.onnx"))[0] == "differs"
     assert compare(model, unary("y = Add(x, x)"), ignores_nan=True)[0] == "differs"
+
+
+def test_a_reply_that_is_no_json_ends_the_wait(cli, tmp_path):
+    (python := tmp_path / "python").write_text("#!/bin/sh\nprintf 'Infinity\\0' >&3\ncat <&3 >/dev/null\n")
+    python.chmod(0o755)
+    onnx.save(parse(unary("y = Sin(x)")), model := tmp_path / "in.onnx")
+    done = cli("verify", model, model, env=os.environ | {"GRAPHLATHE_PYTHON": str(python)}, status=3)
+    assert "not valid JSON" in done.stderr

@@ -125,11 +125,12 @@ class Outputs:
         if finding.faults and not tolerance.is_users and not tolerance.slack:
             allowed = self._allow_rounding(name, values, tolerance, case)
             finding = allowed if allowed and self._is_as_unstable(name, values, case) else finding
-            if not finding.faults and not self._context.is_narrowed and relative_error(*values) > SWAMPED:
+            is_lost = np.isinf(finding.error) or (not self._context.is_narrowed and relative_error(*values) > SWAMPED)
+            if not finding.faults and is_lost:
                 self.swamped.add(name)
                 return finding
         self.judged.add(name)
-        self.largest_error = max(self.largest_error, finding.error)
+        self.largest_error = max(self.largest_error, finding.error if np.isfinite(finding.error) else 0)
         return finding
 
     def _is_as_unstable(self, name: str, values: tuple[Any, Any], case: Case) -> bool:
