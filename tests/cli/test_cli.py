@@ -181,7 +181,7 @@ def test_ctrl_c_during_verification_leaves_no_file(cli, tmp_path):
 
 def test_ship_verifies_unless_told_not_to(cli, model, out):
     without_python = os.environ | {"GRAPHLATHE_PYTHON": str(out.with_name("absent"))}
-    assert "verifying needs Python" in cli("ship", model, "-o", out, status=3, env=without_python).stderr
+    assert "needs Python with" in cli("ship", model, "-o", out, status=3, env=without_python).stderr
     assert not out.exists()
     assert "verified" not in cli("ship", model, "-o", out, "--no-verify", env=without_python).stdout
     assert "verified: the same results" in cli("ship", out, "-o", out).stdout
