@@ -179,6 +179,23 @@ bool pads_with_other_than_zero(const Node& node) {
   return is_among(node, {"PAD", "SPACE_TO_BATCH_ND"}) && steps != nullptr && steps->zero_points[0] != 0;
 }
 
+bool is_pool_or_transposed(const Node& node) {
+  return is_among(node, {"AveragePool", "LpPool", "MaxPool", "ConvTranspose", "Conv2DBackpropInput"});
+}
+
+bool splits_unevenly(const Node& node) {
+  return node.is(Op::Split) && std::any_of(node.outputs().begin(), node.outputs().end(), [&](const Value* part) {
+           return part != nullptr && node.output() != nullptr && contradict(part->type, node.output()->type);
+         });
+}
+
+/// CAST converts among float16, float32, int32 and uint8. It only copies the other types.
+bool casts_narrow_integers(const Node& node) {
+  const ElementType from = element_of(node.input(0)), to = element_of(node.output());
+  const auto is_only_copied = [](ElementType type) { return type == Int8 || type == Int16 || type == UInt16; };
+  return is_among(node, {"CAST", "Cast"}) && from != to && (is_only_copied(from) || is_only_copied(to));
+}
+
 /// What an operation learnt after its first version, or never.
 struct Usage {
   int minor;
@@ -216,6 +233,15 @@ constexpr Usage kUsages[] = {
      [](const Node& node) {
        return is_among(node, {"AveragePool", "Conv", "ConvTranspose", "LpPool", "MaxPool"}) && rank_at(node, 0) > 4U;
      }},
+    {kNo, "with dilation",
+     [](const Node& node) { return is_dilated(node) && (is_pool_or_transposed(node) || is_grouped(node)); }},
+    {kNo, "with groups", [](const Node& node) { return node.is(Op::ConvTranspose) && node.get_int("group", 1) > 1; }},
+    {kNo, "into parts of different sizes", splits_unevenly},
+    {kNo, "with another norm than L2",
+     [](const Node& node) {
+       return is_among(node, {"GlobalLpPool", "LpNormalization", "LpPool"}) && node.get_int("p", 2) != 2;
+     }},
+    {kNo, "between these types", casts_narrow_integers},
     {kNo, "of batches of matrices",
      [](const Node& node) { return node.is(Op::MatMul) && rank_at(node, 1).value_or(2) != 2; }},
     {kNo, "of bool",

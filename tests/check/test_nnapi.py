@@ -148,3 +148,34 @@ def test_the_table_names_operators_that_exist():
     assert [name for name in tflite_names if not hasattr(schema.BuiltinOperator, name)] == []
     operators = pytest.importorskip("tensorflow").raw_ops
     assert [name for name in tensorflow_names if not hasattr(operators, name)] == []
+
+
+IMAGE = "float[1,2,6,6] x"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "taken", "refused"),
+    [
+        (IMAGE, "MaxPool<kernel_shape = [2, 2]>(x)", "MaxPool<kernel_shape = [2, 2], dilations = [2, 2]>(x)"),
+        (IMAGE, "AveragePool<kernel_shape = [2, 2]>(x)", "AveragePool<kernel_shape = [2, 2], dilations = [1, 2]>(x)"),
+        (IMAGE, "LpPool<kernel_shape = [2, 2]>(x)", "LpPool<kernel_shape = [2, 2], p = 3>(x)"),
+        (IMAGE, "LpNormalization(x)", "LpNormalization<p = 1>(x)"),
+        (f"{IMAGE}, float[2,1,2,2] w", "ConvTranspose(x, w)", "ConvTranspose<dilations = [2, 2]>(x, w)"),
+        (f"{IMAGE}, float[2,1,2,2] w", "ConvTranspose(x, w)", "ConvTranspose<group = 2>(x, w)"),
+        (
+            "float[1,4,6,6] x, float[2,2,2,2] w",
+            "Conv<group = 2>(x, w)",
+            "Conv<group = 2, dilations = [2, 2]>(x, w)",
+        ),
+        ("uint8[1,1,1,4] x, int8[1,1,1,4] z", "Cast<to = 1>(x)", "Cast<to = 1>(z)"),
+        ("uint8[1,1,1,4] x, int16[1,1,1,4] z", "Cast<to = 1>(x)", "Cast<to = 1>(z)"),
+        (IMAGE, "Split<axis = 2, num_outputs = 2>(x)", "Split<axis = 2>(x, sizes)"),
+    ],
+)
+def test_options_that_no_version_has(inputs, taken, refused):
+    def found(call):
+        results = "y, rest" if call.startswith("Split") else "y"
+        model = parse(f"g ({inputs}) => (float[?,?,?,?] y) <int64[2] sizes = {{1, 5}}> {{ {results} = {call} }}", 19)
+        return {each.code for each in gl.check(model, target="nnapi-1.3").errors}
+
+    assert (found(taken), found(refused)) == (set(), {"nnapi-operator"})
