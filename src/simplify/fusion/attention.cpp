@@ -59,26 +59,6 @@ std::optional<ProductAxes> einsum_as_product(const Node& node, std::size_t side,
   return left && right && order ? std::optional(ProductAxes{*left, *right, *order}) : std::nullopt;
 }
 
-/// Takes off the scale and the product, which gives the query and the key.
-bool match_product(Attention& found, Value* scores, Rewriter& rewriter) {
-  double scale = 1;
-  Nodes nodes;
-  Node* node = unscaled(scores, scale, nodes)->producer();
-  if (node == nullptr) return false;
-  for (const std::size_t side : {0, 1}) {
-    // Of the two ways to read an Einsum, one has the keys last in the scores.
-    const auto product = node->is(Op::MatMul) ? ProductAxes() : einsum_as_product(*node, side, true);
-    if (!product) continue;
-    found.query = rewriter.transpose(unscaled(node->input(side), scale, nodes), product->left);
-    found.key = rewriter.transpose(unscaled(node->input(1 - side), scale, nodes), product->right);
-    found.scale = scale;
-    found.nodes.push_back(node);
-    add_nodes(found.nodes, nodes);
-    return true;
-  }
-  return false;
-}
-
 bool match_scores(Attention& found, Value* scores, Rewriter& rewriter) {
   if (match_product(found, scores, rewriter)) return true;
   Node* masking = scores->producer();
@@ -129,7 +109,6 @@ bool match_weights(Attention& found, Node& softmax, Rewriter& rewriter) {
 bool shapes_suit(const Attention& found) {
   const std::size_t rank = found.query->rank().value_or(0);
   if ((rank != 3 && rank != 4) || found.key->rank() != rank || found.value->rank() != rank) return false;
-  if (found.end->output()->rank() != rank) return false;
   Shape scores = *found.query->shape();
   const Shape& key = *found.key->shape();
   const Shape& value = *found.value->shape();
@@ -155,12 +134,43 @@ std::optional<Attention> match_attention(Node& softmax, Rewriter& rewriter) {
   if (!match_weights(found, softmax, rewriter) || !match_scores(found, scores, rewriter) ||
       !is_closed(found.nodes, *found.end))
     return {};
-  const ElementType type = found.query->element();
-  const bool typed = (type == ElementType::Float32 || type == ElementType::Float16) && found.value->element() == type;
-  return typed && is_usable_scale(found.scale) && shapes_suit(found) ? std::optional(found) : std::nullopt;
+  return found.end->output()->rank() == found.query->rank() ? std::optional(found) : std::nullopt;
 }
 
-/// The keys with their axes back in order.
+/// Some models scale the queries before they split the heads, which shows only once those are packed.
+bool absorb_query_scale(Node& attention, Rewriter& rewriter) {
+  double scale = ops::get_float(attention, "scale");
+  Nodes nodes;
+  Values inputs = attention.inputs();
+  inputs[0] = unscaled(inputs[0], scale, nodes);
+  if (nodes.empty() || !is_usable_scale(scale) || attention.outputs().size() > 3) return false;
+  Attributes attributes = attention.attributes();
+  set_attribute(attributes, {"scale", static_cast<float>(scale)});
+  return rewriter.replace(attention,
+                          rewriter.node(Op::Attention, inputs, attributes, attention.outputs().size())->outputs());
+}
+
+}  // namespace
+
+bool match_product(Attention& found, Value* scores, Rewriter& rewriter) {
+  double scale = 1;
+  Nodes nodes;
+  Node* node = unscaled(scores, scale, nodes)->producer();
+  if (node == nullptr) return false;
+  for (const std::size_t side : {0, 1}) {
+    // Of the two ways to read an Einsum, one has the keys last in the scores.
+    const auto product = node->is(Op::MatMul) ? ProductAxes() : einsum_as_product(*node, side, true);
+    if (!product) continue;
+    found.query = rewriter.transpose(unscaled(node->input(side), scale, nodes), product->left);
+    found.key = rewriter.transpose(unscaled(node->input(1 - side), scale, nodes), product->right);
+    found.scale = scale;
+    found.nodes.push_back(node);
+    add_nodes(found.nodes, nodes);
+    return true;
+  }
+  return false;
+}
+
 Value* untransposed_key(const Attention& found, Rewriter& rewriter) {
   Ints perm = ops::all_axes(found.key->shape()->size());
   Value* source = found.key;
@@ -173,52 +183,47 @@ Value* untransposed_key(const Attention& found, Rewriter& rewriter) {
   return rewriter.transpose(source, perm);
 }
 
-/// Some models scale the queries before they split the heads, which shows only once those are packed.
-bool absorb_query_scale(Node& attention, Rewriter& rewriter) {
-  double scale = ops::get_float(attention, "scale");
-  Nodes nodes;
-  Values inputs = attention.inputs();
-  inputs[0] = unscaled(inputs[0], scale, nodes);
-  if (nodes.empty() || !is_usable_scale(scale) || attention.outputs().size() != 1) return false;
-  Attributes attributes = attention.attributes();
-  set_attribute(attributes, {"scale", static_cast<float>(scale)});
-  return rewriter.replace(attention, rewriter.op(Op::Attention, inputs, attributes));
-}
-
-}  // namespace
-
 void set_attribute(Attributes& attributes, Attribute attribute) {
   std::erase_if(attributes, [&](const Attribute& old) { return old.name == attribute.name; });
   attributes.push_back(std::move(attribute));
 }
 
-bool fuse_attention(Node& anchor, Rewriter& rewriter) {
-  if (anchor.is(Op::Attention)) return absorb_query_scale(anchor, rewriter);
-  if (!rewriter.can_run(Op::Attention, ElementType::Float32)) return false;
-  auto found = match_attention(anchor, rewriter);
-  if (!found) return false;
-  const Shape sizes = {element_count(*found->query->shape()), element_count(*found->value->shape())};
-  if (sizes[0] == 0 || sizes[1] == 0) return false;
+Value* attention_operator(const Attention& found, const Node& softmax, Rewriter& rewriter) {
+  const ElementType type = found.query->element();
+  const bool typed = (type == ElementType::Float32 || type == ElementType::Float16) && found.value->element() == type;
+  if (!typed || !is_usable_scale(found.scale) || !shapes_suit(found)) return nullptr;
+  const Shape sizes = {element_count(*found.query->shape()), element_count(*found.value->shape())};
+  if (sizes[0] == 0 || sizes[1] == 0) return nullptr;
   // The operator gives zeros for a masked row, but hands on a NaN of the product, which the guard does not.
   const auto is_ordinary = [&](const Value* value) { return rewriter.ordinary_ranges().facts(*value).is_ordinary(); };
-  if (found->zeroes_nan && rewriter.math() != Math::Fast && !(is_ordinary(found->query) && is_ordinary(found->key)))
-    return false;
-  rewriter.move_to(anchor.graph(), found->end);
-  Value* mask = operator_mask(*found, rewriter);
-  if (found->mask != nullptr && mask == nullptr) return false;
+  if (found.zeroes_nan && rewriter.math() != Math::Fast && !(is_ordinary(found.query) && is_ordinary(found.key)))
+    return nullptr;
+  rewriter.move_to(softmax.graph(), found.end);
+  Value* mask = operator_mask(found, rewriter);
+  if (found.mask != nullptr && mask == nullptr) return nullptr;
 
-  Values inputs = {found->query, untransposed_key(*found, rewriter), found->value, mask};
+  Values inputs = {found.query, untransposed_key(found, rewriter), found.value, mask};
   share_heads(inputs[1], inputs[2]);
-  Attributes attributes = {{"scale", static_cast<float>(found->scale)}};
-  if (anchor.output()->element() != found->query->element())
+  Attributes attributes = {{"scale", static_cast<float>(found.scale)}};
+  if (softmax.output()->element() != found.query->element())
     attributes.emplace_back("softmax_precision", std::int64_t{1});
-  if (found->query->rank() == 3) {
+  if (found.query->rank() == 3) {
     attributes.emplace_back("q_num_heads", std::int64_t{1});
     attributes.emplace_back("kv_num_heads", std::int64_t{1});
   }
   Value* result = rewriter.op(Op::Attention, inputs, attributes);
-  if (rewriter.model().premises.empty_inputs && rewriter.target().may_fail_on_empty(*result->producer())) return false;
-  return rewriter.replace(*found->end, rewriter.transpose(result, found->end_perm));
+  const bool may_fail =
+      rewriter.model().premises.empty_inputs && rewriter.target().may_fail_on_empty(*result->producer());
+  return may_fail ? nullptr : result;
+}
+
+bool fuse_attention(Node& anchor, Rewriter& rewriter) {
+  if (anchor.is(Op::Attention)) return absorb_query_scale(anchor, rewriter);
+  if (!rewriter.can_run(Op::Attention, ElementType::Float32)) return false;
+  const auto found = match_attention(anchor, rewriter);
+  if (!found) return fuse_regrouped_attention(anchor, rewriter);
+  Value* result = attention_operator(*found, anchor, rewriter);
+  return result != nullptr && rewriter.replace(*found->end, rewriter.transpose(result, found->end_perm));
 }
 
 }  // namespace lathe::core::simplify::fusion

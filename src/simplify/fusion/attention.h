@@ -22,6 +22,15 @@ struct Attention {
   Nodes nodes;
 };
 
+/// Takes the scale and the product off `scores`, which gives the query and the key.
+bool match_product(Attention& found, Value* scores, Rewriter& rewriter);
+/// The keys with their axes back in order.
+Value* untransposed_key(const Attention& found, Rewriter& rewriter);
+/// The result of an operator that computes the same; null where none does.
+Value* attention_operator(const Attention& found, const Node& softmax, Rewriter& rewriter);
+/// For scores that are reshaped before the Softmax.
+bool fuse_regrouped_attention(Node& softmax, Rewriter& rewriter);
+
 /// The mask in a form that means the same to the operator; null where there is none, or it would hide a NaN.
 Value* operator_mask(const Attention& found, Rewriter& rewriter);
 

@@ -1,6 +1,8 @@
-// The operator repeats, splits and joins heads itself, which saves the nodes that exporters do that with.
+// The operator repeats, splits and joins heads itself, and appends to its cache, which saves the nodes that exporters
+// do that with.
 
 #include <algorithm>
+#include <utility>
 
 #include "ops/axes.h"
 #include "ops/ops.h"
@@ -78,6 +80,18 @@ Value* packed(Value& value, Rewriter& rewriter) {
   return rewriter.op(Op::RotaryEmbedding, inputs, attributes);
 }
 
+/// The Concat of the old and the new keys or values that the input is. Only the graph's outputs may read it too: what
+/// else does might lead to the attention itself.
+Node* appending_to_cache(const Node& attention, std::size_t port) {
+  Node* concat = attention.input(port)->producer(Op::Concat);
+  if (concat == nullptr || &concat->graph() != &attention.graph() || concat->inputs().size() != 2) return nullptr;
+  if (concat->input(0)->rank() != 4 || concat->input(1)->rank() != 4 || ops::axis_of(*concat) != 2) return nullptr;
+  const auto is_harmless = [&](Use use) {
+    return use.node == &concat->graph().sink() || (use.node == &attention && use.port == port);
+  };
+  return std::ranges::all_of(concat->output()->uses(), is_harmless) ? concat : nullptr;
+}
+
 }  // namespace
 
 void share_heads(Value*& keys, Value*& values) {
@@ -92,15 +106,40 @@ void share_heads(Value*& keys, Value*& values) {
 bool pack_attention_heads(Node& attention, Rewriter& rewriter) {
   Node* transpose = sole_user(attention, Op::Transpose);
   Values inputs = attention.inputs();
-  if (attention.outputs().size() != 1 || !swaps_heads(transpose)) return false;
+  if (attention.outputs().size() > 3 || !swaps_heads(transpose)) return false;
   if (!can_pack(*inputs[0]) || !can_pack(*inputs[1]) || !can_pack(*inputs[2])) return false;
   const Ints unpacked = {0, 0, static_size(*inputs[0], 1), static_size(*inputs[2], 3)};
   Attributes attributes = attention.attributes();
   set_attribute(attributes, {"q_num_heads", static_size(*inputs[0], 1)});
   set_attribute(attributes, {"kv_num_heads", static_size(*inputs[1], 1)});
   for (std::size_t port = 0; port < 3; ++port) inputs[port] = packed(*inputs[port], rewriter);
+  Values results = rewriter.node(Op::Attention, inputs, attributes, attention.outputs().size())->outputs();
   // The Reshapes on both sides cancel against those that split and joined the heads.
-  return rewriter.replace(*transpose, rewriter.reshape(rewriter.op(Op::Attention, inputs, attributes), unpacked));
+  if (!rewriter.replace(*transpose, rewriter.reshape(std::exchange(results[0], nullptr), unpacked))) return false;
+  rewriter.replace(attention, results);
+  return true;
+}
+
+bool move_cache_into_attention(Node& attention, Rewriter& rewriter) {
+  // With a cache, a causal mask or a window would count from its end.
+  if (attention.outputs().size() != 1 || attention.inputs().size() > 4 || ops::get_int(attention, "is_causal") != 0 ||
+      ops::get_int(attention, "left_window_size") >= 0 || ops::get_int(attention, "right_window_size") >= 0)
+    return false;
+  Node* keys = appending_to_cache(attention, 1);
+  Node* values = appending_to_cache(attention, 2);
+  if (keys == nullptr || values == nullptr || keys == values) return false;
+  if ((*keys->input(0)->shape())[2] != (*values->input(0)->shape())[2]) return false;
+  const Node* fused = rewriter.node(
+      Op::Attention,
+      {attention.input(0), keys->input(1), values->input(1), attention.input(3), keys->input(0), values->input(0)},
+      attention.attributes(), 3);
+  // ONNX Runtime takes an empty cache, but needs a new key.
+  const Shape* fresh = keys->input(1)->shape();
+  if (rewriter.model().premises.empty_inputs && !at_most(1, element_count(*fresh))) return false;
+  if (element_count(*fresh) == 0 || !rewriter.replace(attention, fused->output())) return false;
+  rewriter.replace(*keys, fused->output(1));
+  rewriter.replace(*values, fused->output(2));
+  return true;
 }
 
 }  // namespace lathe::core::simplify::fusion

@@ -94,6 +94,7 @@ bool fuse_mish(Node& anchor, Rewriter& rewriter);
 bool fuse_swish(Node& anchor, Rewriter& rewriter);
 bool fuse_rotary_embedding(Node& anchor, Rewriter& rewriter);
 bool fuse_attention(Node& anchor, Rewriter& rewriter);
+bool move_cache_into_attention(Node& attention, Rewriter& rewriter);
 bool pack_attention_heads(Node& attention, Rewriter& rewriter);
 Nodes fusible_normalization(Node& anchor);
 Nodes fusible_activation(Node& anchor);
