@@ -1,8 +1,9 @@
-"""Build the PyTorch half of the corpus: python corpus_torch.py OUTDIR [name ...]
+"""Build the PyTorch half of the corpus: python corpus_torch.py OUTDIR [--fixed] [name ...]
 
 A name is a model (`bert`) or one export of it (`bert-ts`); with none, all are built.
 Writes NAME-ts.onnx (TorchScript exporter, opset 17) and NAME-dynamo.onnx (opset 18), each with an
 .npz of two differently sized input sets and PyTorch's outputs: `0/in/<name>`, `0/out/<name>`, `1/...`.
+With `--fixed`, all sizes are fixed and the batch is 1; the two sets then have batches of 1 and 3.
 Weights are seeded random numbers; nothing is downloaded. Existing files are skipped.
 With torch 2.13 the dynamo exporter fails on onnx-ir 0.1.12; onnxscript 0.7.2 with onnx-ir 1.1.0 works.
 """
@@ -172,6 +173,14 @@ def reference(case):
     return feeds[0], data
 
 
+def with_fixed_sizes(case):
+    def draw(i):
+        parts = [case.draw(0) for _ in range(2)]
+        return {name: torch.cat([part[name] for part in parts])[: (1, 3)[i]] for name in parts[0]}
+
+    return Case(case.model, draw, {}, case.outputs, case.script)
+
+
 def export(case, feed, exporter, path):
     args = tuple(feed.values())
     options = {"input_names": list(feed), "output_names": case.outputs, "opset_version": OPSET[exporter]}
@@ -179,7 +188,7 @@ def export(case, feed, exporter, path):
         model = torch.jit.script(case.model) if case.script else case.model
         torch.onnx.export(model, args, path, dynamo=False, dynamic_axes=dict.fromkeys(feed, case.axes), **options)
     else:
-        shapes = tuple(case.axes for _ in args)
+        shapes = tuple(case.axes or None for _ in args)
         torch.onnx.export(
             case.model,
             args,
@@ -200,6 +209,7 @@ def main(outdir, *wanted):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     out, failed = Path(outdir), 0
+    is_fixed, wanted = "--fixed" in wanted, [name for name in wanted if name != "--fixed"]
     out.mkdir(parents=True, exist_ok=True)
     jobs = [
         (f"{name}-{exporter}", name, exporter, make)
@@ -217,6 +227,7 @@ def main(outdir, *wanted):
             torch.manual_seed(0)
             case = make()
             randomise(case)
+            case = with_fixed_sizes(case) if is_fixed else case
             feed, data = reference(case)
             export(case, feed, exporter, str(out / f"{stem}.onnx"))
             np.savez(out / f"{stem}.npz", **data)  # written last: it marks the model as complete

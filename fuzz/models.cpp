@@ -23,6 +23,7 @@ using core::formats::WireReader;
 constexpr std::uint64_t kMostWritten = 4 << 20;
 /// Nor is it one that functions stand for a million nodes, as those of a longer file may.
 constexpr std::size_t kLongestInlined = 1200;
+constexpr const char* kTargets[] = {"openvino", "opencv", "tensorrt"};
 
 /// Choices are drawn from the input, so that replaying it gives the same.
 Dice dice_for(std::string_view input) { return Dice(static_cast<unsigned>(std::hash<std::string_view>()(input))); }
@@ -34,11 +35,18 @@ SimplifyOptions options_for(std::string_view input) {
                           .distinct_dims = dice.one_in(2),
                           .inline_functions = dice.one_in(2) && input.size() < kLongestInlined};
   if (dice.one_in(6)) options.dtype = ElementType::Float16;
-  if (dice.one_in(4)) options.opset = static_cast<int>(13 + dice.below(11));
   if (dice.one_in(4)) {  // The modes that need no runtime.
     constexpr std::array kModes = {QuantizeMode::Int8, QuantizeMode::Int8Weights, QuantizeMode::Int4Weights};
     options.quantize = {.mode = kModes.at(dice.below(kModes.size()))};
   }
+  if (dice.one_in(8)) options.fold_limit = dice.below(64);
+  // Each of the others may inline the functions.
+  const bool may_inline = input.size() < kLongestInlined;
+  if (dice.one_in(4)) options.opset = static_cast<int>(may_inline ? 11 + dice.below(13) : 28);
+  if (may_inline && dice.one_in(4)) options.target = dice.pick(kTargets);
+  options.dynamic_batch = may_inline && dice.one_in(4);
+  if (may_inline && dice.one_in(12)) options.input_shapes = {{"", std::vector<std::int64_t>(1 + dice.below(4), 2)}};
+  if (dice.one_in(16)) options.rename = {{"y", "x"}, {"x", "y"}};
   return options;
 }
 
@@ -133,7 +141,7 @@ void try_model(std::string_view input) {
   const SimplifyOptions options = options_for(input);
   attempt([&] {
     const bool for_nnapi = options.distinct_dims && input.find("TFL3") == 4;
-    const CheckResult result = check_bytes(std::string(input), {.target = for_nnapi ? "nnapi-1.2" : ""});
+    const CheckResult result = check_bytes(std::string(input), {.target = for_nnapi ? "nnapi-1.2" : options.target});
     if (!result.ok()) throw Error(result.diagnostics);
   });
   const Model model = Model::from_bytes(std::string(input));

@@ -12,8 +12,9 @@ namespace lathe {
 
 /// What a model is checked against.
 struct CheckOptions {
-  std::string target{};  ///< `nnapi-1.0` to `nnapi-1.3` add that version's rules; empty for the format's own alone.
-  LoadOptions load{};    ///< Which part of a TensorFlow or TFLite file is read.
+  /// `onnxruntime`, `openvino`, `opencv`, `tensorrt`, or `nnapi-1.0` to `nnapi-1.3` adds what that runtime refuses.
+  std::string target{};
+  LoadOptions load{};  ///< Which part of a TensorFlow or TFLite file is read.
 };
 
 /// All that `check` found.

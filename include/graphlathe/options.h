@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,7 +15,7 @@
 
 namespace lathe {
 
-/// Fixes the shape of one input.
+/// Fixes or changes the shape of one input.
 struct InputShape {
   std::string name{};                ///< May be empty where the model has one input.
   std::vector<std::int64_t> dims{};  ///< -1 leaves a dimension as it is.
@@ -73,6 +74,11 @@ struct SimplifyOptions {
   /// results.
   bool empty_inputs = false;
   std::optional<QuantizeOptions> quantize{};
+  /// The runtime that the result is for: `onnxruntime`, `openvino`, `opencv` or `tensorrt`. Empty is the first.
+  std::string target{};
+  bool dynamic_batch = false;                   ///< Free the fixed first dimension of the inputs.
+  std::map<std::string, std::string> rename{};  ///< New names of inputs and outputs, by their old ones.
+  std::optional<std::uint64_t> fold_limit{};    ///< The most bytes that folding one node may add to the file.
 };
 
 /// Which part of a TensorFlow or TFLite model is read.

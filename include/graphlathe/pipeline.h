@@ -49,6 +49,9 @@ struct Summary {
   bool sealed = false;                            ///< Whether the result was sealed.
   std::optional<Verification> verification;       ///< Where the result was verified.
   std::optional<QuantizeSummary> quantization;    ///< Where that was asked for.
+  /// Of a folder: the summary of each model. The figures above are then their sums.
+  std::vector<Summary> models;
+  std::string file;  ///< Of a model in a folder: its path there.
 };
 
 /// As a table for people, without the diagnostics.
@@ -85,7 +88,8 @@ struct ShipOptions {
 
 /// Reads, checks, converts, simplifies, protects, verifies and writes. A failure leaves whatever was at `output` as it
 /// was. Where the result does not verify, the error's code is `results-differ` or `cannot-verify`; where it is
-/// quantised, it may also be `over-budget` or `cannot-measure`.
+/// quantised, it may also be `over-budget` or `cannot-measure`. If `input` is a folder and no SavedModel, each `.onnx`
+/// file in it is shipped, the other files are copied, and `output` is a folder.
 LATHE_API Summary ship(const std::filesystem::path& input, const std::filesystem::path& output,
                        const ShipOptions& options = {});
 

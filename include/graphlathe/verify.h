@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +27,11 @@ struct VerifyOptions {
   /// Whether the result must take every empty batch and sequence that the original takes. `ship` sets it where
   /// `SimplifyOptions::empty_inputs` is set.
   bool empty_inputs = false;
+  /// These three are those that the result was made with, and `ship` takes them from its `SimplifyOptions`. With the
+  /// target `openvino` or `opencv`, the result runs there too.
+  std::string target{};
+  std::map<std::string, std::string> rename{};
+  std::vector<InputShape> input_shapes{};
 };
 
 /// What comparing two models showed.

@@ -4,6 +4,7 @@ from . import _native
 from ._check import CheckResult, check, extract
 from ._errors import Diagnostic, Error, UsageError
 from ._loading import load
+from ._merge import merge
 from ._native import Graph, Model, Node, Value
 from ._pipeline import compare, convert, info, ship, simplify, verify
 from ._protect import Key, Obfuscation, keygen, obfuscate, seal, session, token, unlock
@@ -46,6 +47,7 @@ __all__ = [
     "keygen",
     "list_rules",
     "load",
+    "merge",
     "obfuscate",
     "seal",
     "session",

@@ -48,7 +48,8 @@ def check(
 ) -> CheckResult:
     """Every fault of a model, each with its place, even of a file that `load` refuses.
 
-    `target` is `nnapi-1.0` to `nnapi-1.3`, and adds that version's rules. The other keywords are those of `load`.
+    `target` adds what that runtime refuses: `onnxruntime`, `openvino`, `opencv`, `tensorrt`, or `nnapi-1.0` to
+    `nnapi-1.3`. The other keywords are those of `load`.
     """
     if isinstance(model, Model):
         loaded = load(model, signature=signature, tags=tags, inputs=inputs, outputs=outputs)

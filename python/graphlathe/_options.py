@@ -17,8 +17,15 @@ Metric = Callable[[dict[str, Any], dict[str, Any]], float]
 _MODES = ("auto", "int8", "int8-static", "int8-weights", "int4-weights")
 
 
-class SimplifyKeywords(TypedDict, total=False):
+class FittingKeywords(TypedDict, total=False):
     input_shapes: Mapping[str, Sequence[int | None]]
+    rename: Mapping[str, str]
+    target: Literal["onnxruntime", "openvino", "opencv", "tensorrt"] | None
+
+
+class SimplifyKeywords(FittingKeywords, total=False):
+    dynamic_batch: bool
+    fold_limit: int | None
     math: Literal["exact", "safe", "fast"]
     opset: int | None
     rules: Path | Iterable[Path]
@@ -48,7 +55,7 @@ class ConvertKeywords(SimplifyKeywords, InterfaceKeywords, total=False):
     dequantize: bool
 
 
-class VerifyKeywords(InterfaceKeywords, total=False):
+class VerifyKeywords(InterfaceKeywords, FittingKeywords, total=False):
     data: Path | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
     rtol: float | None
     atol: float | None
@@ -140,6 +147,15 @@ def compare_options(keywords: Mapping[str, Any], scratch: str) -> _native.Compar
     return options
 
 
+def _set_fitting(options: _native.SimplifyOptions | _native.VerifyOptions, keywords: Mapping[str, Any]) -> None:
+    options.input_shapes = [
+        _native.InputShape(name, [-1 if size is None else int(size) for size in shape])
+        for name, shape in (keywords.get("input_shapes") or {}).items()
+    ]
+    options.rename = dict(keywords.get("rename") or {})
+    options.target = keywords.get("target") or ""
+
+
 def simplify_options(keywords: Mapping[str, Any], scratch: str) -> _native.SimplifyOptions:
     level = keywords.get("math", "safe")
     if level not in _native.Math.__members__:
@@ -148,10 +164,11 @@ def simplify_options(keywords: Mapping[str, Any], scratch: str) -> _native.Simpl
         raise usage_error("bad-argument", f"dtype is fp16 or None, not {keywords['dtype']!r}")
     files, only = keywords.get("rules", ()), keywords.get("only_rules")
     options = _native.SimplifyOptions()
-    options.input_shapes = [
-        _native.InputShape(name, [-1 if size is None else int(size) for size in shape])
-        for name, shape in (keywords.get("input_shapes") or {}).items()
-    ]
+    _set_fitting(options, keywords)
+    options.dynamic_batch = bool(keywords.get("dynamic_batch"))
+    if (keywords.get("fold_limit") or 0) < 0:
+        raise usage_error("bad-argument", "fold_limit is a number of bytes, and not negative")
+    options.fold_limit = keywords.get("fold_limit")
     options.math = _native.Math[level]
     options.rules = _native.RuleSelection(
         [files] if isinstance(files, str | os.PathLike) else list(files),
@@ -197,6 +214,7 @@ def ship_options(keywords: Mapping[str, Any], scratch: str) -> _native.ShipOptio
     verify.rtol, verify.atol = keywords.get("rtol"), keywords.get("atol")
     verify.timeout = keywords.get("timeout", verify.timeout)
     verify.empty_inputs = bool(keywords.get("empty_inputs"))
+    _set_fitting(verify, keywords)
     verify.python = sys.executable
     options = _native.ShipOptions()
     options.load = load_options(**select(keywords, LoadKeywords))

@@ -48,7 +48,8 @@ def simplify(model: Source, **options: Unpack[SimplifyKeywords]) -> Model:
 
     The options are those of `graphlathe simplify`: input_shapes (by input name), math, opset, rules (files),
     only_rules, enable_rules, disable_rules, freeze_initializers, distinct_dims, empty_inputs, inline_functions, dtype,
-    threads, quantize, calibration (a path, or any iterable of arrays by input name), max_error, keep_float and timeout.
+    threads, quantize, calibration (a path, or any iterable of arrays by input name), max_error, keep_float, timeout,
+    target, dynamic_batch, rename (new names by old ones) and fold_limit.
     A metric gets the original's and the result's outputs on one sample, by name, and returns that sample's error.
     """
     refuse_unknown("simplify", options, SimplifyKeywords)
@@ -98,7 +99,7 @@ def verify(original: Source, result: Source, **options: Unpack[VerifyKeywords]) 
 
     The answer is true only where they gave the same results. The options are those of `graphlathe verify`: data (a
     path, arrays by input name, or a list of such sets), rtol, atol, timeout and empty_inputs; and those of `load`,
-    inputs_as_nchw and outputs_as_nchw, as the result was made with them.
+    inputs_as_nchw, outputs_as_nchw, input_shapes, rename and target, as the result was made with them.
     """
     refuse_unknown("verify", options, VerifyKeywords)
     with tempfile.TemporaryDirectory() as scratch, _as_file(original) as path:
@@ -127,7 +128,8 @@ def ship(model: Source, output: Path, *, verify: bool = True, **options: Unpack[
 
     Raises, and writes nothing, where the result differs or cannot be verified. The options are those of `convert` and
     `verify`, external_data and report. With a key, a password or recipients the file is sealed; with obfuscate (a
-    ratio) or a predicate it is obfuscated first.
+    ratio) or a predicate it is obfuscated first. Of a folder that is no SavedModel, each `.onnx` file is shipped and
+    the others are copied, and `output` is a folder.
     """
     refuse_unknown("ship", options, ShipKeywords)
     with tempfile.TemporaryDirectory() as scratch, _as_file(model) as path:

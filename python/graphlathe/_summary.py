@@ -1,7 +1,9 @@
 """What a run found. Fields have the names of the command's JSON keys, and `str` gives the command's text."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Literal
 
 from ._errors import Diagnostic
@@ -109,6 +111,10 @@ class Summary:
     diagnostics: list[Diagnostic]
     _text: str = field(default="", repr=False, compare=False)
     quantization: QuantizeSummary | None = None
+    models: list["Summary"] = field(default_factory=list)
+    """Of a folder: the summary of each model. The figures above are then their sums."""
+    file: str = ""
+    """Of a model in a folder: its path there."""
 
     def __str__(self) -> str:
         return self._text
@@ -133,8 +139,11 @@ def _read_quantization(found: dict[str, Any], text: str, comparison_text: str) -
 
 def read_summary(whole: tuple[str, str], parts: list[str]) -> Summary:
     """From its JSON and its text, and the texts of its parts."""
-    found, text = json.loads(whole[0]), whole[1]
-    before, after, obfuscation, verification, *quantization = parts
+    return _read_summary(json.loads(whole[0]), iter([whole[1], *parts]))
+
+
+def _read_summary(found: dict[str, Any], texts: Iterator[str]) -> Summary:
+    text, before, after, obfuscation, verification, *quantization = islice(texts, 7)
     return Summary(
         ModelInfo(**found["before"], _text=before),
         ModelInfo(**found["after"], _text=after),
@@ -146,4 +155,6 @@ def read_summary(whole: tuple[str, str], parts: list[str]) -> Summary:
         read_diagnostics(found["diagnostics"]),
         text,
         found["quantization"] and _read_quantization(found["quantization"], *quantization),
+        [_read_summary(model, texts) for model in found["models"]],
+        found["file"],
     )

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -22,16 +23,23 @@ Findings findings(const T& found) {
   return {to_json(found), to_string(found)};
 }
 
-/// As JSON, as text, and the text of each part in the order of the fields.
+/// As JSON, as text, and the text of each part in the order of the fields. Then the same texts for each model of a
+/// folder.
 using SummaryFindings = std::pair<Findings, Names>;
 
 SummaryFindings summarised(const Summary& summary) {
-  return {
+  SummaryFindings found = {
       findings(summary),
       {to_string(summary.before), to_string(summary.after), summary.obfuscation ? to_string(*summary.obfuscation) : "",
        summary.verification ? to_string(*summary.verification) : "",
        summary.quantization ? to_string(*summary.quantization) : "",
        summary.quantization && summary.quantization->comparison ? to_string(*summary.quantization->comparison) : ""}};
+  for (const Summary& model : summary.models) {
+    const SummaryFindings own = summarised(model);
+    found.second.push_back(own.first.second);
+    found.second.insert(found.second.end(), own.second.begin(), own.second.end());
+  }
+  return found;
 }
 
 std::pair<Model, SummaryFindings> unpack(const SimplifyResult& result) {
@@ -76,6 +84,10 @@ void bind_options(nb::module_& module) {
       .def_rw("empty_inputs", &SimplifyOptions::empty_inputs)
       .def_rw("inline_functions", &SimplifyOptions::inline_functions)
       .def_rw("quantize", &SimplifyOptions::quantize, nb::arg().none())
+      .def_rw("target", &SimplifyOptions::target)
+      .def_rw("dynamic_batch", &SimplifyOptions::dynamic_batch)
+      .def_rw("rename", &SimplifyOptions::rename)
+      .def_rw("fold_limit", &SimplifyOptions::fold_limit, nb::arg().none())
       .def("use_float16", [](SimplifyOptions& options) { options.dtype = ElementType::Float16; })
       .def_rw("threads", &SimplifyOptions::threads);
   nb::class_<ConvertOptions>(module, "ConvertOptions")
@@ -91,6 +103,9 @@ void bind_options(nb::module_& module) {
       .def_rw("atol", &VerifyOptions::atol, nb::arg().none())
       .def_rw("timeout", &VerifyOptions::timeout)
       .def_rw("empty_inputs", &VerifyOptions::empty_inputs)
+      .def_rw("target", &VerifyOptions::target)
+      .def_rw("rename", &VerifyOptions::rename)
+      .def_rw("input_shapes", &VerifyOptions::input_shapes)
       .def_rw("python", &VerifyOptions::python);
   nb::class_<ShipOptions>(module, "ShipOptions")
       .def(nb::init<>())

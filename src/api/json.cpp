@@ -86,6 +86,8 @@ Json json_of(const QuantizeSummary& summary) {
 }
 
 Json json_of(const Summary& summary) {
+  Json models = Json::array();
+  for (const Summary& one : summary.models) models.push(json_of(one));
   return Json::object({{"ok", true},
                        {"before", json_of(summary.before)},
                        {"after", json_of(summary.after)},
@@ -95,6 +97,8 @@ Json json_of(const Summary& summary) {
                        {"sealed", summary.sealed},
                        {"verification", summary.verification ? json_of(*summary.verification) : Json()},
                        {"quantization", summary.quantization ? json_of(*summary.quantization) : Json()},
+                       {"models", models},
+                       {"file", summary.file},
                        {"diagnostics", summary.diagnostics}});
 }
 

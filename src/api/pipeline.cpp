@@ -2,6 +2,7 @@
 
 #include "api/access.h"
 #include "pipeline/census.h"
+#include "pipeline/folder.h"
 #include "pipeline/ship.h"
 #include "pipeline/stages.h"
 
@@ -35,6 +36,7 @@ SimplifyResult convert(const Model& model, const ConvertOptions& conversion, con
 }
 
 Summary ship(const std::filesystem::path& input, const std::filesystem::path& output, const ShipOptions& options) {
+  if (core::pipeline::is_folder_of_models(input)) return core::pipeline::ship_folder(input, output, options);
   auto [summary, obfuscated] = core::pipeline::ship(input, output, options);
   if (obfuscated) summary.obfuscation = Access::wrap(std::move(*obfuscated));
   return summary;

@@ -10,6 +10,7 @@
 #include "check/findings.h"
 #include "check/nnapi.h"
 #include "ir/walk.h"
+#include "target/fitting.h"
 
 namespace lathe::core::check {
 namespace {
@@ -35,6 +36,32 @@ void check_target(const Model& model, int minor, Findings& findings, std::vector
   });
 }
 
+/// What only warns of ONNX Runtime is an error where that is the target, and beside the point where another is.
+void check_runtime(const Model& model, const target::Target& runtime, CheckResult& result) {
+  if (model.format != Format::Onnx) {
+    fail_usage("bad-argument", fmt::format("{} is a target for ONNX models", runtime.name()),
+               {"convert the model with that target, and check the result"});
+  }
+  std::vector<Diagnostic>& found = result.diagnostics;
+  const auto is_of_default = [](const Diagnostic& each) {
+    return each.code == "no-cpu-kernel" || each.code == "opset-too-new";
+  };
+  for (Diagnostic& each : found) {
+    if (!is_of_default(each)) continue;
+    each.severity = Severity::Error;
+    if (each.code == "opset-too-new") each.notes.emplace_back("--opset lowers it");
+  }
+  if (runtime.has_gaps()) {
+    std::erase_if(found, is_of_default);
+    std::ranges::move(target::gaps_met(model, runtime), std::back_inserter(found));
+    result.remarks.push_back(fmt::format("judged by the table of {} {}", runtime.name(), runtime.version()));
+    if (!model.functions.empty())
+      result.remarks.emplace_back("the nodes in functions were not judged: `simplify` with this target inlines them");
+  }
+  std::stable_partition(found.begin(), found.end(),
+                        [](const Diagnostic& each) { return each.severity == Severity::Error; });
+}
+
 /// The reader only warns of these, since ONNX Runtime takes them and the writer mends them. ONNX forbids them.
 constexpr std::string_view kMendedFaults[] = {"attribute-type", "duplicate-initializer", "malformed-constant",
                                               "old-ir-version"};
@@ -50,6 +77,7 @@ CheckResult judge(const Model& model, const Target& target, std::vector<Diagnost
   CheckResult result;
   if (target.nnapi) check_target(model, *target.nnapi, findings, result.remarks);
   result.diagnostics = findings.take();
+  if (target.runtime != nullptr) check_runtime(model, *target.runtime, result);
   return result;
 }
 
@@ -57,10 +85,11 @@ CheckResult judge(const Model& model, const Target& target, std::vector<Diagnost
 
 Target parse_target(std::string_view text) {
   if (text.empty()) return {};
+  if (const target::Target* runtime = target::find_target(text)) return {.runtime = runtime};
   const auto* found = std::find(std::begin(kNnapiTargets), std::end(kNnapiTargets), text);
   if (found == std::end(kNnapiTargets)) {
     fail_usage("unknown-target", fmt::format("there is no target {}", quote(text)),
-               {"the targets are nnapi-1.0, nnapi-1.1, nnapi-1.2 and nnapi-1.3"});
+               {"the targets are onnxruntime, openvino, opencv, tensorrt, and nnapi-1.0 to nnapi-1.3"});
   }
   return {static_cast<int>(found - std::begin(kNnapiTargets))};
 }

@@ -8,15 +8,17 @@
 
 #include "graphlathe/check.h"
 #include "ir/model.h"
+#include "target/target.h"
 
 namespace lathe::core::check {
 
 /// What the model is meant to run on, beyond its own format's runtime.
 struct Target {
-  std::optional<int> nnapi;  // The minor version: 3 for NNAPI 1.3.
+  std::optional<int> nnapi;                 // The minor version: 3 for NNAPI 1.3.
+  const target::Target* runtime = nullptr;  // One that reads ONNX.
 };
 
-/// From `nnapi-1.3` and the like, or from nothing. Throws a usage error for any other text.
+/// From `openvino`, `nnapi-1.3` and the like, or from nothing. Throws a usage error for any other text.
 Target parse_target(std::string_view text);
 
 /// Every fault and warning, the reader's among them. It infers types on a copy, so `model` stays as it is.

@@ -58,7 +58,8 @@ Status run_extract(const Arguments& arguments) {
 std::vector<Command> check_commands() {
   const Flags check_flags = {
       {"MODEL", "", "An ONNX, TensorFlow or TFLite model", Count::Required},
-      {"--target", "TARGET", "Also apply the rules of nnapi-1.0, nnapi-1.1, nnapi-1.2 or nnapi-1.3"}};
+      {"--target", "TARGET",
+       "Also list what it refuses: onnxruntime, openvino, opencv, tensorrt, nnapi-1.0 to nnapi-1.3"}};
   const Flags extract_flags = {
       {"MODEL", "", "An ONNX model", Count::Required},
       output_flag(),

@@ -57,6 +57,17 @@ std::vector<std::string> Arguments::list(std::string_view name) const {
   return items;
 }
 
+std::vector<std::pair<std::string, std::string>> Arguments::pairs(std::string_view name, std::string_view form) const {
+  std::vector<std::pair<std::string, std::string>> found;
+  for (const std::string& each : list(name)) {
+    const std::size_t at = each.find('=');
+    if (at == std::string::npos || at == 0 || at + 1 == each.size())
+      core::fail_usage("bad-argument", fmt::format("{} takes {}, not {}", name, form, core::quote(each)));
+    found.emplace_back(each.substr(0, at), each.substr(at + 1));
+  }
+  return found;
+}
+
 std::optional<std::int64_t> Arguments::integer(std::string_view name, std::int64_t least, std::int64_t most) const {
   if (!has(name)) return std::nullopt;
   const std::string value = text(name);

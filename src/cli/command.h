@@ -12,6 +12,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/json.h"
@@ -49,6 +50,8 @@ class Arguments {
   std::vector<std::string> all(std::string_view name) const;
   /// As `all`, with values split at the commas that stand outside square brackets, and trimmed.
   std::vector<std::string> list(std::string_view name) const;
+  /// As `list`, with each value split at its first `=`. Throws a usage error that shows `form` for one without.
+  std::vector<std::pair<std::string, std::string>> pairs(std::string_view name, std::string_view form) const;
   /// These throw a usage error for a value that is no number within the bounds, or none of the choices.
   std::optional<std::int64_t> integer(std::string_view name, std::int64_t least, std::int64_t most) const;
   std::optional<double> real(std::string_view name, double least) const;

@@ -25,8 +25,8 @@ namespace {
 constexpr std::size_t kHelpColumn = 32;
 
 /// The help lists these first, and the others after them.
-constexpr std::array<std::string_view, 7> kLeadingCommands = {"ship",   "convert", "simplify", "check",
-                                                              "verify", "info",    "extract"};
+constexpr std::array<std::string_view, 8> kLeadingCommands = {"ship",   "convert", "simplify", "check",
+                                                              "verify", "info",    "extract",  "merge"};
 
 std::vector<Command> all_commands() {
   std::vector<Command> commands;

@@ -14,28 +14,38 @@ namespace {
 
 constexpr int kMostOpset = 1000;
 
+/// Those that `verify` takes too, as the result was made with them.
+Flags fitting_flags() {
+  return {{"--input-shape", "NAME:1,3,224,224", "Fix or change an input's shape, once for each; -1 leaves a dimension",
+           Count::Repeated},
+          {"--rename", "OLD=NEW", "Give an input or an output another name", Count::Repeated},
+          {"--target", "RUNTIME", "What the result is for: onnxruntime (default), openvino, opencv or tensorrt"}};
+}
+
 Flags simplify_flags() {
-  return {
-      {"--input-shape", "NAME:1,3,224,224", "Fix an input's shape, once for each; -1 leaves a dimension as it is",
-       Count::Repeated},
-      {"--math", "LEVEL", "How far results may move: exact, safe (default) or fast"},
-      {"--opset", "N", "The opset of the result (default: an ONNX model's own; otherwise 18)"},
-      {"--rules", "FILE", "Rules of your own", Count::Repeated},
-      {"--only-rules", "NAMES", "Apply these rules and no others", Count::Repeated},
-      {"--enable-rules", "NAMES", "Apply these rules whatever their level and cost", Count::Repeated},
-      {"--disable-rules", "NAMES", "Never apply these rules", Count::Repeated},
-      {"--freeze-initializers", "", "Take initializers that are also inputs as constants"},
-      {"--distinct-dims", "", "Do not take input dimensions with one name as equal"},
-      {"--empty-inputs", "", "Batches and sequences may be empty: keep that working, at some cost in nodes"},
-      {"--inline-functions", "", "Replace calls of model-local functions by their bodies"},
-      {"--dtype", "fp16", "Compute in float16 where that cannot overflow; inputs and outputs keep their types"},
-      {"--quantize", "MODE", "Quantise: auto, int8, int8-static, int8-weights or int4-weights"},
-      {"--calibration", "PATH", "Real inputs to quantise by: an .npz file, a .npy file or a folder of those"},
-      {"--max-error", "E", "Fail if quantising costs more; auto keeps within it (default: 0.02, and only a warning)"},
-      {"--keep-float", "NAMES", "Layers not to quantise: names, with * and ? as wildcards, or operator types",
-       Count::Repeated},
-      {"--report", "FILE.html", "Write a page on what was done"},
-  };
+  return fitting_flags() +
+         Flags{
+             {"--dynamic-batch", "", "Make the fixed first dimension of the inputs dynamic"},
+             {"--math", "LEVEL", "How far results may move: exact, safe (default) or fast"},
+             {"--opset", "N", "The opset of the result, from 11 on (default: an ONNX model's own; otherwise 18)"},
+             {"--rules", "FILE", "Rules of your own", Count::Repeated},
+             {"--only-rules", "NAMES", "Apply these rules and no others", Count::Repeated},
+             {"--enable-rules", "NAMES", "Apply these rules whatever their level and cost", Count::Repeated},
+             {"--disable-rules", "NAMES", "Never apply these rules", Count::Repeated},
+             {"--freeze-initializers", "", "Take initializers that are also inputs as constants"},
+             {"--distinct-dims", "", "Do not take input dimensions with one name as equal"},
+             {"--empty-inputs", "", "Batches and sequences may be empty: keep that working, at some cost in nodes"},
+             {"--inline-functions", "", "Replace calls of model-local functions by their bodies"},
+             {"--fold-limit", "BYTES", "Fold no node that would add more than this to the file"},
+             {"--dtype", "fp16", "Compute in float16 where that cannot overflow; inputs and outputs keep their types"},
+             {"--quantize", "MODE", "Quantise: auto, int8, int8-static, int8-weights or int4-weights"},
+             {"--calibration", "PATH", "Real inputs to quantise by: an .npz file, a .npy file or a folder of those"},
+             {"--max-error", "E",
+              "Fail if quantising costs more; auto keeps within it (default: 0.02, and only a warning)"},
+             {"--keep-float", "NAMES", "Layers not to quantise: names, with * and ? as wildcards, or operator types",
+              Count::Repeated},
+             {"--report", "FILE.html", "Write a page on what was done"},
+         };
 }
 
 /// Which part of a TensorFlow or TFLite model is taken, and in which layout.
@@ -99,10 +109,23 @@ std::optional<QuantizeOptions> quantize_options(const Arguments& arguments) {
   return options;
 }
 
-SimplifyOptions simplify_options(const Arguments& arguments) {
-  SimplifyOptions options;
+/// From `fitting_flags`, for simplifying or for verifying.
+template <typename Options>
+void set_fitting(Options& options, const Arguments& arguments) {
   for (const std::string& text : arguments.all("--input-shape"))
     options.input_shapes.push_back(parse_input_shape(text));
+  for (const auto& [from, to] : arguments.pairs("--rename", "OLD=NEW")) {
+    if (!options.rename.emplace(from, to).second)
+      core::fail_usage("bad-argument", core::quote(from) + " is renamed twice");
+  }
+  options.target = arguments.text("--target");
+}
+
+SimplifyOptions simplify_options(const Arguments& arguments) {
+  SimplifyOptions options;
+  set_fitting(options, arguments);
+  options.dynamic_batch = arguments.has("--dynamic-batch");
+  options.fold_limit = arguments.integer("--fold-limit", 0, INT64_MAX);
   if (const auto level = arguments.choice("--math", {"exact", "safe", "fast"}))
     options.math = static_cast<Math>(*level);
   if (const auto opset = arguments.integer("--opset", 1, kMostOpset)) options.opset = static_cast<int>(*opset);
@@ -130,6 +153,7 @@ VerifyOptions verify_options(const Arguments& arguments) {
   VerifyOptions options{arguments.text("--data"), arguments.real("--rtol", 0), arguments.real("--atol", 0)};
   options.timeout = arguments.real("--timeout", 0).value_or(options.timeout);
   options.empty_inputs = arguments.has("--empty-inputs");
+  set_fitting(options, arguments);
   return options;
 }
 
@@ -213,8 +237,9 @@ Status run_compare(const Arguments& arguments) {
 }  // namespace
 
 std::vector<Command> pipeline_commands() {
-  const Flags any_model = {{"MODEL", "", "An ONNX, TensorFlow or TFLite model", Count::Required}, output_flag()};
-  const Flags onnx_model = {{"MODEL", "", "An ONNX model", Count::Required}, output_flag()};
+  const Flags any_model = {
+      {"MODEL", "", "An ONNX, TensorFlow or TFLite model, or a folder of ONNX models", Count::Required}, output_flag()};
+  const Flags onnx_model = {{"MODEL", "", "An ONNX model, or a folder of them", Count::Required}, output_flag()};
   const Flags two_models = {{"ORIGINAL", "", "An ONNX, TensorFlow or TFLite model", Count::Required},
                             {"RESULT", "", "The ONNX model that was made of it", Count::Required}};
   const Flags conversion = interface_flags() + Flags{{"--dequantize", "", "Make a quantised TFLite model a float one"}};
@@ -241,7 +266,8 @@ std::vector<Command> pipeline_commands() {
        "graphlathe simplify model.onnx -o small.onnx --verify",
        onnx_model + simplify_flags() + on_request + save_flags(), run_simplify},
       {"verify", "Run an original and a result, and compare their outputs", "graphlathe verify model.onnx small.onnx",
-       two_models + verify_flags() + empty_inputs + interface_flags() + key_flags() + Flags{predicate_flag()},
+       two_models + verify_flags() + fitting_flags() + empty_inputs + interface_flags() + key_flags() +
+           Flags{predicate_flag()},
        run_verify},
       {"compare", "Measure the error, size and latency of a result beside its original",
        "graphlathe compare model.onnx small.onnx", two_models + samples + interface_flags(), run_compare},

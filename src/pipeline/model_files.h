@@ -26,6 +26,8 @@ struct Candidate {
   bool is_final = true;
   /// Whether it is obfuscated. Which of its branches never ran is then a secret.
   bool has_gates = false;
+  /// Whether it is what the user gets: with the new names of its inputs and outputs, and for their target.
+  bool is_delivered = false;
 };
 
 /// What a candidate is held against.

@@ -11,6 +11,7 @@
 #include "ops/ops.h"
 #include "pipeline/stages.h"
 #include "precision/quantize/activations.h"
+#include "precision/quantize/targets.h"
 #include "target/legalize.h"
 
 namespace lathe::core::pipeline {
@@ -32,6 +33,14 @@ bool quantizes_any(const Plan& plan) {
 
 bool runs_slower(const Comparison& times) {
   return times.seconds_after > kSlowerFactor * times.seconds_before + kSlowerSeconds;
+}
+
+/// Leaves in float the layers whose form the target does not run, and returns how many those are.
+std::size_t keep_to_target(Plan& plan, const target::Target& target) {
+  const auto is_foreign = [&](Form form) { return !quantize::takes(target, form); };
+  const auto count = std::ranges::count_if(plan, is_foreign);
+  std::ranges::replace_if(plan, is_foreign, Form::Float);
+  return static_cast<std::size_t>(count);
 }
 
 bool needs_runtime(const QuantizeOptions& options) {
@@ -68,6 +77,12 @@ std::vector<std::string> prepare_quantization(const Model& model, int opset, Sim
   if (options.mode == QuantizeMode::Int8Static && options.calibration.empty()) {
     fail_usage("bad-argument", "--quantize int8-static takes the ranges of activations from real inputs",
                {"give some with --calibration, or choose int8, which needs none"});
+  }
+  const target::Target& target = target::named_target(simplification.target);
+  const bool is_taken = quantize::takes(target, quantize::recipe_of(options.mode).products);
+  if (!is_taken && (options.mode != QuantizeMode::Auto || options.calibration.empty())) {
+    fail_usage("bad-argument", fmt::format("{} does not run what --quantize {} writes", target.name(), mode),
+               {"choose int8-static, with --calibration"});
   }
   const int needed = quantize::least_opset(quantize::recipe_of(options.mode).products);
   if (simplification.opset.value_or(needed) < needed && options.mode != QuantizeMode::Auto) {
@@ -113,20 +128,28 @@ quantize::Calibration QuantizationStage::calibrate(const std::vector<quantize::L
   if (quantizing_.calibration.empty() || layers.empty()) return {};
   announce(options_, "calibrating");
   const auto convolves = [](const quantize::Layer& layer) { return layer.has(quantize::Reader::Kind::Convolution); };
-  const bool may_be_static = quantizing_.mode == QuantizeMode::Int8Static ||
-                             (quantizing_.mode == QuantizeMode::Auto && std::ranges::any_of(layers, convolves));
+  const bool may_be_static =
+      quantizing_.mode == QuantizeMode::Int8Static ||
+      (quantizing_.mode == QuantizeMode::Auto &&
+       (std::ranges::any_of(layers, convolves) || !quantize::takes(legality_.target(), Form::Dynamic)));
   return meter_.value().calibrate(model_, floats_.value().files, layers,
                                   may_be_static ? quantize::calibrated_values(model_, layers) : Values());
 }
 
 void QuantizationStage::plan() {
   const std::vector<quantize::Layer> layers = quantize::find_layers(model_);
-  quantize::Quantizer& quantizer = quantizer_.emplace(model_, layers, calibrate(layers), kept_);
+  quantize::Calibration calibration = calibrate(layers);
+  quantize::fit_ranges(calibration, legality_.target());
+  quantize::Quantizer& quantizer = quantizer_.emplace(model_, layers, std::move(calibration), kept_);
   announce(options_, "quantising");
   if (quantizing_.mode == QuantizeMode::Auto) {
     plan_ = choose_plan();
   } else {
     plan_ = quantize::plan_by(quantize::recipe_of(quantizing_.mode), quantizer, kept_, model_.opset());
+    if (const std::size_t left = keep_to_target(plan_, legality_.target()); left > 0) {
+      remarks_.push_back(fmt::format("left {} in float, since {} does not run their form", counted(left, "layer"),
+                                     legality_.target().name()));
+    }
     const Plan wanted = plan_;
     quantizer.round(plan_);
     remark_on_plan(wanted);
@@ -144,7 +167,7 @@ void QuantizationStage::remark_on_plan(const Plan& wanted) {
     if (plan_[i] != wanted[i])
       remarks_.push_back(
           fmt::format("left {} in float, since its weight is not finite, or nearly so", quote(layer.name())));
-    if (kept_.has(layer)) continue;
+    if (kept_.has(layer) || (wanted[i] == Form::Float && quantizing_.mode == QuantizeMode::Int8Static)) continue;
     convolutions += wanted[i] == Form::Float ? 1 : 0;
     if (quantizing_.mode != QuantizeMode::Int8Static) continue;
     unreached += quantizer_->has_ranges(layer) ? 0 : 1;
@@ -178,12 +201,15 @@ Plan QuantizationStage::choose_plan() {
   std::vector<quantize::Recipe> recipes = {quantize::recipe_of(QuantizeMode::Int8Weights)};
   if (!quantizing_.calibration.empty() || (options_.verify && !own_worker_ && !options_.verify->data.empty())) {
     const bool decodes = meter.scores_tokens() && opset >= quantize::least_opset(Form::Blocks4);
-    recipes.insert(recipes.begin(), {decodes ? Form::Blocks4 : Form::Dynamic, Form::Static});
+    const Form products = decodes ? Form::Blocks4 : Form::Dynamic;
+    recipes.insert(recipes.begin(),
+                   {quantize::takes(legality_.target(), products) ? products : Form::Static, Form::Static});
   } else {
     remarks_.emplace_back("quantised weights only; with --calibration, activations can be too, which is faster");
   }
   const quantize::Trials trials{[&](Plan& plan) {
                                   announce(options_, "trying a mix");
+                                  keep_to_target(plan, legality_.target());
                                   quantizer.round(plan);
                                   return meter.score(*floats_, trial(plan)->candidate(), /*is_cautious=*/true).error;
                                 },

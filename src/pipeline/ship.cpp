@@ -28,6 +28,11 @@ namespace {
 /// Compares a candidate with the original, and returns whether it passes.
 using Judge = std::function<bool(const Candidate&)>;
 
+Candidate delivered(Candidate candidate) {
+  candidate.is_delivered = true;
+  return candidate;
+}
+
 /// Writes a compiled model, protected as the options ask.
 class Delivery {
  public:
@@ -139,6 +144,9 @@ class Shipment {
     if (!options.verify) return;
     VerifyOptions verification = *options.verify;
     verification.empty_inputs |= options.simplify.empty_inputs;
+    verification.target = options.simplify.target;
+    verification.rename = options.simplify.rename;
+    verification.input_shapes = options.simplify.input_shapes;
     original_ = {
         {shared_.emplace(input_).path()}, Format::Onnx, options.load, options.convert.value_or(ConvertOptions())};
     verifier_.emplace(verification, options.simplify.math);
@@ -202,6 +210,7 @@ class Shipment {
     both.remarks.push_back(fmt::format(
         "the largest error is that of the float model; after quantising, {} kept within their rounding bounds",
         counted(simulation.deviations.size(), "weight")));
+    std::ranges::copy(verdict.target_remarks, std::back_inserter(both.remarks));
     return {both};
   }
 
@@ -209,8 +218,9 @@ class Shipment {
     const bool is_protected = options_.seal || options_.obfuscate;
     const auto plain_files = is_protected ? protect::plain_files_at(output_) : std::vector<protect::PlainFile>();
     if (!compiled.simulation) float_files_.reset();
-    const Judge judge = [&](const Candidate& candidate) {
+    const Judge judge = [&](const Candidate& files) {
       announce(options_, "verifying");
+      const Candidate candidate = delivered(files);
       verdict_ = compiled.simulation ? verify_quantized(*compiled.simulation, candidate)
                                      : verifier_.value().compare(original_, candidate);
       verifier_.value().finish();
@@ -279,7 +289,7 @@ Verification verify(const std::filesystem::path& original, const std::filesystem
   const SharedInput second(result.string());
   Verifier verifier(options);
   const Format format = read_comparable(first.path(), load, *formats::read(second.path()))->format;
-  return verifier.compare({{first.path()}, format, load, conversion}, {second.path()}).verification;
+  return verifier.compare({{first.path()}, format, load, conversion}, delivered({second.path()})).verification;
 }
 
 Verification verify(const std::filesystem::path& original, const Model& result, const VerifyOptions& options,
@@ -288,7 +298,7 @@ Verification verify(const std::filesystem::path& original, const Model& result, 
   Verifier verifier(options);
   const Format format = read_comparable(first.path(), load, result)->format;
   const TransientModel files(result, {});
-  return verifier.compare({{first.path()}, format, load, conversion}, files.candidate()).verification;
+  return verifier.compare({{first.path()}, format, load, conversion}, delivered(files.candidate())).verification;
 }
 
 Comparison compare(const std::filesystem::path& original, const std::filesystem::path& result,

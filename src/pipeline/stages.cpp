@@ -12,9 +12,11 @@
 #include "formats/onnx/onnx.h"
 #include "pipeline/census.h"
 #include "pipeline/quantization.h"
+#include "pipeline/renaming.h"
 #include "precision/float16.h"
 #include "simplify/input_shapes.h"
 #include "target/legalize.h"
+#include "target/opset.h"
 
 namespace lathe::core::pipeline {
 namespace {
@@ -30,6 +32,9 @@ void append(std::vector<T>& to, const std::vector<T>& from) {
 /// Shapes and opset are settled here, so they are taken out of `simplification`.
 std::unique_ptr<Model> lower(Model& model, ConvertOptions conversion, SimplifyOptions& simplification) {
   conversion.opset = std::exchange(simplification.opset, std::nullopt).value_or(conversion.opset);
+  // A conversion reaches the oldest opsets by lowering its result.
+  if (conversion.opset < target::kOldestRaisedOpset && conversion.opset >= target::kOldestOpset)
+    simplification.opset = std::exchange(conversion.opset, target::kOldestRaisedOpset);
   if (const auto shapes = std::exchange(simplification.input_shapes, {}); !shapes.empty()) {
     simplify::fix_input_shapes(model, shapes, simplification.distinct_dims);
   }
@@ -124,10 +129,12 @@ void reduce_precision(Compiled& compiled, const target::Legality& legality, cons
 Compiled compile(std::unique_ptr<Model> read, const ShipOptions& options, const Examiner* examiner) {
   const ThreadLimit limit(options.simplify.threads);
   SimplifyOptions simplification = options.simplify;
+  const target::Target& target = target::named_target(simplification.target);
   Compiled compiled;
   Summary& summary = compiled.summary;
   compiled.model = admit(std::move(read), options, simplification, summary);
   Model& model = *compiled.model;
+  require_renamable(model, simplification.rename);
   const quantize::KeptLayers kept(simplification.quantize.value_or(QuantizeOptions()).keep_float, model);
 
   announce(options, "simplifying");
@@ -138,8 +145,7 @@ Compiled compile(std::unique_ptr<Model> read, const ShipOptions& options, const 
     snapshot.emplace(model);
   }
   const auto origin = summary.before.format == Format::Onnx ? simplify::Origin::Onnx : simplify::Origin::Lowered;
-  const simplify::Outcome& outcome = compiled.outcome =
-      simplify::run(model, simplification, target::default_target(), origin);
+  const simplify::Outcome& outcome = compiled.outcome = simplify::run(model, simplification, target, origin);
   summary.rewrites = outcome.rewrites;
   append(summary.diagnostics, outcome.warnings);
   if (snapshot) compiled.changes = snapshot->changes(model);
@@ -154,6 +160,7 @@ Compiled compile(std::unique_ptr<Model> read, const ShipOptions& options, const 
     append(summary.diagnostics, faults);
   }
   model.is_being_rewritten = false;
+  rename_ports(model, simplification.rename);
   std::vector<std::string> remarks = model.remarks;
   append(remarks, outcome.remarks);
   append(remarks, summary.remarks);

@@ -188,6 +188,11 @@ std::string to_string(const QuantizeSummary& summary) {
 
 std::string to_string(const Summary& summary) {
   using namespace core::pipeline;  // NOLINT(google-build-using-namespace)
+  if (!summary.models.empty()) {
+    std::string parts;
+    for (const Summary& one : summary.models) parts += core::printable(one.file) + "\n" + to_string(one) + "\n\n";
+    return parts + core::join(summary.remarks, "\n");
+  }
   std::string text = side_by_side(summary.before, summary.after, {"", "before", "after"}, true);
   std::vector<std::string> rewrites;
   for (const auto& [name, count] : most_first(summary.rewrites)) {

@@ -6,7 +6,10 @@
 
 #include "base/failure.h"
 #include "base/text.h"
+#include "formats/formats.h"
 #include "formats/onnx/onnx.h"
+#include "simplify/input_shapes.h"
+#include "target/opset.h"
 
 namespace lathe::core::pipeline {
 namespace {
@@ -14,6 +17,7 @@ namespace {
 using Outcome = Verification::Outcome;
 
 void require_sound(const VerifyOptions& options) {
+  target::named_target(options.target);
   for (const double bound : {options.rtol.value_or(0), options.atol.value_or(0)}) {
     if (!std::isfinite(bound) || bound < 0) fail_usage("bad-argument", "rtol and atol are numbers of at least 0");
   }
@@ -70,14 +74,37 @@ Verifier::Verifier(const VerifyOptions& options, Math math) : options_(options),
 }
 
 Verdict Verifier::compare(const Original& original, const Candidate& candidate) {
-  Json request = request_for("compare", original, candidate);
+  const bool may_resize = original.format == Format::Onnx && !options_.input_shapes.empty();
+  const std::unique_ptr<Model> model = may_resize ? formats::read(original.files.path) : nullptr;
+  if (may_resize) target::leave_early_opset(*model, target::kOldestRaisedOpset);
+  const auto resized =
+      may_resize ? simplify::fix_input_shapes(*model, options_.input_shapes) : simplify::Resized::Nothing;
+  std::optional<TransientModel> files;
+  if (resized != simplify::Resized::Nothing) files.emplace(*model, SaveOptions());
+
+  Json request = request_for("compare", files ? Original{files->candidate()} : original, candidate);
+  if (resized == simplify::Resized::Batch) request.set("with_own_batch", Worker::path(original.files.path));
   request.set("data", Worker::path(options_.data.string()));
   request.set("rtol", options_.rtol);
   request.set("atol", options_.atol);
   request.set("ignores_nan", math_ == Math::Fast);
+  Verdict verdict = ask_to_compare(request, candidate);
+  if (resized == simplify::Resized::OtherSizes) {
+    verdict.verification.remarks.emplace_back(
+        "the original takes other sizes, so the result was held against it with its shapes repaired; nothing shows "
+        "that the network is meant for the new sizes");
+  }
+  return verdict;
+}
+
+Verdict Verifier::ask_to_compare(Json request, const Candidate& candidate) {
   request.set("empty_inputs", options_.empty_inputs);
+  if (candidate.is_delivered) {
+    request.set("target", options_.target);
+    request.set("renames", options_.rename);
+  }
   const Json reply = worker().ask(request);
-  return {read_reply(reply), reply["values"].texts()};
+  return {read_reply(reply), reply["values"].texts(), reply["target_remarks"].texts()};
 }
 
 Verdict Verifier::compare_quantized(const Candidate& floats, const quantize::Simulation& simulation,
@@ -91,9 +118,10 @@ Verdict Verifier::compare_quantized(const Candidate& floats, const quantize::Sim
 
   request = request_for("compare", {simulated.candidate()}, candidate);
   request.set("data", Worker::path(takes_data ? options_.data.string() : ""));
-  request.set("empty_inputs", options_.empty_inputs);
   request.set("is_quantized", true);
-  return {read_reply(worker().ask(request))};
+  Verdict verdict = ask_to_compare(request, candidate);
+  verdict.values.clear();  // They are the simulation's, which no rewrite touched.
+  return verdict;
 }
 
 std::vector<Observation> Verifier::observe(const Model& model) {

@@ -16,6 +16,8 @@ struct Verdict {
   Verification verification;
   /// Of a result that differs: the values of the first bad segment, in both models, from its end backward.
   std::vector<std::string> values{};
+  /// Those of the remarks that say whether the result ran on its target.
+  std::vector<std::string> target_remarks{};
 };
 
 /// The finite elements that a value was seen to have.
@@ -33,6 +35,7 @@ class Verifier {
   const VerifyOptions& options() const { return options_; }
   Worker& worker() { return worker_.value(); }
 
+  /// Where the options change fixed sizes, the candidate is held against the original with that change alone.
   Verdict compare(const Original& original, const Candidate& candidate);
 
   /// Holds each rounded constant of a simulation against the float model's, and then the quantised candidate against
@@ -49,6 +52,8 @@ class Verifier {
   void finish() { worker_.reset(); }
 
  private:
+  Verdict ask_to_compare(Json request, const Candidate& candidate);
+
   VerifyOptions options_;
   Math math_;
   std::optional<Worker> worker_;

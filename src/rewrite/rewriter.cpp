@@ -46,6 +46,7 @@ void Rewriter::start_round() {
     if (value->tensor && value->is_used()) weights += static_cast<std::int64_t>(value->tensor.byte_size());
   }
   largest_growth_ = std::max(kOneGrowth, weights / kOneGrowthShare);
+  largest_growth_ = static_cast<std::int64_t>(std::min(static_cast<std::uint64_t>(largest_growth_), growth_limit_));
   if (!growth_left_) growth_left_ = kAllGrowth + weights / kAllGrowthShare;
 }
 

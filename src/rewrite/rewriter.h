@@ -54,7 +54,7 @@ class Rewriter : public ops::Builder {
 
   const target::Target& target() const { return legality_.target(); }
   /// Whether the target runs `op` on `type` at the model's opset. A fusion asks this first.
-  bool can_run(Op op, ElementType type) const { return target().runs(op, opset(), type); }
+  bool can_run(Op op, ElementType type) const { return legality_.runs(op, opset(), type); }
   /// Whether the gate would let such a node pass. It does in a type that only another runtime has, if the model is in
   /// it.
   bool admits(Op op, ElementType type) const { return legality_.admits(op, opset(), type); }
@@ -97,6 +97,8 @@ class Rewriter : public ops::Builder {
   /// The same, and if so they count as spent.
   bool spend(std::int64_t bytes);
 
+  void limit_growth(std::uint64_t bytes) { growth_limit_ = bytes; }
+
   /// Surveys the model anew, and forgets what was kept whole.
   void start_round();
   /// Runs `rewrite` on `node`.
@@ -120,6 +122,7 @@ class Rewriter : public ops::Builder {
   std::optional<analysis::Sensitivity> sensitivity_;
   std::map<std::string, const Node*> held_back_;
   std::int64_t largest_growth_ = 0;
+  std::uint64_t growth_limit_ = UINT64_MAX;
   std::optional<std::int64_t> growth_left_;
   Math math_;
   const target::Legality& legality_;

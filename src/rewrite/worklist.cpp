@@ -46,6 +46,7 @@ void prefetch(const std::deque<Node*>& queue) {
 Worklist::Worklist(Model& model, std::vector<Selected>& rewrites, const target::Legality& legality,
                    const Settings& settings)
     : model_(model), rewrites_(rewrites), settings_(settings), rewriter_(model, settings.math, legality) {
+  if (settings.growth_limit) rewriter_.limit_growth(*settings.growth_limit);
   for (Selected& selected : rewrites_) {
     if (selected.rewrite.whole_model) continue;
     for (const Op root : selected.rewrite.roots) by_root_[static_cast<std::size_t>(root)].push_back(&selected);

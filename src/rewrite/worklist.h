@@ -35,6 +35,7 @@ class Worklist : private Listener {
     Math math = Math::Safe;
     bool distinct_dims = false;
     std::optional<std::uint64_t> max_rewrites;
+    std::optional<std::uint64_t> growth_limit{};  // In bytes, for one rewrite.
   };
 
   Worklist(Model& model, std::vector<Selected>& rewrites, const target::Legality& legality, const Settings& settings);

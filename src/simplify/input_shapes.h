@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "graphlathe/options.h"
@@ -7,8 +8,14 @@
 
 namespace lathe::core::simplify {
 
-/// Fixes dimensions of the inputs of a model of any format. Throws for a shape that the input, or the model, cannot
-/// take.
-void fix_input_shapes(Model& model, const std::vector<InputShape>& shapes, bool distinct_dims = false);
+/// Which sizes changed that were fixed.
+enum class Resized : std::uint8_t { Nothing, Batch, OtherSizes };
+
+/// Fixes dimensions of the inputs of a model of any format, and changes fixed ones of an ONNX model. Throws for a shape
+/// that the input, or the model, cannot take.
+Resized fix_input_shapes(Model& model, const std::vector<InputShape>& shapes, bool distinct_dims = false);
+
+/// Frees the first dimension of an ONNX model's inputs: see batch/batch.h.
+void make_batch_dynamic(Model& model, bool distinct_dims);
 
 }  // namespace lathe::core::simplify

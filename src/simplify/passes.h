@@ -17,6 +17,7 @@ using Rewrites = std::vector<Rewrite>;
 void gather_constants(Model& model);
 
 Rewrite equal_weights();
+Rewrite tied_weights();
 Rewrite common_subexpressions();
 Rewrite constant_folding();
 Rewrite shape_arithmetic();

@@ -18,6 +18,7 @@
 #include "simplify/input_shapes.h"
 #include "simplify/passes.h"
 #include "simplify/selection.h"
+#include "target/fitting.h"
 #include "target/legalize.h"
 #include "target/opset.h"
 
@@ -45,8 +46,8 @@ Diagnostic as_warning(Diagnostic fault) {
 }
 
 /// What was assumed or held back, and which flag would change that.
-void add_remarks(const Model& model, const rewrite::Worklist& worklist, Outcome& outcome) {
-  std::vector<std::string>& remarks = outcome.remarks;
+std::vector<std::string> remarks_on(const Model& model, const rewrite::Worklist& worklist) {
+  std::vector<std::string> remarks;
   if (model.premises.relied_on_names) {
     remarks.push_back(
         fmt::format("took the input dimensions that share a name ({}) as equal; --distinct-dims forbids that",
@@ -68,28 +69,75 @@ void add_remarks(const Model& model, const rewrite::Worklist& worklist, Outcome&
     remarks.push_back(fmt::format("held back {} before {}, whose result may jump with a change in the last bit",
                                   join(names, ", "), cause));
   }
+  return remarks;
 }
 
-void rewrite_all(Model& model, const SimplifyOptions& options, Rewrites rewrites, Outcome& outcome) {
-  // The user's rules come first, so that they see what they were written for.
-  for (Rewrite& builtin : builtin_rewrites()) rewrites.push_back(std::move(builtin));
-  std::vector<rewrite::Selected> selected = select(std::move(rewrites), options, outcome.remarks);
-  rewrite::Worklist worklist(model, selected, *outcome.legality,
-                             {options.math, options.distinct_dims, options.max_rewrites});
+void infer_in_order(Model& model, const SimplifyOptions& options, std::vector<Diagnostic>* faults = nullptr) {
+  for_each_graph(model.graph(), sort_nodes);
+  ops::infer_model(model, options.distinct_dims, faults);
+}
+
+/// Runs the worklist to its end, within what is left of `max_rewrites`.
+void rewrite_to_the_end(Model& model, const SimplifyOptions& options, std::vector<rewrite::Selected>& selected,
+                        const target::Legality& legality, Outcome& outcome) {
+  std::optional<std::uint64_t> left = options.max_rewrites;
+  for (const rewrite::Selected& one : selected) left = left ? std::optional(*left - one.fired) : left;
+  rewrite::Worklist worklist(model, selected, legality,
+                             {options.math, options.distinct_dims, left, options.fold_limit});
   if (!worklist.run()) {
     outcome.warnings.push_back(warning("rounds-exhausted", "simplifying stopped with work left", model.source_name,
                                        {"the result is right, and simplifying it again may make it smaller"}));
   }
   erase_unused_constants(model.graph());
+  if (worklist.dead_nodes() > 0) outcome.rewrites["dead-code"] += worklist.dead_nodes();
+  std::ranges::move(worklist.take_touches(), std::back_inserter(outcome.touches));
+  for (std::string& remark : remarks_on(model, worklist)) {
+    if (std::ranges::count(outcome.remarks, remark) == 0) outcome.remarks.push_back(std::move(remark));
+  }
+}
+
+/// Lowers the opset, and spells out what the target lacks. Returns whether there was anything to do.
+bool fit(Model& model, int opset, const target::Target& target, const SimplifyOptions& options, Outcome& outcome) {
+  const bool lowers = opset < model.opset();
+  if (lowers) {
+    target::lower_opset(model, opset, target::default_target());
+    infer_in_order(model, options);
+  }
+  const std::size_t filled = target::fill_gaps(model, target);
+  if (filled > 0) {
+    outcome.remarks.push_back(fmt::format("rewrote {} that {} lacks", counted(filled, "node"), target.name()));
+    infer_in_order(model, options);
+  }
+  return lowers || filled > 0;
+}
+
+void rewrite_all(Model& model, const SimplifyOptions& options, int opset, Rewrites rewrites, target::Legality legality,
+                 Outcome& outcome) {
+  // The user's rules come first, so that they see what they were written for.
+  for (Rewrite& builtin : builtin_rewrites()) rewrites.push_back(std::move(builtin));
+  std::vector<rewrite::Selected> selected = select(std::move(rewrites), options, outcome.remarks);
+  if (opset < model.opset()) legality.aim_below(opset);
+  // Fitting comes second, since simplifying makes constants of axes, and removes much that could not be lowered.
+  rewrite_to_the_end(model, options, selected, legality, outcome);
+  if (fit(model, opset, legality.target(), options, outcome))
+    rewrite_to_the_end(model, options, selected, legality, outcome);
   model.carries_inferred_types = true;
 
   for (const rewrite::Selected& one : selected) {
     if (one.fired > 0) outcome.rewrites[one.rewrite.name] += one.fired;
+    outcome.rewrite_names.push_back(one.rewrite.name);
   }
-  if (worklist.dead_nodes() > 0) outcome.rewrites["dead-code"] = worklist.dead_nodes();
-  outcome.touches = worklist.take_touches();
-  for (const rewrite::Selected& each : selected) outcome.rewrite_names.push_back(each.rewrite.name);
-  add_remarks(model, worklist, outcome);
+}
+
+/// The user's choice, or else the model's own as far as the target reads that.
+int opset_of_result(Model& model, const SimplifyOptions& options, const target::Target& target) {
+  const int own = model.opset();
+  if (options.opset && options.opset != own) target::require_reachable(*options.opset, target);
+  if (options.opset || own == 0 || !target.has_gaps()) return options.opset.value_or(own);
+  const int opset = own < target.oldest_opset() ? target::kOldestRaisedOpset : std::min(own, target.newest_opset());
+  if (opset != own)
+    model.remarks.push_back(fmt::format("changed the opset from {} to {}, for {}", own, opset, target.name()));
+  return opset;
 }
 
 /// The types within a function are known only at its calls, so its nodes are held against the target in an inlined
@@ -119,11 +167,6 @@ void require_legal_functions(const Model& model, int opset, const target::Target
   fail_on_errors(faults);
 }
 
-void infer_in_order(Model& model, const SimplifyOptions& options, std::vector<Diagnostic>* faults = nullptr) {
-  for_each_graph(model.graph(), sort_nodes);
-  ops::infer_model(model, options.distinct_dims, faults);
-}
-
 /// Why the model must be left as it is; empty if it need not.
 std::string reason_to_leave(const Model& model) {
   if (model.has_training) return "its training graph refers to its values";
@@ -138,7 +181,8 @@ std::string reason_to_leave(const Model& model) {
 }  // namespace
 
 std::vector<Rewrite> builtin_rewrites() {
-  Rewrites all{equal_weights(), common_subexpressions(), constant_folding(), shape_arithmetic(), int64_sizes()};
+  Rewrites all{equal_weights(),    tied_weights(),     common_subexpressions(),
+               constant_folding(), shape_arithmetic(), int64_sizes()};
   for (Rewrites group :
        {linear_layer_passes(), rules::builtin_rules(), control_rewrites(), fusion_rewrites(),
         Rewrites{view_chains(), identity_gathers(), splitting(), pad_folding(), transpose_pushing()}}) {
@@ -160,9 +204,18 @@ Outcome run(Model& model, const SimplifyOptions& options, const target::Target& 
     for (Rewrite& rule : rules::load_rules(file, outcome.warnings)) users.push_back(std::move(rule));
   }
   model.premises.empty_inputs = options.empty_inputs || options.math == Math::Exact;
+  const int opset = opset_of_result(model, options, target);
+  // An older opset is reached by way of the oldest that raising leads to.
+  const int raised = opset > model.opset() ? std::max(opset, target::kOldestRaisedOpset) : model.opset();
+  const bool raises = raised != model.opset();
+  if (!model.functions.empty() && !options.inline_functions && (opset < raised || target.has_gaps())) {
+    inline_functions(model);
+    model.remarks.emplace_back("inlined the functions, to fit their nodes to the opset and the target");
+  }
+  if (raises) target::leave_early_opset(model, opset);
   fix_input_shapes(model, options.input_shapes, options.distinct_dims);
+  if (options.dynamic_batch) make_batch_dynamic(model, options.distinct_dims);
   if (options.inline_functions) inline_functions(model);
-  const bool raises = options.opset && options.opset != model.opset();
   const std::string reason = reason_to_leave(model);
   if (reason.empty() && (options.freeze_initializers || model.ir_version < 4)) model.graph().freeze_initializers();
   model.is_being_rewritten = reason.empty();
@@ -173,11 +226,12 @@ Outcome run(Model& model, const SimplifyOptions& options, const target::Target& 
   const target::Legality legality =
       origin == Origin::Lowered ? target::Legality(target) : target::Legality(target, model);
   if (raises) {
-    if (!model.functions.empty()) require_legal_functions(model, *options.opset, target);
-    target::raise_opset(model, *options.opset, target);
+    if (!model.functions.empty()) require_legal_functions(model, raised, target);
+    target::raise_opset(model, raised, target);
     infer_in_order(model, options);
   }
   if (!reason.empty()) {
+    if (opset < raised) fail("opset-unconvertible", "the opset cannot be lowered, since " + reason, model.source_name);
     if (raises) fail_on_errors(target::illegal_nodes(model, legality));
     outcome.warnings.push_back(
         warning("not-simplified", "the model is left as it is, since " + reason, model.source_name));
@@ -185,8 +239,18 @@ Outcome run(Model& model, const SimplifyOptions& options, const target::Target& 
   }
   if (!faults.empty()) outcome.warnings.push_back(as_warning(faults.front()));
   outcome.legality = legality;
-  rewrite_all(model, options, std::move(users), outcome);
+  rewrite_all(model, options, opset, std::move(users), legality, outcome);
   return outcome;
+}
+
+void change_opset(Model& model, int opset) {
+  if (opset == model.opset()) return;
+  target::leave_early_opset(model, opset);
+  infer_in_order(model, {});
+  const target::Legality legality(target::default_target(), model);
+  target::raise_opset(model, opset, target::default_target());
+  infer_in_order(model, {});
+  target::legalize(model, legality, /*distinct_dims=*/false);
 }
 
 void inline_for_target(Model& model, const target::Legality& legality, bool distinct_dims) {

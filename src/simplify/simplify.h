@@ -30,6 +30,9 @@ enum class Origin : std::uint8_t { Onnx, Lowered };
 /// Simplifies an ONNX model in place. If it throws, the model is in no fit state.
 Outcome run(Model& model, const SimplifyOptions& options, const target::Target& target, Origin origin);
 
+/// Raises the opset of a model without functions, in forms that ONNX Runtime takes, and simplifies nothing.
+void change_opset(Model& model, int opset);
+
 /// Every built-in rule and pass, in the order in which they are tried.
 std::vector<rewrite::Rewrite> builtin_rewrites();
 

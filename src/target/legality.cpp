@@ -6,6 +6,7 @@
 
 #include "ir/walk.h"
 #include "target/inference_quirks.h"
+#include "target/usage.h"
 
 namespace lathe::core::target {
 
@@ -15,7 +16,7 @@ Legality::Legality(const Target& target, const Model& original)
     present_.set(static_cast<std::size_t>(node.op()));
     // Sizes that --input-shape has fixed are not the original's.
     has_misjudged_ = has_misjudged_ || (original.premises.stored_sizes_hold && is_misjudged(node));
-    if (node.is(Op::Other) || target.objection(node).empty()) return;
+    if (node.is(Op::Other) || default_target().objection(node).empty()) return;
     refused_operators_.set(static_cast<std::size_t>(node.op()));
     // Every runtime has these types, so a node that is refused on one is refused for its operator.
     const ElementType type = ops::data_type(node);
@@ -25,6 +26,13 @@ Legality::Legality(const Target& target, const Model& original)
 }
 
 std::string Legality::objection(const Node& node) const {
+  if (!node.is(Op::Other) && !lasts(node.op()) && !original_has(node.op())) return "the result's opset lacks it";
+  if (const std::string gap = target_->gap(node); !gap.empty())
+    return fmt::format("{} has no {}", target_->name(), gap);
+  return objection_beside_gaps(node);
+}
+
+std::string Legality::objection_beside_gaps(const Node& node) const {
   if (node.is(Op::Other)) return {};
   const ops::Signature* signature = ops::find_signature(node);
   // A runtime may have an operator of its own under a name that the standard took later.
@@ -37,12 +45,14 @@ std::string Legality::objection(const Node& node) const {
   const auto is_foreign = [&](ElementType type) { return ops::contains(refused_types_, type); };
   if (refused_operators_[static_cast<std::size_t>(node.op())] || std::any_of(types->begin(), types->end(), is_foreign))
     return {};
-  if (target_->runs(node, node.model().opset(), *types)) return {};
-  return fmt::format("{} {} there", target_->name(), target_->objection(node));
+  const Target& runtime = default_target();
+  if (runtime.runs(node, node.model().opset(), *types)) return {};
+  return fmt::format("{} {} there", runtime.name(), runtime.objection(node));
 }
 
 bool Legality::admits(Op op, int opset, ElementType type) const {
   if (type == ElementType::Undefined || target_->runs(op, opset, type)) return true;
+  if (target_->has_gaps() && !target_->gap(to_string(op), {on_type(type), with_type(type)}).empty()) return false;
   const ops::Signature* signature = ops::find_signature(op, opset);
   return signature != nullptr &&
          ops::contains(ops::data_parameter(op, *signature).allowed.tensor & refused_types_, type);

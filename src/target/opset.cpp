@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 
 #include "base/failure.h"
 #include "base/text.h"
@@ -16,11 +15,6 @@
 namespace lathe::core::target {
 namespace {
 
-constexpr int kOldestSource = 7;
-constexpr int kOldestTarget = 13;
-/// Finding a node's place costs the length of its graph, so only the first few of a kind get one.
-constexpr int kPlacesOfAKind = 8;
-
 /// The checker lets a withdrawn operator pass, and a fault in a function, but the steps read a node's ports.
 void require_ports(const Node& node, int from) {
   const ops::Signature* signature = ops::find_signature(node.op(), from);
@@ -30,8 +24,8 @@ void require_ports(const Node& node, int from) {
     for (std::size_t port = 0; port < parameters.size(); ++port) {
       const bool given = (inputs ? node.input(port) : node.output(port)) != nullptr;
       if (given || parameters[port].arity != ops::Parameter::Single) continue;
-      Upgrade::refuse(fmt::format("its {} {} is missing", inputs ? "input" : "output", parameters[port].name),
-                      "`graphlathe check` lists the model's faults");
+      refuse(fmt::format("its {} {} is missing", inputs ? "input" : "output", parameters[port].name),
+             "`graphlathe check` lists the model's faults");
     }
   }
 }
@@ -40,17 +34,17 @@ void require_ports(const Node& node, int from) {
 void require_valid(const Node& node, int from, int to) {
   const ops::Signature* signature = ops::find_signature(node.op(), to);
   if (signature != nullptr && signature == ops::find_signature(node.op(), from)) return;
-  if (signature == nullptr || signature->deprecated) Upgrade::refuse("the standard has no such operator there");
+  if (signature == nullptr || signature->deprecated) refuse("the standard has no such operator there");
   for (const Attribute& attribute : node.attributes()) {
     if (signature->attribute(attribute.name) == nullptr) {
-      Upgrade::refuse(fmt::format("it has no attribute {} there", quote(attribute.name)));
+      refuse(fmt::format("it has no attribute {} there", quote(attribute.name)));
     }
   }
   const ElementType type = ops::data_type(node);
   if (type == ElementType::Undefined || ops::contains(ops::data_parameter(node.op(), *signature).allowed.tensor, type))
     return;
-  Upgrade::refuse(fmt::format("it takes no {} there", to_string(type)),
-                  fmt::format("choose an opset below {}", signature->since));
+  refuse(fmt::format("it takes no {} there", to_string(type)),
+         fmt::format("choose an opset below {}", signature->since));
 }
 
 class Raiser {
@@ -65,7 +59,7 @@ class Raiser {
     for (Node* node : nodes) raise(*node, from);
   }
 
-  void finish() const { fail_on_errors(faults_); }
+  void finish() const { refusals_.fail_if_any(); }
 
  private:
   void raise(Node& node, int from) {
@@ -75,45 +69,32 @@ class Raiser {
       require_ports(node, from);
       for (const UpgradeStep& step : upgrade_steps()) {
         if (upgrade.is_done() || step.op != upgrade.node().op() || step.since <= from || step.since > to_) continue;
-        if (ops::find_signature(op, from) == nullptr) Upgrade::refuse("the old opset has no such operator");
+        if (ops::find_signature(op, from) == nullptr) refuse("the old opset has no such operator");
         step.apply(upgrade);
       }
       require_valid(upgrade.node(), from, to_);
     } catch (const Refusal& refusal) {
-      std::string message =
-          fmt::format("cannot convert {} from opset {} to {}: {}", printable(node.type()), from, to_, refusal.reason);
-      const bool placed = ++counts_[message] <= kPlacesOfAKind;
-      faults_.push_back(error("opset-unconvertible", std::move(message), placed ? place(upgrade.node()) : "",
-                              {refusal.advice.empty() ? "keep the model's own opset" : refusal.advice}));
+      refusals_.add(upgrade.node(), from, to_, refusal);
     }
   }
 
   int to_;
-  std::vector<Diagnostic> faults_;
-  std::map<std::string, int> counts_;
+  Refusals refusals_;
 };
-
-void require_reachable(const Model& model, int opset, const Target& target) {
-  const int from = model.opset();
-  if (opset < from) {
-    fail_usage("opset-lower", fmt::format("the model has opset {}, and cannot be lowered to {}", from, opset),
-               {"export it again at the opset that you need"});
-  }
-  if (opset < kOldestTarget || opset > target.newest_opset()) {
-    fail_usage("opset-range", fmt::format("expected an opset from {} to {}, found {}", std::max(from, kOldestTarget),
-                                          target.newest_opset(), opset));
-  }
-  if (from != 0 && from < kOldestSource) {
-    fail("opset-too-old", fmt::format("expected a model of opset {} or newer, found {}", kOldestSource, from),
-         model.source_name, {"bring it to opset 7 with onnx.version_converter first"});
-  }
-}
 
 }  // namespace
 
+void require_reachable(int opset, const Target& target) {
+  const int newest = std::min(target.newest_opset(), default_target().newest_opset());
+  if (opset >= kOldestOpset && opset <= newest) return;
+  fail_usage("opset-range", fmt::format("expected an opset from {} to {}, found {}", kOldestOpset, newest, opset));
+}
+
 void raise_opset(Model& model, int opset, const Target& target) {
   if (opset == model.opset()) return;
-  require_reachable(model, opset, target);
+  require_reachable(opset, target);
+  leave_early_opset(model, opset);
+  LATHE_ASSERT(opset > model.opset() && opset >= kOldestRaisedOpset);
   // Up to IR version 3 every initializer is an input, and yet a constant.
   if (model.ir_version < 4) for_each_graph(model.graph(), [](Graph& graph) { graph.freeze_initializers(); });
   ops::infer_model(model, true);
@@ -179,7 +160,5 @@ void Upgrade::replace_with(Value* value) {
   node_ = value->producer();
   is_done_ = true;
 }
-
-void Upgrade::refuse(std::string reason, std::string advice) { throw Refusal{std::move(reason), std::move(advice)}; }
 
 }  // namespace lathe::core::target

@@ -74,7 +74,29 @@ bool moves_first_axis_behind_batch(const Ints& perm) {
   return perm.size() > 2;
 }
 
+/// Whether `value` is a MatMulInteger's result, scaled and with a bias.
+bool is_integer_product(const Value* value, int steps_left = 3) {
+  const Node* node = value != nullptr ? value->producer() : nullptr;
+  if (node == nullptr || node->is(Op::MatMulInteger)) return node != nullptr;
+  return steps_left > 0 && ops::has_trait(node->op(), ops::kElementwise) &&
+         std::ranges::any_of(node->inputs(), [&](const Value* x) { return is_integer_product(x, steps_left - 1); });
+}
+
 }  // namespace
+
+bool mend_slow_residual(Node& node) {
+  if (!node.is(Op::Add) || node.input(0) == nullptr || node.input(1) == nullptr || node.output() == nullptr)
+    return false;
+  if (node.input(0)->rank() != 3 || node.input(0)->type.shape != node.input(1)->type.shape) return false;
+  const auto normalises = [](const Use& use) {
+    return use.node->is(Op::LayerNormalization) || use.node->is(Op::ReduceMean);
+  };
+  if (node.output()->element() != ElementType::Float32 || std::ranges::none_of(node.output()->uses(), normalises) ||
+      std::ranges::none_of(node.inputs(), [](const Value* x) { return is_integer_product(x); }))
+    return false;
+  take_place_of(node, builder_before(node).op(Op::Sum, node.inputs()));
+  return true;
+}
 
 bool mend_dequantized_view(Node& node) {
   const Node* dequantize = node.input(0) != nullptr ? node.input(0)->producer(Op::DequantizeLinear) : nullptr;

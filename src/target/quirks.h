@@ -24,6 +24,10 @@ bool mend_shared_half(Node& node);
 /// the data.
 bool mend_quantized_view(Node& node);
 
+/// The optimiser fuses a residual Add with the normalisation behind it, into a kernel that is slower than the two. That
+/// costs a fifth of the time where the products are in integers. It leaves a Sum alone.
+bool mend_slow_residual(Node& node);
+
 /// Spells out an operator that the runtime has lost at a later opset.
 bool mend_lost_kernel(Node& node);
 

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "ir/model.h"
+#include "target/usage.h"
 
 namespace lathe::core::target {
 namespace {
@@ -42,6 +43,34 @@ Target::Target(std::string_view name, int newest_opset, std::span<const Kernel> 
   for (std::size_t op = 0; op < kOpCount; ++op) by_op_[op] = kernels_of("", op_names()[op]);
 }
 
+Target::Target(const Profile& profile) : Target(default_target()) {
+  name_ = profile.name;
+  version_ = profile.version;
+  oldest_opset_ = profile.oldest_opset;
+  newest_opset_ = profile.newest_opset;
+  gaps_ = profile.gaps;
+}
+
+std::string Target::gap(std::string_view op, const std::vector<std::string>& usage) const {
+  const auto is_met = [&](std::string_view phrase) { return phrase.empty() || std::ranges::count(usage, phrase) != 0; };
+  for (const std::string_view key : {op, kAnyOperator}) {
+    const auto by_operator = [](const Gap& a, const Gap& b) { return a.op < b.op; };
+    const auto [first, last] = std::equal_range(gaps_.begin(), gaps_.end(), Gap{key}, by_operator);
+    for (const Gap& row : std::span(first, last)) {
+      if (!std::ranges::all_of(row.usage, is_met)) continue;
+      std::string text(op);
+      for (const std::string_view phrase : row.usage) text += phrase.empty() ? "" : " " + std::string(phrase);
+      return text;
+    }
+    if (op == kModelInput || op == kModelOutput) break;
+  }
+  return {};
+}
+
+std::string Target::gap(const Node& node) const {
+  return has_gaps() && ops::find_signature(node) != nullptr ? gap(node.type(), usage_of(node)) : "";
+}
+
 std::span<const Kernel> Target::kernels_of(std::string_view domain, std::string_view name) const {
   const auto by_name = [](const Kernel& a, const Kernel& b) {
     return std::tie(a.domain, a.name) < std::tie(b.domain, b.name);
@@ -62,6 +91,11 @@ bool Target::runs(Op op, int opset, ElementType type) const {
 }
 
 bool Target::runs(Op op, int opset, const ops::Parameter& parameter, ElementType type) const {
+  if (has_gaps()) {
+    const ops::Signature* signature = ops::find_signature(op, opset);
+    const bool is_data = signature != nullptr && &parameter == &ops::data_parameter(op, *signature);
+    if (!gap(to_string(op), {with_type(type), is_data ? on_type(type) : ""}).empty()) return false;
+  }
   ops::TypeBindings types{};
   if (parameter.type_variable >= 0) types[static_cast<std::size_t>(parameter.type_variable)] = type;
   return ops::contains(parameter.allowed.tensor, type) && any_takes(by_op_[static_cast<std::size_t>(op)], opset, types);
@@ -70,12 +104,13 @@ bool Target::runs(Op op, int opset, const ops::Parameter& parameter, ElementType
 bool Target::runs(const Node& node, int opset, const ops::TypeBindings& types) const {
   const auto kernels =
       node.is(Op::Other) ? kernels_of(node.domain(), node.type()) : by_op_[static_cast<std::size_t>(node.op())];
-  return any_takes(kernels, opset, types) && restriction(node, opset, types) == nullptr;
+  return any_takes(kernels, opset, types) && restriction(node, opset, types) == nullptr && gap(node).empty();
 }
 
 std::string Target::objection(const Node& node) const {
   const ops::Signature* signature = ops::find_signature(node);
   if (signature == nullptr) return {};
+  if (const std::string met = gap(node); !met.empty()) return "does not run it" + met.substr(node.type().size());
   const ops::TypeBindings types =
       ops::bind_types(*signature, node.inputs(), node.outputs()).value_or(ops::TypeBindings());
   const int opset = node.model().opset(node.domain());

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "ops/signature.h"
 
@@ -34,14 +35,39 @@ struct EmptyLimit {
   std::string_view what;  // What must not be empty.
 };
 
+/// What a runtime fails on: an operator, or where there are phrases, a use of it that has both. See usage.h.
+struct Gap {
+  std::string_view op;
+  std::array<std::string_view, 2> usage{};
+};
+
+/// A runtime other than ONNX Runtime.
+struct Profile {
+  std::string_view name;
+  std::string_view version;
+  int oldest_opset;
+  int newest_opset;
+  std::span<const Gap> gaps;  // Sorted by operator.
+};
+
 class Target {
  public:
+  /// Results are verified on ONNX Runtime whatever their target, so this runs what both do.
+  explicit Target(const Profile& profile);
   /// `kernels` are sorted by domain and name.
   Target(std::string_view name, int newest_opset, std::span<const Kernel> kernels,
          std::span<const Restriction> restrictions, std::span<const EmptyLimit> empty_limits);
 
   std::string_view name() const { return name_; }
+  /// The one that its gaps were found in.
+  std::string_view version() const { return version_; }
+  int oldest_opset() const { return oldest_opset_; }
   int newest_opset() const { return newest_opset_; }
+
+  bool has_gaps() const { return !gaps_.empty(); }
+  /// The gap that the node falls into, as in `Pad with mode "wrap"`; empty if there is none.
+  std::string gap(const Node& node) const;
+  std::string gap(std::string_view op, const std::vector<std::string>& usage) const;
 
   /// Whether `op` exists at `opset`, and runs with `type` as its data.
   bool runs(Op op, int opset, ElementType type) const;
@@ -63,7 +89,10 @@ class Target {
   const Restriction* restriction(const Node& node, int opset, const ops::TypeBindings& types) const;
 
   std::string_view name_;
+  std::string_view version_;
+  int oldest_opset_ = 1;
   int newest_opset_;
+  std::span<const Gap> gaps_;
   std::span<const Kernel> kernels_;
   std::span<const Restriction> restrictions_;
   std::span<const EmptyLimit> empty_limits_;
@@ -72,5 +101,10 @@ class Target {
 
 /// ONNX Runtime's CPU provider.
 const Target& default_target();
+
+/// By the name that `--target` takes, or the default for none. The first gives null for an unknown name, and the
+/// second throws a usage error.
+const Target* find_target(std::string_view id);
+const Target& named_target(std::string_view id);
 
 }  // namespace lathe::core::target

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "ir/model.h"
+#include "target/refusal.h"
 
 namespace lathe::core::target {
 
@@ -30,17 +31,9 @@ class Upgrade {
   void replace_with(Value* value);
   bool is_done() const { return is_done_; }
 
-  [[noreturn]] static void refuse(std::string reason, std::string advice = {});
-
  private:
   Node* node_;
   bool is_done_ = false;
-};
-
-/// What `Upgrade::refuse` throws.
-struct Refusal {
-  std::string reason;
-  std::string advice;
 };
 
 /// What a node of `op` needs in order to mean the same from opset `since` on. Versions that only add have no step.

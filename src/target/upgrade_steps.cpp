@@ -36,19 +36,18 @@ void attention_24(Upgrade& u) {
   if (mask == nullptr || mask->rank().value_or(0) == 0 || mask->shape()->back() != 1) return;
   const Shape* keys = u.node().input(1)->shape();
   if (u.node().input(4) == nullptr && keys != nullptr && keys->size() > 2 && (*keys)[keys->size() - 2] == 1) return;
-  Upgrade::refuse("its mask is no longer broadcast over the keys", "choose an opset below 24");
+  refuse("its mask is no longer broadcast over the keys", "choose an opset below 24");
 }
 
 void batch_normalization_9(Upgrade& u) {
-  if (int_attribute(u, "spatial") == 0) Upgrade::refuse("statistics for each position (spatial=0) were dropped");
+  if (int_attribute(u, "spatial") == 0) refuse("statistics for each position (spatial=0) were dropped");
   u.node().remove_attribute("spatial");
 }
 
 void batch_normalization_14(Upgrade& u) {
   Node& node = u.node();
   while (node.outputs().size() > 1) {
-    if (node.outputs().back() != nullptr)
-      Upgrade::refuse("its outputs for training changed", "export the model for inference");
+    if (node.outputs().back() != nullptr) refuse("its outputs for training changed", "export the model for inference");
     node.remove_output(node.outputs().size() - 1);
   }
 }
@@ -66,8 +65,7 @@ void dft_20(Upgrade& u) {
 
 void dropout_12(Upgrade& u) {
   Node& node = u.node();
-  if (node.output(1) != nullptr && node.output(1)->is_used())
-    Upgrade::refuse("its mask was not defined outside training");
+  if (node.output(1) != nullptr && node.output(1)->is_used()) refuse("its mask was not defined outside training");
   if (node.outputs().size() > 1) node.remove_output(1);
   // Without an input that turns training on, the ratio has no effect.
   node.remove_attribute("ratio");
@@ -83,7 +81,7 @@ void group_normalization_21(Upgrade& u) {
   const Shape* shape = u.node().input(0)->shape();
   const auto channels = shape != nullptr && shape->size() >= 2 ? (*shape)[1].number() : std::nullopt;
   const std::int64_t groups = int_attribute(u, "num_groups");
-  if (!channels || groups <= 0) Upgrade::refuse("its number of channels is not known", "fix the shapes of the inputs");
+  if (!channels || groups <= 0) refuse("its number of channels is not known", "fix the shapes of the inputs");
   const auto ints = [&](const Ints& values) { return u.constant(Tensor::vector(values)); };
   for (const std::size_t port : {1, 2}) {
     Value* column = u.add(Op::Reshape, {u.node().input(port), ints({-1, 1})});
@@ -106,7 +104,7 @@ Value* resize(const Upgrade& u, Value* x, Value* scales, const std::string& mode
 
 void upsample_9(Upgrade& u) {
   const auto* scales = u.attribute("scales") != nullptr ? u.node().get<std::vector<float>>("scales") : nullptr;
-  if (scales == nullptr) Upgrade::refuse("it has no scales");
+  if (scales == nullptr) refuse("it has no scales");
   u.node().set_input(1, u.constant(Tensor::of({std::ssize(*scales)}, *scales)));
   u.node().remove_attribute("scales");
 }
@@ -126,7 +124,7 @@ bool surely_enlarges(const Value& x, const Value& scales) {
 void resize_11(Upgrade& u) {
   Value* x = u.node().input(0);
   Value* scales = u.node().input(1);
-  if (scales == nullptr) Upgrade::refuse("it has no scales");
+  if (scales == nullptr) refuse("it has no scales");
   const std::string mode = string_attribute(u, "mode");
   if (mode != "nearest") return u.replace_with(resize(u, x, scales, "linear", {}));
   bool shrinks = u.node().is(Op::Resize);
@@ -158,7 +156,7 @@ void resize_11(Upgrade& u) {
 
 void resize_13(Upgrade& u) {
   if (string_attribute(u, "coordinate_transformation_mode") == "tf_half_pixel_for_nn") {
-    Upgrade::refuse("the coordinate transformation tf_half_pixel_for_nn was dropped");
+    refuse("the coordinate transformation tf_half_pixel_for_nn was dropped");
   }
   // An empty tensor stood for an omitted input.
   for (const std::size_t port : {1, 2}) {
@@ -171,9 +169,7 @@ void resize_13(Upgrade& u) {
 
 void roi_align_16(Upgrade& u) { u.node().set("coordinate_transformation_mode", std::string("output_half_pixel")); }
 
-void scan_9(Upgrade& /*u*/) {
-  Upgrade::refuse("it ran over a batch, with a length for each sequence, only in opset 8");
-}
+void scan_9(Upgrade& /*u*/) { refuse("it ran over a batch, with a length for each sequence, only in opset 8"); }
 
 void scatter_11(Upgrade& u) { u.replace_with(u.add(Op::ScatterElements, u.node().inputs(), u.node().attributes())); }
 

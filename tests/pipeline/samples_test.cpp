@@ -16,6 +16,9 @@ const SimplifyOptions kFlagSets[] = {
     {.math = Math::Fast, .opset = 23},
     {.math = Math::Exact, .empty_inputs = true},
     {.opset = 23, .dtype = ElementType::Float16},
+    {.opset = 11},
+    {.target = "tensorrt"},
+    {.target = "opencv", .dynamic_batch = true},
 };
 
 class Samples : public testing::TestWithParam<const char*> {};

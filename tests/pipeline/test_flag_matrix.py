@@ -25,16 +25,26 @@ import pytest
 
 import graphlathe as gl
 
-SHARE = float(os.environ.get("LATHE_MATRIX", "0.02"))
+SHARE = float(os.environ.get("LATHE_MATRIX", "0.008"))
 CORPUS = sorted(Path(os.environ["LATHE_CORPUS"]).glob("*.onnx")) if "LATHE_CORPUS" in os.environ else []
 SHARDS = 8
-CHOICES = {"math": ["exact", "fast"], "opset": range(13, 29), "dtype": ["fp16"], "input_shapes": [True]}
+CHOICES = {
+    "math": ["exact", "fast"],
+    "opset": range(11, 29),
+    "dtype": ["fp16"],
+    "input_shapes": [True],
+    "target": ["openvino", "opencv", "tensorrt"],
+    "dynamic_batch": [True],
+    "fold_limit": [0],
+    "rename": [True],
+}
 FLAGS = [
     dict(zip(names, values, strict=True))
     for count in (0, 1, 2)
     for names in combinations(CHOICES, count)
     for values in product(*(CHOICES[name] for name in names))
 ]
+REFUSALS = ("opset-unconvertible", "opset-range", "input-shape", "batch-mixed", "not-resizable")
 CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
@@ -100,10 +110,12 @@ class Subject:
         if flags.get("input_shapes"):
             tensors = {name: data for name, data in self.feed.items() if isinstance(data, np.ndarray)}
             flags = flags | {"input_shapes": {name: data.shape for name, data in tensors.items()}}
+        if flags.get("rename"):
+            flags = flags | {"rename": {port["name"]: "new " + port["name"] for port in gl.info(self.source).outputs}}
         try:
             simplified = gl.simplify(self.source, **flags)
         except gl.Error as error:
-            assert error.code in ("opset-lower", "opset-too-old", "opset-unconvertible", "input-shape"), error
+            assert error.code in REFUSALS, error
             return f"refused as {error.code}"
         if folder:
             simplified.save(result := folder / "result.onnx", external_data=True)

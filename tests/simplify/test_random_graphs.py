@@ -55,11 +55,14 @@ class FaultError(Exception):
 def draw_flags(g):
     flags = {"opset": g.pick([23, g.pick(range(max(g.opset, 13), NEWEST_OPSET + 1))])} if g.chance(0.3) else {}
     flags["opset"] = max(flags.get("opset", 0), g.opset)
-    return flags | {
+    flags |= {
         "dtype": "fp16" if g.chance(0.15) else None,
         "empty_inputs": g.chance(0.2),
         "fixed_sizes": g.chance(0.15),
     }
+    if g.chance(0.15):
+        flags["opset"] = g.pick([11, 12, 13, 17])
+    return flags
 
 
 def passes_checker(model):

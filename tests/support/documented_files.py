@@ -33,6 +33,23 @@ def encoder(path):
     onnx.save(model, path / "onnx" / "model.onnx")
 
 
+def fixed_classifier(path):
+    classifier(path)
+    gl.simplify(path.read_bytes(), input_shapes={"image": [1, 3, 32, 32]}).save(path)
+
+
+def preprocessing(path):
+    text = """g (uint8[batch, height, width, 3] photo) => (float[batch, 3, height, width] scaled) <float most = {255}>
+      { f = Cast<to = 1>(photo) t = Transpose<perm = [0, 3, 1, 2]>(f) scaled = Div(t, most) }"""
+    onnx.save(parse(text, 13), path)
+
+
+def exported_folder(path):
+    path.mkdir()
+    classifier(path / "model.onnx")
+    (path / "config.json").write_text("{}")
+
+
 def _traced(name, shape, output):
     tf = pytest.importorskip("tensorflow")
     kernel = np.random.default_rng(0).normal(size=(1, 1, 3, 2)).astype(np.float32)
@@ -60,6 +77,9 @@ def frozen_graph(path):
 
 WRITERS = {
     "model.onnx": classifier,
+    "fixed.onnx": fixed_classifier,
+    "preprocess.onnx": preprocessing,
+    "export/": exported_folder,
     "saved_model": saved_model,
     "model.tflite": tflite,
     "frozen.pb": frozen_graph,

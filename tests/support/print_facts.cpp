@@ -2,7 +2,8 @@
 //
 // Each line of the input is JSON: a `path`, and `feeds`, each with the shapes of the inputs by name. The answer is JSON
 // and then an empty line: for each value that a node of the main graph gives, its ranges, and for each feed its shape
-// and its elements, with null for what is not known.
+// and its elements, with null for what is not known. Without `feeds`, the answer lists how each node, input and output
+// uses its operator, for the script that writes a target's table.
 
 #include <iostream>
 #include <map>
@@ -11,7 +12,10 @@
 #include "analysis/ranges.h"
 #include "base/json.h"
 #include "formats/formats.h"
+#include "ir/walk.h"
 #include "ops/ops.h"
+#include "ops/signature.h"
+#include "target/usage.h"
 
 namespace lathe::core {
 namespace {
@@ -47,10 +51,24 @@ Json evaluated(const std::optional<Shape>& dims, const Sizes& sizes) {
   return list;
 }
 
+Json usage_in(const Model& model) {
+  Json answer = Json::array();
+  const auto add = [&](std::string_view op, const std::vector<std::string>& usage) {
+    answer.push(Json::object({{"op", op}, {"usage", usage}}));
+  };
+  for (const Value* input : model.graph().inputs()) add(target::kModelInput, target::usage_of(*input));
+  for (const Value* output : model.graph().outputs()) add(target::kModelOutput, target::usage_of(*output));
+  for_each_node(model.graph(), [&](const Node& node) {
+    if (ops::find_signature(node) != nullptr) add(node.type(), target::usage_of(node));
+  });
+  return answer;
+}
+
 Json facts_of(const Json& request) {
   const auto model = formats::read(request["path"].text());
   model->premises.empty_inputs = true;
   ops::infer_model(*model);
+  if (request["feeds"].items().empty()) return usage_in(*model);
   std::vector<Sizes> feeds;
   for (const Json& feed : request["feeds"].items()) feeds.push_back(sizes_of(model->graph(), feed));
   analysis::Ranges proven;

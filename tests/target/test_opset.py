@@ -1,5 +1,7 @@
 """Raising the opset: the result runs on ONNX Runtime as the original did, or the nodes in the way are named."""
 
+import numpy as np
+import onnx
 import oracle
 import pytest
 
@@ -131,9 +133,43 @@ def test_a_type_that_an_operator_lost_is_named():
 
 
 @pytest.mark.parametrize(
-    ("source", "target", "code"), [(18, 13, "opset-lower"), (9, 11, "opset-range"), (9, 99, "opset-range")]
+    ("source", "target", "code"), [(18, 10, "opset-range"), (9, 10, "opset-range"), (9, 99, "opset-range")]
 )
 def test_an_opset_out_of_reach(source, target, code):
     with pytest.raises(gl.UsageError) as raised:
         gl.simplify(oracle.parse("g (float[2] x) => (float[2] y) { y = Neg(x) }", source), opset=target)
     assert raised.value.code == code
+
+
+X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) - 9
+SLOPES = "<float[3] b = {1, 2, 3}>"
+
+
+@pytest.mark.parametrize(
+    ("source", "body", "expected"),
+    [
+        (6, f"{SLOPES} {{ n = Neg(x) y = Sub<broadcast = 1, axis = 1>(n, b) }}", -X - np.float32([[1], [2], [3]])),
+        (6, "<float[4] b = {1, 2, 3, 4}> { y = Mul<broadcast = 1>(x, b) }", X * np.float32([1, 2, 3, 4])),
+        (6, f"{SLOPES} {{ y = PRelu(x, b) }}", np.where(X < 0, X * np.float32([[1], [2], [3]]), X)),
+        (6, "{ d = Dropout<is_test = 1>(x) y = Relu(d) }", np.maximum(X, 0)),
+        (
+            1,
+            "{ c = Concat(x, x) y = Reshape<shape = [0, 4, 6], consumed_inputs = [0]>(c) }",
+            np.tile(X, (1, 2, 1)).reshape(2, 4, 6),
+        ),
+        (1, '{ i = Cast<to = "INT32">(x) y = Cast<to = "FLOAT">(i) }', X),
+        (1, "{ y = Pad<paddings = [0, 0, 1, 0, 1, 0]>(x) }", np.pad(X, ((0, 0), (0, 1), (1, 0)))),
+    ],
+)
+def test_opsets_below_7(source, body, expected):
+    """ONNX Runtime runs few of these, so the values are those that the standard describes."""
+    result = oracle.to_proto(
+        gl.simplify(oracle.parse(f"g (float[2,3,4] x) => (float[?,?,?] y) {body}", source, 4), opset=13)
+    )
+    onnx.checker.check_model(result, full_check=True)
+    oracle.assert_close(oracle.run(result, {"x": X}), [expected])
+
+
+def test_training_mode_below_opset_7_is_named():
+    with pytest.raises(gl.Error, match="Dropout from opset 6 to 13: it is in training mode"):
+        gl.simplify(oracle.parse("g (float[2] x) => (float[2] y) { y = Dropout(x) }", 6, 3), opset=13)

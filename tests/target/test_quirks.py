@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import oracle
 import pytest
 
@@ -123,3 +124,18 @@ def test_a_view_of_float16_may_be_quantized_with_a_float32_scale():
         23,
     )
     assert oracle.loads(gl.simplify(model), optimise=True)
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_a_residual_behind_integer_products_escapes_the_slow_fusion(is_quantized, tmp_path):
+    integers = "q, s, z = DynamicQuantizeLinear(x) m = MatMulInteger(q, w, z) f = Cast<to = 1>(m) p = Mul(f, s)"
+    model = oracle.parse(f"""g (float[n,t,2] x) => (float[n,t,2] y)
+      <int8[2,2] w = {{1, 2, -3, 4}}, float[2] k = {{1, 2}}>
+      {{ {integers if is_quantized else "p = Sin(x)"} b = Add(p, k) r = Add(b, x) y = LayerNormalization(r, k, k) }}""")
+    result = gl.simplify(model)
+    assert_runs_alike(model, result)
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    ort.InferenceSession(result.to_bytes(), options)
+    assert ("SkipLayerNormalization" in oracle.operators(options.optimized_model_filepath)) != is_quantized

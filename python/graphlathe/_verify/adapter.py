@@ -101,10 +101,20 @@ class Adapter(Runner):
 
     def reset(self) -> None:
         self.result.reset()
-        self._state = {state.input: state.first_value for state in self._original.states}
+        self._state = {}
+
+    def _first_state(self, feed: Values) -> Values:
+        """Where the batch was made dynamic, each sample has a state."""
+        if not self._original.states:
+            return {}
+        fixed = ((port.name, port.shape[0]) for port in self._original.inputs if port.shape)
+        copies = max((len(feed[name]) // size for name, size in fixed if isinstance(size, int) and size), default=1)
+        state = {each.input: each.first_value for each in self._original.states}
+        is_free = {name: not isinstance((self._ports[name].shape or (0,))[0], int) for name in state}
+        return {name: np.concatenate([value] * copies) if is_free[name] else value for name, value in state.items()}
 
     def run(self, feed: Values) -> Values:
-        feed = {**feed, **self._state, **self._changes.fixed_feed}
+        feed = {**feed, **(self._state or self._first_state(feed)), **self._changes.fixed_feed}
         for port in self._original.inputs:
             if port.quantization and _is_dequantised(port, twin := self._ports[port.name]):
                 scale, zero_point = port.quantization

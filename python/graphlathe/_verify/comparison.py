@@ -11,6 +11,7 @@ import numpy as np
 
 from . import onnx_graph
 from .adapter import Adapter, Changes
+from .batches import batches_of, compare_batch, freed_batches, in_parts, varied_batch, with_free_batch
 from .cases import GIVE_DATA, Cases
 from .data import read_data
 from .empty_tensors import EmptyTensors, ExcusedError, aborting_operators, emptied_in
@@ -25,6 +26,7 @@ from .roles import find_roles
 from .runner import Case, MismatchError, RefusedError, Runner, Selection, UnverifiedError, Values, some
 from .segments import Context, Segments
 from .sizes import Axis
+from .target_run import TargetRun
 from .tolerance import RELATIVE, Tolerance, describe_inputs, is_inexact, leaves
 
 _RUNS_WITH_STATE = 5
@@ -32,6 +34,8 @@ _MOST_OVERRIDES = 16
 _FIRST_TIME_LIMIT = 120  # Seconds for a run of the original on guessed inputs, on which a loop may not end.
 _LEAST_TIME_LIMIT, _TIME_LIMIT_FACTOR = 2, 20  # Seconds, and times the longest comparison so far.
 _SMALL_MODEL = 1 << 24  # Bytes of weights. Longer inputs and further runs of such a model cost next to nothing.
+# Of an output's usual size. Kernels sum in another order for a batch, which steps and narrow floats magnify.
+_BATCH_ERROR, _ROUNDED_BATCH_ERROR = 1e-3, 2e-2
 _LONGEST_WINDOWS = 4200, 1100  # For a small model, and for any other.
 
 
@@ -60,6 +64,10 @@ class Request:
     original_data: Mapping[str, str] = field(default_factory=dict)
     is_quantized: bool = False
     """Whether the original is the result's simulation. How far whole runs are apart is then measured, not judged."""
+    target: str = ""
+    renames: Mapping[str, str] = field(default_factory=dict)
+    with_own_batch: str = ""
+    """Where the original is the user's model with another fixed batch: that model as it was."""
 
 
 Listener = Callable[[str, str, dict[str, Any] | None], None]
@@ -69,6 +77,18 @@ Listener = Callable[[str, str, dict[str, Any] | None], None]
 def _has_numbers(value: Any) -> bool:
     arrays = (array for _, array in leaves("", value))
     return any(array.size and not (is_inexact(array.dtype) and np.isnan(array).all()) for array in arrays)
+
+
+def _open_result(request: Request) -> ModelFile:
+    """Under the original's names."""
+    file = ModelFile(request.result, request.result_data)
+    if request.renames:
+        ports = {value.name for value in (*file.model.graph.input, *file.model.graph.output)}
+        if missing := set(request.renames.values()) - ports:
+            raise MismatchError(f'the result has no input or output "{min(missing)}"')
+        onnx_graph.restore_names(file.model, request.renames)
+        file.edited = True
+    return file
 
 
 def open_original(request: Request, result: OnnxRunner) -> Runner:
@@ -104,7 +124,7 @@ class Comparison:
         self._inputs = ""
         self._standing_reply: dict[str, Any] | None = None
         self._running("original")
-        result = OnnxRunner(ModelFile(request.result, request.result_data))
+        result = OnnxRunner(_open_result(request))
         self.original = open_original(request, result)
         result.file.edited |= onnx_graph.sort_top_ks(result.file.model, self.original.unsorted_top_ks)
         self._token = {name: np.array(value, np.uint8) for name, value in request.fixed_feed.items()}
@@ -124,6 +144,8 @@ class Comparison:
         self._segments: dict[frozenset[str], Segments] = {}
         self._cases: Cases | None = None
         self.trials: list[Trial] = []
+        self._target_remarks: list[str] = []
+        self._runtimes = [self.original.runtime, self.result.runtime]
         self._with_numbers: set[str] = set()
         self._with_nan: set[str] = set()
         self._largest_error = self._longest_time = 0.0
@@ -150,7 +172,9 @@ class Comparison:
         else:
             self._compare_on_guesses()
         self._conclude()
-        self._run_whole()
+        whole = self._run_whole()
+        self._run_batch()
+        self._run_on_target(whole)
         # Runtimes crash now and then on what follows. Where the original does, the reply so far stands.
         self._standing_reply = self._reply("the original's runtime died on empty tensors, or on a branch by itself")
         self.context.time_limit = self._time_limit()
@@ -167,7 +191,10 @@ class Comparison:
 
     def _compare_on_data(self) -> None:
         defaults = [port for port in self.result.result.ports_with_defaults if port.name in self._overridable()]
-        feeds = read_data(self.request.data, self.result.common_inputs(), defaults)
+        freed = self._freed_batches()
+        feeds = read_data(self.request.data, with_free_batch(self.result.common_inputs(), list(freed)), defaults)
+        if freed:
+            feeds = [part for feed in feeds for part in in_parts(feed, list(freed), min(freed.values()))]
         for case in [feeds] if self.original.states else [[feed] for feed in feeds]:
             self.context.empty.emptied = emptied_in(case[0])
             try:
@@ -297,8 +324,8 @@ class Comparison:
         checks: list[Segments | Outputs] = [*self.context.all, self._outputs]
         return {label(name) for each in checks for name in each.swamped if not (always and name in each.judged)}
 
-    def _run_whole(self) -> None:
-        """A large model runs on the first inputs, the smallest, and those with an empty cache."""
+    def _run_whole(self) -> list[Trial]:
+        """Gives what it ran on. For a large model, that is the first inputs, the smallest, and an empty cache."""
         trials, result = self.trials, self.result.result
         if not self.request.data and result.file.weight_bytes > _SMALL_MODEL:
             has_empty = (each for each in trials[2:] if not all(a.size for _, a in leaves("", each.case[0])))
@@ -313,6 +340,41 @@ class Comparison:
         final.run(trials, self._outputs.spread, values_are_judged=are_judged)
         self.remarks |= final.remarks
         self._largest_error = final.largest_error
+        return trials
+
+    def _freed_batches(self) -> dict[str, int]:
+        twins = {port.name: port for port in self.result.inputs}
+        return freed_batches(self.original.inputs, [twins[port.name] for port in self.original.inputs])
+
+    def _run_batch(self) -> None:
+        """The result has just been verified on one sample, so that stands for the original, whatever its format."""
+        feeds, single = [trial.case[0] for trial in self.trials], None
+        if self.request.with_own_batch:
+            single = OnnxRunner(ModelFile(self.request.with_own_batch))
+            sizes = {name: old for name, (old, _) in batches_of(single.inputs, self.original.inputs).items()}
+        elif sizes := self._freed_batches():
+            size = min(sizes.values())
+            feeds = [varied_batch([part for feed in feeds for part in in_parts(feed, list(sizes), size)], list(sizes))]
+        if sizes and self.result.result.is_random:
+            self.remarks["the model is random, so no batch was held against its samples"] = None
+        elif sizes:
+            self._running("result", feeds[:1])
+            is_rounded = self.context.coarsest.itemsize < 4 or any(port.step for port in self.original.outputs)
+            bound = _ROUNDED_BATCH_ERROR if is_rounded else _BATCH_ERROR
+            compare_batch(single or self.result, self.result, feeds[0], list(sizes), min(sizes.values()), bound)
+            self.result.result.close()
+            samples = len(feeds[0][min(sizes)])
+            self.remarks[f"a batch of {samples} gave the results of its samples, run one by one"] = None
+
+    def _run_on_target(self, trials: list[Trial]) -> None:
+        if (target := self.request.target) == "tensorrt":
+            self._target_remarks = ["it could not be run on TensorRT, which needs a GPU"]
+        elif target not in ("", "onnxruntime"):
+            run = TargetRun(self.original, self.result, self.context, self._tolerance, target, self.request.renames)
+            run.run(trials, self._outputs.spread, values_are_judged=self.result.result.is_random)
+            how = "ran" if self.result.result.is_random else "gave the same outputs"
+            self._target_remarks = [f"the whole result {how} on {run.runtime}", *run.remarks]
+            self._runtimes.append(run.runtime)
 
     def _reply(self, *further: str) -> dict[str, Any]:
         fixed = self._cases.fixed_dimensions() if self._cases else {}
@@ -336,7 +398,8 @@ class Comparison:
             "runs": sum(len(trial.case) for trial in self.trials),
             "segments": segments,
             "largest_error": max(self._largest_error, self._outputs.largest_error),
-            "runtime": " and ".join(dict.fromkeys((self.original.runtime, self.result.runtime))),
-            "remarks": [*remarks, *further],
+            "runtime": " and ".join(dict.fromkeys(self._runtimes)),
+            "remarks": [*remarks, *further, *self._target_remarks],
+            "target_remarks": self._target_remarks,
             "fixed_dimensions": [{"name": name, "size": size} for name, size in fixed.items()],
         }

@@ -43,6 +43,7 @@ class FinalRun:
         self._result = result.around(OnnxRunner(result.result.file, optimise=True, exact_int8=is_converted))
         self._optimised = OnnxRunner(original.file, optimise=True) if isinstance(original, OnnxRunner) else None
         self._jittered = cache(self._make_jittered)
+        self._way = _ON
         self.remarks: dict[str, None] = {}
         self.largest_error = 0.0
 
@@ -101,7 +102,7 @@ class FinalRun:
                 self.remarks[f'{remark}, so "{name}" was judged {how}'] = None
                 return
         cause = f'the output "{name}" differs from the original\'s'
-        where = f"each segment agrees, but {_ON}the whole result is off by {error:.1%} of the output's size"
+        where = f"each segment agrees, but {self._way}the whole result is off by {error:.1%} of the output's size"
         raise MismatchError(cause, *finding.faults, where, f"on {describe_inputs(trial.case[run])}")
 
     def _wide(self) -> float:

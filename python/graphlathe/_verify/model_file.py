@@ -107,6 +107,15 @@ class ModelFile:
         self.weight_bytes = sum(self.content(each).size for each in self.model.graph.initializer if is_mapped(each))
         self.release()
 
+    @property
+    def data_paths(self) -> Mapping[str, str]:
+        return self._paths
+
+    def locations(self) -> dict[str, str]:
+        """The paths of the external data that lies beside the model, by location."""
+        folder = os.path.dirname(self.path)
+        return {each: os.path.join(folder, each) for each in self._maps if each not in (_OWN_FILE, *self._paths)}
+
     def mapping(self, location: str) -> mmap.mmap:
         if location not in self._maps:
             folders = (os.path.dirname(path) for path in (os.path.abspath(self.path), os.path.realpath(self.path)))

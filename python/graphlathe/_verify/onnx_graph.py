@@ -1,7 +1,7 @@
 """Reading ONNX messages, and settling what their operators leave open."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,17 @@ def captured_names(node: onnx.NodeProto) -> list[str]:
             read = [name for each in body.node for name in (*each.input, *captured_names(each))]
             captured += [name for name in (*read, *(value.name for value in body.output)) if name not in own]
     return captured
+
+
+def restore_names(model: onnx.ModelProto, renames: Mapping[str, str]) -> None:
+    """Gives inputs and outputs back the names that `renames` has as its keys. An inner value with one makes way."""
+    names = {old: f"{old} (inner)" for old in renames} | {new: old for old, new in renames.items()}
+    for graph in graphs(model.graph):
+        sparse = (each.values for each in graph.sparse_initializer)
+        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer, *sparse):
+            value.name = names.get(value.name, value.name)
+        for ports in (each for node in graph.node for each in (node.input, node.output)):
+            ports[:] = [names.get(name, name) for name in ports]
 
 
 def opset_of(model: onnx.ModelProto, domain: str) -> int:

@@ -32,6 +32,7 @@ struct Histogram {
 struct Range {
   float scale = 1;
   std::uint8_t zero = 0;
+  bool is_signed = false;  // It is of int8 instead, and `zero` is 0.
 };
 
 /// The one that leaves the least squared error: it clips rare extremes where the finer steps make up for that.

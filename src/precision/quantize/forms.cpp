@@ -78,8 +78,9 @@ Value* Forms::cast(Value* x, ElementType type) {
 }
 
 Value* Forms::quantized(Value* x, const Range& range) {
-  return add(Op::QuantizeLinear, {cast(x, kFloat), constant(Tensor::of<float>({}, {range.scale}), "step"),
-                                  constant(Tensor::of<std::uint8_t>({}, {range.zero}), "zero")});
+  return add(Op::QuantizeLinear,
+             {cast(x, kFloat), constant(Tensor::of<float>({}, {range.scale}), "step"),
+              constant(Tensor::scalar(range.is_signed ? ElementType::Int8 : ElementType::UInt8, range.zero), "zero")});
 }
 
 Value* Forms::dequantized(Value* integers, ElementType type) {
