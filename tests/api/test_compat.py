@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from oracle import assert_close, assert_same_results, operators, parse, random_feed, run
+from verifying import normal, with_weights
 
 import graphlathe as gl
 from graphlathe.compat import onnxsim, onnxslim, tf2onnx
@@ -76,10 +77,10 @@ def test_every_pass_that_can_be_skipped_is_a_rule_of_ours():
     ("call", "options"),
     [
         (onnxsim.simplify, {"custom_lib": "ops.so"}),
-        (onnxsim.simplify, {"tensor_size_threshold": "1KB"}),
+        (onnxsim.simplify, {"certify": True}),
         (onnxsim.simplify, {"skipped_optimizers": ["eliminate_deadend"]}),
         (onnxsim.simplify, {"providers": ["CUDAExecutionProvider"]}),
-        (onnxslim.slim, {"size_threshold": 0}),
+        (onnxslim.slim, {"no_shape_infer": True}),
         (onnxslim.slim, {"outputs": ["y:fp16"]}),
         (tf2onnx.convert.from_graph_def, {"custom_ops": {"Mine": "my.domain"}}),
         (tf2onnx.convert.from_tflite, {"large_model": True}),
@@ -88,6 +89,57 @@ def test_every_pass_that_can_be_skipped_is_a_rule_of_ours():
 def test_what_cannot_be_honoured_is_an_error(call, options):
     with pytest.raises(gl.UsageError, match=next(iter(options))):
         call(MODEL, **options)
+
+
+def test_onnxsim_takes_keywords_that_ask_for_nothing():
+    harmless = {"certify": False, "range_opt": False, "import_custom_schemas": True, "gemm_fusion_backend": "ort_cpu"}
+    assert operators(onnxsim.simplify(MODEL, providers=("CPUExecutionProvider",), **harmless)[0]) == FROZEN
+
+
+def test_thresholds_of_folding():
+    model = parse("""g (float[200] x) => (float[200] y) <float[2] k = {1, 2}, int64[1] times = {100}>
+      { t = Tile(k, times) y = Add(x, t) }""")
+    for size, count, stays in (("1KB", 1024, False), ("0.5kb", 512, True)):
+        assert ("Tile" in operators(onnxsim.simplify(model, tensor_size_threshold=size)[0])) == stays
+        assert ("Tile" in operators(onnxslim.slim(model, size_threshold=count))) == stays
+    with pytest.raises(gl.UsageError, match="no size"):
+        onnxsim.simplify(model, tensor_size_threshold="large")
+
+
+LAYER = with_weights("g (float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
+
+
+def test_onnxsim_threshold_of_external_data(tmp_path):
+    for size in ("1KB", "1MB"):
+        onnxsim.simplify(LAYER, output_path=tmp_path / size, external_data_threshold=size)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1KB", "1KB.data", "1MB"]
+
+
+def test_fixed_sizes_are_overwritten_and_checked():
+    results = (
+        onnxsim.simplify(LAYER, 1, overwrite_input_shapes={"x": [4, 64]}),
+        (onnxslim.slim(LAYER, model_check=True, input_shapes=["x:4,64"]), True),
+    )
+    assert all(ok and shape_of(result.graph.output[0]) == [4, 64] for result, ok in results)
+
+
+@pytest.mark.parametrize(
+    ("flag", "stored"),
+    [
+        ("--dynamic-quantize", {"INT8", "UINT8"}),
+        ("--static-quantize", {"INT8"}),
+        ("--weight-only-quantize", {"INT8", "UINT8"}),
+        ("--fp16-quantize", {"FLOAT16"}),
+    ],
+)
+def test_onnxsim_quantises(flag, stored, paths, monkeypatch):
+    onnx.save(LAYER, paths[0])
+    monkeypatch.setattr(sys, "argv", ["onnxsim", *map(str, paths), flag, "--no-large-tensor", "--no-certify"])
+    onnxsim.main()
+    weight = max(onnx.load(paths[1]).graph.initializer, key=lambda tensor: np.prod(tensor.dims))
+    assert onnx.TensorProto.DataType.Name(weight.data_type) in stored
+    feed = random_feed(LAYER, low=0, high=1)
+    assert_close(run(paths[1], feed), run(LAYER, feed), 0.05, 0.05)
 
 
 def test_onnxsim_command(paths):

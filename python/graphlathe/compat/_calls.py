@@ -54,10 +54,10 @@ def load_arrays(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def fill_inputs(
-    model: Model, shapes: Mapping[str, Sequence[int]], given: Mapping[str, Any], fill: str
+    model: Model, shapes: Mapping[str, Sequence[int]], given: Mapping[str, Any], fill: str, seed: int = 0
 ) -> dict[str, Any]:
     """Test inputs: those that are given, and for the others `fill` in the given shape, or with dynamic sizes 1."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     fills: dict[str, Callable[[list[int]], Any]] = {
         "random": rng.random,
         "ones": np.ones,

@@ -1,6 +1,7 @@
 """In place of onnxsim: `simplify(model)`, and `python -m graphlathe.compat.onnxsim IN OUT [check_n]`."""
 
 import argparse
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -32,7 +33,51 @@ _OPTIMIZERS = {
     "fuse_transpose_into_gemm": ["transpose-into-gemm"],
 }
 
+# Keywords for what graphlathe does not do, with the values beside None that ask for nothing.
+_HARMLESS: dict[str, tuple[Any, ...]] = {
+    "certify": (False,),
+    "check_gradients": (False,),
+    "check_hazards": (False,),
+    "extra_optimizers": ([],),
+    "function_rewrite_rules": ([],),
+    "gemm_fusion_backend": ("ort_cpu",),
+    "gradient_precision": ("fp32",),
+    "import_custom_schemas": (False, True),  # An operator of another domain needs no schema here.
+    "merge_ort_profile": (False,),
+    "providers": ([], ["CPUExecutionProvider"]),
+    "range_opt": (False,),
+}
+_QUANTIZERS = {
+    "dynamic-quantize": "int8",
+    "static-quantize": "int8-static",
+    "weight-only-quantize": "int8-weights",
+    "weight-only-quantize-int4": "int4-weights",
+    "weight-only-quantize-int8-block": "int8-weights",
+}
+
 Shapes = Mapping[Any, Sequence[int]]
+
+
+def _bytes_in(size: str) -> int:
+    """From `100KB` and the like. onnxsim's help also has `1M`."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([KMGT]?)B?", str(size).strip(), re.IGNORECASE)
+    if not found:
+        raise usage_error("bad-argument", f"{size!r} is no size, such as 100KB")
+    return min(int(float(found[1]) * 1024 ** " KMGT".index(found[2].upper() or " ")), sys.maxsize)
+
+
+def _refuse_unless_harmless(**keywords: Any) -> None:
+    def asks(name: str, value: Any) -> bool:
+        return value is not None and (list(value) if isinstance(value, tuple) else value) not in _HARMLESS.get(name, ())
+
+    refuse("onnxsim", **{name: asks(name, value) for name, value in keywords.items()})
+
+
+def _save(model: gl.Model, path: str, external_above: str | None) -> None:
+    if external_above is None:
+        model.save(path)
+    else:
+        model.save(path, external_data=gl.info(model).weight_bytes > min(_bytes_in(external_above), _bytes_in("1.9GB")))
 
 
 def _named(shapes: Shapes | None) -> dict[str, Sequence[int]]:
@@ -49,35 +94,43 @@ def _without_outputs(model: gl.Model, unused: Sequence[str]) -> gl.Model:
     return model
 
 
-def _simplify(model: Source, a: argparse.Namespace) -> tuple[gl.Model, bool]:
-    """`a` holds the arguments of `simplify`."""
+def _simplify(model: Source, a: argparse.Namespace, **precision: Any) -> tuple[gl.Model, bool]:
+    """`a` holds the arguments of `simplify`. As in onnxsim, the check comes before `precision` is reduced."""
     refuse(
         "onnxsim",
         skip_shape_inference=a.skip_shape_inference,
         custom_lib=a.custom_lib,
-        tensor_size_threshold=a.tensor_size_threshold != _NO_LIMIT,
         initializers_as_constants=not a.initializers_as_constants,
     )
     original = _without_outputs(gl.load(model), a.unused_output) if a.unused_output else model
     skipped = [*(a.skipped_optimizers or ()), *["fuse_bn_into_conv"] * bool(a.skip_fuse_bn)]
     folding = ["fold-constants"]
-    result = gl.simplify(
-        original,
-        input_shapes=_named(a.overwrite_input_shapes or a.input_shapes),
-        opset=onnx.defs.onnx_opset_version() if a.target_opset_version == "latest" else a.target_opset_version,
-        only_rules=None if a.perform_optimization else [] if a.skip_constant_folding else folding,
-        disable_rules=rules_for("skipped_optimizers", skipped, _OPTIMIZERS) + folding * bool(a.skip_constant_folding),
-        freeze_initializers=not a.mutable_initializer,
-        inline_functions=a.inline_functions,
-    )
-    if not a.check_n:
-        return warn_of(result), True
-    chosen = a.test_input_shapes or a.input_data or a.input_fill != "random"
-    data = fill_inputs(result, _named(a.test_input_shapes), a.input_data or {}, a.input_fill) if chosen else None
-    verification = gl.verify(original, result, data=data, rtol=a.check_rtol, atol=a.check_atol)
-    if not verification:
-        print(verification, file=sys.stderr)
-    return warn_of(result), verification.ok
+    shapes = _named(a.overwrite_input_shapes or a.input_shapes)
+    options: dict[str, Any] = {
+        "input_shapes": shapes,
+        "opset": onnx.defs.onnx_opset_version() if a.target_opset_version == "latest" else a.target_opset_version,
+        "only_rules": None if a.perform_optimization else [] if a.skip_constant_folding else folding,
+        "disable_rules": rules_for("skipped_optimizers", skipped, _OPTIMIZERS)
+        + folding * bool(a.skip_constant_folding),
+        "freeze_initializers": not a.mutable_initializer,
+        "inline_functions": a.inline_functions,
+        "fold_limit": _bytes_in(a.tensor_size_threshold),
+    }
+    result = gl.simplify(original, **options)
+    tested = _named(a.test_input_shapes)
+    if a.check_n:
+        chosen = tested or a.input_data or a.input_fill != "random"
+        data = fill_inputs(result, tested, a.input_data or {}, a.input_fill) if chosen else None
+        verification = gl.verify(original, result, data=data, rtol=a.check_rtol, atol=a.check_atol, input_shapes=shapes)
+        if not verification:
+            print(verification, file=sys.stderr)
+            return warn_of(result), False
+    if precision.get("quantize") == "int8-static":
+        if not a.input_data:
+            print("calibrating on random inputs; `graphlathe ship --calibration` takes real ones", file=sys.stderr)
+        seeds = range(a.calibration_samples)
+        precision["calibration"] = [fill_inputs(result, tested, a.input_data, a.input_fill, seed) for seed in seeds]
+    return warn_of(gl.simplify(original, **options, **precision) if any(precision.values()) else result), True
 
 
 def simplify(
@@ -106,6 +159,7 @@ def simplify(
     check_atol: float | None = None,
     input_fill: str = "random",
     output_path: str | None = None,
+    external_data_threshold: str | None = None,
     **others: Any,
 ) -> tuple[onnx.ModelProto, bool]:
     """The simplified model, and whether it passed the check that any `check_n` above 0 asks for.
@@ -113,10 +167,10 @@ def simplify(
     As in onnxsim, dynamic shapes and subgraphs are handled whatever `dynamic_input_shape` and `include_subgraph` say.
     """
     arguments = argparse.Namespace(**locals())
-    refuse("onnxsim", **{name: value is not None for name, value in others.items()})
+    _refuse_unless_harmless(**others)
     result, ok = _simplify(model, arguments)
     if output_path and ok:
-        result.save(output_path)
+        _save(result, output_path, external_data_threshold)
     return to_proto(result), ok
 
 
@@ -138,12 +192,20 @@ def _parser() -> argparse.ArgumentParser:
     add("--target-opset", dest="target_opset_version", type=lambda text: text if text == "latest" else int(text))
     add("--initializers-as-non-constants", dest="initializers_as_constants", action="store_false")
     add("--custom-lib")
+    add("--external-data-threshold", metavar="SIZE")
+    add("--certify", action=argparse.BooleanOptionalAction)
+    add("--providers", nargs="+")
+    modes = parser.add_mutually_exclusive_group()
+    for flag, mode in _QUANTIZERS.items():
+        modes.add_argument(f"--{flag}", dest="quantize", action="store_const", const=mode, help=f"as --quantize {mode}")
+    add("--fp16-quantize", dest="dtype", action="store_const", const="fp16", help="as --dtype fp16")
+    add("--calibration-samples", type=int, default=8, metavar="N")
     add("-v", "--version", action="version", version=f"graphlathe {gl.__version__}")
     switches = "skip-fuse-bn", "skip-constant-folding", "skip-shape-inference", "mutable-initializer"
     for switch in (*switches, "inline-functions", "save-as-external-data"):
         add(f"--{switch}", action="store_true")
-    for switch in ("enable-fuse-bn", "dynamic-input-shape", "include-subgraph"):
-        add(f"--{switch}", action="store_true", help="always so, as in onnxsim")
+    for switch in ("enable-fuse-bn", "dynamic-input-shape", "include-subgraph", "skip-schema-import"):
+        add(f"--{switch}", action="store_true", help="always so")
     return parser
 
 
@@ -153,10 +215,14 @@ def main() -> None:
     a.overwrite_input_shapes, a.input_shapes = parse_shapes(a.overwrite_input_shape), None
     a.test_input_shapes = parse_shapes(a.test_input_shape)
     a.input_data = load_arrays(a.input_data_path)
-    result, ok = _simplify(a.input_model, a)
+    _refuse_unless_harmless(certify=a.certify, providers=a.providers)
+    result, ok = _simplify(a.input_model, a, quantize=a.quantize, dtype=a.dtype)
     if not ok:
         sys.exit("the check failed, and nothing was written")
-    result.save(a.output_model, external_data=a.save_as_external_data or None)
+    if a.save_as_external_data:
+        result.save(a.output_model, external_data=True)
+    else:
+        _save(result, a.output_model, a.external_data_threshold)
     print(result.summary)
 
 

@@ -18,7 +18,7 @@ __all__ = ["slim"]
 _OPTIMIZATIONS = {
     "constant_folding": ["fold-constants"],
     "subexpression_elimination": ["common-subexpressions"],
-    "weight_tying": ["equal-weights"],
+    "weight_tying": ["equal-weights", "tied-weights"],
 }
 _PATTERNS = {
     "FusionConvAdd": ["fold-scale-and-bias"],
@@ -43,12 +43,13 @@ def _cut(model: Source, inputs: Sequence[str], outputs: Sequence[str]) -> Source
     return gl.extract(model, inputs, outputs)
 
 
-def _passes(original: Source, result: gl.Model, inputs: Sequence[str]) -> bool:
+def _passes(
+    original: Source, result: gl.Model, inputs: Sequence[str], given_shapes: Mapping[str, Sequence[int]]
+) -> bool:
     files = [text for text in inputs if text.endswith(".npy")]
     shapes = parse_shapes(text for text in inputs if text not in files)
-    verification = gl.verify(
-        original, result, data=fill_inputs(result, shapes, load_arrays(files), "random") if inputs else None
-    )
+    data = fill_inputs(result, shapes, load_arrays(files), "random") if inputs else None
+    verification = gl.verify(original, result, data=data, input_shapes=given_shapes)
     if not verification:
         print(verification, file=sys.stderr)
     return verification.ok
@@ -65,6 +66,7 @@ def _slim(
     dtype: str | None = None,
     skip_optimizations: Sequence[str] | None = None,
     skip_fusion_patterns: Sequence[str] | None = None,
+    size_threshold: int | None = None,
     **others: Any,
 ) -> gl.Model | None:
     """None where the check fails."""
@@ -73,9 +75,11 @@ def _slim(
         raise usage_error("bad-argument", f"dtype is fp16 or fp32, not {dtype!r}")
     skipped = set(skip_optimizations or ())
     original = _cut(model, inputs or (), outputs or ())
+    shapes = input_shapes if isinstance(input_shapes, Mapping) else parse_shapes(input_shapes or ())
     result = gl.simplify(
         original,
-        input_shapes=input_shapes if isinstance(input_shapes, Mapping) else parse_shapes(input_shapes or ()),
+        input_shapes=shapes,
+        fold_limit=size_threshold,
         # What onnxslim calls fusion is all that is not one of its other passes.
         only_rules=rules_for("", _OPTIMIZATIONS.keys() - skipped, _OPTIMIZATIONS)
         if "graph_fusion" in skipped
@@ -89,7 +93,7 @@ def _slim(
     refuse(
         "onnxslim", **{"dtype fp32 on a float16 model": any(value.type_text.startswith("float16") for value in values)}
     )
-    if model_check and not _passes(original, result, model_check_inputs or ()):
+    if model_check and not _passes(original, result, model_check_inputs or (), shapes):
         return None
     warn_of(result)
     return _with_half_ports(result) if dtype == "fp16" else result
@@ -150,7 +154,8 @@ def main() -> None:
     kinds: list[tuple[Sequence[str], dict[str, Any]]] = [
         (lists, {"nargs": "+"}),
         (switches, {"action": "store_true"}),
-        (("dtype", "size-threshold"), {}),
+        (("dtype",), {}),
+        (("size-threshold",), {"type": int}),
     ]
     for names, kind in kinds:
         for name in names:
