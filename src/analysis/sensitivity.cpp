@@ -112,16 +112,22 @@ bool Sensitivity::follows_layer(const Value& value) {
   };
   if (!follows_layer_.empty()) return follows(&value);
   follows_layer_.resize(model_->value_id_limit());
-  for_each_node(model_->graph(), [&](const Node& node) {
+  std::function<void(const Node&)> visit = [&](const Node& node) {
+    for (const Graph* body : node.subgraphs()) {
+      for (const Node* inner : body->nodes()) visit(*inner);
+    }
+    const Graph* body = node.is(Op::Loop) ? node.get_graph("body") : nullptr;
     const ops::Traits traits = ops::traits_of(node);
     const bool is_exact_again =
         (traits & (ops::kReadsShape | ops::kRounds)) != 0 && !ops::has_trait(node.op(), ops::kSettingInputs);
     const bool inherits = !is_exact_again && std::any_of(node.inputs().begin(), node.inputs().end(), follows);
     for (const Value* output : node.outputs()) {
-      if (output != nullptr)
-        follows_layer_[output->id()] = (traits & ops::kLayer) != 0 || (inherits && may_be_real(output));
+      if (output == nullptr) continue;
+      const bool is_from_body = body != nullptr && follows(body->sink().input(1 + output->port()));
+      follows_layer_[output->id()] = (traits & ops::kLayer) != 0 || is_from_body || (inherits && may_be_real(output));
     }
-  });
+  };
+  for (const Node* node : model_->graph().nodes()) visit(*node);
   return follows(&value);
 }
 

@@ -27,6 +27,7 @@ Rewrite identity_gathers();
 Rewrite splitting();
 Rewrite pad_folding();
 Rewrite transpose_pushing();
+Rewrite projection_joining();
 Rewrites linear_layer_passes();
 
 }  // namespace lathe::core::simplify

@@ -17,6 +17,7 @@
 #include "simplify/fusion/fusion.h"
 #include "simplify/input_shapes.h"
 #include "simplify/passes.h"
+#include "simplify/recurrent/recurrent.h"
 #include "simplify/selection.h"
 #include "target/fitting.h"
 #include "target/legalize.h"
@@ -183,9 +184,9 @@ std::string reason_to_leave(const Model& model) {
 std::vector<Rewrite> builtin_rewrites() {
   Rewrites all{equal_weights(),    tied_weights(),     common_subexpressions(),
                constant_folding(), shape_arithmetic(), int64_sizes()};
-  for (Rewrites group :
-       {linear_layer_passes(), rules::builtin_rules(), control_rewrites(), fusion_rewrites(),
-        Rewrites{view_chains(), identity_gathers(), splitting(), pad_folding(), transpose_pushing()}}) {
+  for (Rewrites group : {linear_layer_passes(), rules::builtin_rules(), control_rewrites(), fusion_rewrites(),
+                         Rewrites{recurrent_layers(), projection_joining(), view_chains(), identity_gathers(),
+                                  splitting(), pad_folding(), transpose_pushing()}}) {
     std::move(group.begin(), group.end(), std::back_inserter(all));
   }
   return all;
