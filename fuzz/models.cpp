@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "formats/other_files.h"
 #include "formats/tensorflow/bundle.h"
 #include "formats/tensorflow/crc32c.h"
 #include "formats/wire_reader.h"
@@ -88,7 +89,17 @@ class Table {
 
 /// What the input of `try_variables` describes.
 struct Folder {
-  enum Field : std::uint32_t { kSavedModel = 1, kData, kEntry, kBlock, kWholeIndex, kSlice };
+  enum Field : std::uint32_t {
+    kSavedModel = 1,
+    kData,
+    kEntry,
+    kBlock,
+    kWholeIndex,
+    kSlice,
+    kAsset,
+    kMetaGraph,
+    kOutput
+  };
 
   std::map<std::uint32_t, std::string_view> fields;
   std::vector<std::string> keys;
@@ -110,6 +121,12 @@ struct Folder {
     index = fields.contains(kWholeIndex) ? std::string(fields[kWholeIndex]) : table.finish();
   }
 };
+
+/// A file that starts like one of Keras's would have Python started.
+Model load_graph(const std::filesystem::path& path, const LoadOptions& options) {
+  core::formats::refuse_other_files(*core::InputFile::open(path.string()));
+  return Model::load(path, options);
+}
 
 /// A few of the thousand trials that the checker makes.
 void try_on_samples(const core::rules::Rule& rule) {
@@ -165,8 +182,13 @@ void try_variables(std::string_view input) {
     });
   }
   attempt([&] { bundle.verify(); });
+  scratch_file("assets/words.txt", folder->fields[Folder::kAsset]);
+  if (const std::string_view meta_graph = folder->fields[Folder::kMetaGraph]; !meta_graph.empty()) {
+    const LoadOptions output{.outputs = {std::string(folder->fields[Folder::kOutput])}};
+    compile(load_graph(scratch_file("variables/variables.meta", meta_graph), output), options_for(input));
+  }
   if (const std::string_view saved_model = folder->fields[Folder::kSavedModel]; !saved_model.empty()) {
-    compile(Model::load(scratch_file("saved_model.pb", saved_model)), options_for(input));
+    compile(load_graph(scratch_file("saved_model.pb", saved_model), {}), options_for(input));
   }
 }
 

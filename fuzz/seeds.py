@@ -56,29 +56,37 @@ def index_entries(index: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield key, stream.read(size)
 
 
-def saved_model_seeds(folder: Path) -> Seeds:
-    """models.cpp has the meaning of the fields."""
-    graph, data = folder / "saved_model.pb", folder / "variables/variables.data-00000-of-00001"
-    if not graph.exists() or not data.exists():
-        return
-    index = (folder / "variables/variables.index").read_bytes()
+def checkpoint_fields(prefix: Path) -> tuple[bytes, bytes, bytes]:
+    """The data and the entries of the index as fields, whose meaning is in models.cpp, and the index as it is."""
+    index = Path(f"{prefix}.index").read_bytes()
     entries = b"".join(field(3, field(1, key) + field(2, value)) for key, value in index_entries(index))
-    values = field(2, data.read_bytes())
+    return field(2, Path(f"{prefix}.data-00000-of-00001").read_bytes()), entries, index
+
+
+def saved_model_seeds(folder: Path) -> Seeds:
+    graph = folder / "saved_model.pb"
+    if not graph.exists() or not (folder / "variables/variables.data-00000-of-00001").exists():
+        return
+    values, entries, index = checkpoint_fields(folder / "variables/variables")
+    assets = b"".join(field(7, path.read_bytes()) for path in folder.glob("assets/words.txt"))
     block = b"\0\1\2k\x08\x01\0\0\0\0"
     snappy = varint(len(block)) + bytes([len(block) - 1 << 2]) + block
     yield "graphdef", graph.read_bytes()
-    yield "variables", field(1, graph.read_bytes()) + values + entries
+    yield "variables", field(1, graph.read_bytes()) + values + entries + assets
     yield "variables", values + entries + field(4, snappy + b"\1") + field(4, block + b"\0")
     yield "variables", values + entries + field(6, b"200 2 60,10:-")
     yield "variables", values + entries + field(5, index)
 
 
-def seeds_of(source: Any) -> Seeds:
+def seeds_of(source: Any, output: Any = "") -> Seeds:
     """What a test gave to graphlathe, for the targets that take its format."""
     if isinstance(source, onnx.ModelProto) and len(source.functions) <= MOST_FUNCTIONS:
         yield "onnx", source.SerializeToString()
     elif isinstance(source, Path) and source.is_dir():
         yield from saved_model_seeds(source)
+    elif isinstance(source, Path) and source.suffix == ".meta":
+        values, entries, _ = checkpoint_fields(source.with_suffix(""))
+        yield "variables", field(8, source.read_bytes()) + field(9, output.encode()) + values + entries
     elif isinstance(source, Path) and source.is_file():
         yield from seeds_of(source.read_bytes())
     elif isinstance(source, bytes) and source[4:8] == b"TFL3":
@@ -96,8 +104,8 @@ def harvested() -> Seeds:
     """Runs each test as far as the first model that it hands to graphlathe."""
     found = []
 
-    def take(source: Any, *_: Any, **__: Any) -> None:
-        found.extend(seeds_of(source))
+    def take(source: Any, *_: Any, **options: Any) -> None:
+        found.extend(seeds_of(source, options.get("outputs")))
         pytest.skip("its model is taken")
 
     files = [str(path) for name in HARVESTED for path in TESTS.rglob(f"{name}.py")]
@@ -105,7 +113,18 @@ def harvested() -> Seeds:
         for name in ("check", "convert", "load", "simplify"):
             patch.setattr(gl, name, take)
         patch.setattr("subprocess.run", lambda *_, **__: pytest.skip("it runs a command"))
-        pytest.main([*files, "-qq", "-rN", "--tb=no", "-p", "no:cacheprovider", "-k", "not public"])
+        pytest.main(
+            [
+                *files,
+                "-qq",
+                "-rN",
+                "--tb=no",
+                "-p",
+                "no:cacheprovider",
+                "-k",
+                "not public and (in_whole or not edge_values)",
+            ]
+        )
     yield from found
 
 

@@ -12,7 +12,7 @@ SOURCES = {
     "Layers": "lower_layers.cpp",
     "Recurrent": "lower_recurrent.cpp",
     "Detection": "lower_detection.cpp",
-    "Control flow and variables": "walk.cpp",
+    "Control flow, variables and tables": "walk.cpp",
 }
 
 

@@ -49,6 +49,7 @@ constexpr Restriction kCpuRestrictions[] = {
 
 constexpr EmptyLimit kCpuEmptyLimits[] = {
     {Op::Attention, "batch or sequence"},
+    {Op::Einsum, "batch or sequence"},
     {Op::GRU, "batch or sequence"},
     {Op::LSTM, "batch"},
 };

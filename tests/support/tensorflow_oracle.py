@@ -35,11 +35,23 @@ def feed_of(arrays):
     return {f"in{i}:0": np.asarray(array) for i, array in enumerate(arrays)}
 
 
-def run_graph(graph, outputs, feeds):
+def open_session(graph):
     config = v1.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
-    with v1.Session(graph=graph, config=config) as runner:
-        return [[np.asarray(result) for result in runner.run(outputs, feed)] for feed in feeds]
+    runner = v1.Session(graph=graph, config=config)
+    runner.run(graph.get_collection(v1.GraphKeys.TABLE_INITIALIZERS))
+    return runner
+
+
+def as_array(result):
+    """TensorFlow gives strings as bytes, and ONNX Runtime as text."""
+    array = np.asarray(result, object if isinstance(result, bytes) else None)
+    return np.vectorize(bytes.decode, otypes=[object])(array) if array.dtype == object else array
+
+
+def run_graph(graph, outputs, feeds):
+    with open_session(graph) as runner:
+        return [[as_array(result) for result in runner.run(outputs, feed)] for feed in feeds]
 
 
 def assert_gives(model, feeds, expected, tolerance=1e-5):

@@ -154,8 +154,9 @@ def single(name, operands, outputs, options, dynamic=False):
 class LiteRt:
     """Feeds and results are lists, in the model's order."""
 
-    def __init__(self, model, reference=True):
+    def __init__(self, model, reference=True, delegate=False):
         kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        kernels = OpResolverType.AUTO if delegate else kernels
         self.interpreter = Interpreter(model_content=model, experimental_op_resolver_type=kernels, num_threads=1)
         self.shapes = None
 

@@ -21,8 +21,16 @@ class ExcusedError(Exception):
     """The result cannot run on these empty inputs, and need not."""
 
 
+def _is_batched_einsum(node: Node) -> bool:
+    """ONNX Runtime divides by the size of the axes that both operands and the result have."""
+    if node.op != "Einsum" or len(node.inputs) < 2:
+        return False
+    terms = re.split(",|->", node.proto.attribute[0].s.decode(errors="replace").replace(" ", ""))
+    return bool(set.intersection(*map(set, terms)))
+
+
 def aborting_operators(nodes: Iterable[Node]) -> set[str]:
-    return {operator for node in nodes for operator in node.operators} & ABORTING
+    return {name for node in nodes for name in node.operators if name in ABORTING or _is_batched_einsum(node)}
 
 
 def emptied_in(feed: Values) -> str:

@@ -1,6 +1,7 @@
 """What verifying needs of a runtime. The module `FORMAT_runner` gives it for a format, through `open_runner`."""
 
 import itertools
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -92,6 +93,15 @@ class Selection:
     result_inputs: Sequence[Port] = ()
     result_outputs: Sequence[Port] = ()
     result_metadata: dict[str, str] = field(default_factory=dict)
+
+    def states(self) -> list[State]:
+        """Those that the result's metadata lists."""
+        ports, states = {port.name: port for port in self.result_inputs}, []
+        for link in json.loads(self.result_metadata.get("graphlathe.state", "[]")):
+            if port := ports.get(link["input"]):
+                shape = [size if isinstance(size, int) else 1 for size in port.shape or ()]
+                states.append(State(port.name, link["output"], np.resize(np.array(link["first"], port.dtype), shape)))
+        return states
 
 
 class Runner(ABC):

@@ -1,7 +1,8 @@
-"""A GraphDef or a SavedModel on TensorFlow."""
+"""A GraphDef, a checkpoint or a SavedModel on TensorFlow."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +16,48 @@ from google.protobuf import message, text_format
 from .runner import Port, Runner, Selection, UnverifiedError, Values
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_FILL_TABLES = "init_all_tables"
 
 
 class SessionRunner(Runner):
     """Feeds and fetches the tensors that the result's inputs and outputs are named after."""
 
-    def __init__(self, session: Any, selection: Selection, inputs: dict[str, str], outputs: dict[str, str]) -> None:
+    def __init__(
+        self,
+        graph: Any,
+        load: Callable[[Any], Any],
+        selection: Selection,
+        inputs: dict[str, str],
+        outputs: dict[str, str],
+    ) -> None:
+        """`load` gives the variables and tables of a new session their values."""
         self.runtime = f"TensorFlow {tf.__version__}"
-        self._session = session
-        self._feeds = self._tensors(selection.result_inputs, inputs)
-        self._fetches = self._tensors(selection.result_outputs, outputs)
-        self.inputs = [_port(port, self._feeds[port.name]) for port in selection.result_inputs]
-        self.outputs = [_port(port, self._fetches[port.name]) for port in selection.result_outputs]
+        self._graph, self._load = graph, load
+        self._start()
+        self.states = selection.states()
+        hidden = {name for state in self.states for name in (state.input, state.output)}
+        fed = [port for port in selection.result_inputs if port.name not in hidden]
+        fetched = [port for port in selection.result_outputs if port.name not in hidden]
+        self._feeds, self._fetches = self._tensors(fed, inputs), self._tensors(fetched, outputs)
+        self.inputs = [_port(port, self._feeds[port.name]) for port in fed]
+        self.outputs = [_port(port, self._fetches[port.name]) for port in fetched]
+
+    def _start(self) -> None:
+        self._session = tf.compat.v1.Session(graph=self._graph, config=_config())
+        with self._graph.as_default():
+            self._load(self._session)
+
+    def reset(self) -> None:
+        if self.states:
+            self._session.close()
+            self._start()
 
     def _tensors(self, ports: Sequence[Port], signature: dict[str, str]) -> dict[str, Any]:
         tensors = {}
         for port in ports:
             name = signature.get(port.name, port.name)
             try:
-                tensors[port.name] = self._session.graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
+                tensors[port.name] = self._graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
             except (KeyError, ValueError, TypeError):
                 raise UnverifiedError(
                     f'the original has no tensor "{port.name}"', "give the --signature and --tag of the conversion"
@@ -71,10 +95,6 @@ def _config() -> Any:
     return config
 
 
-def _session(graph: Any) -> Any:
-    return tf.compat.v1.Session(graph=graph, config=_config())
-
-
 def _settle(graph_def: Any) -> int:
     """Takes from TensorFlow the freedoms that it has with a graph. Returns the number of unsorted TopK operators."""
     unsorted = 0
@@ -93,14 +113,18 @@ def _read_graph(path: Path) -> Any:
         return text_format.Parse(data.decode("utf-8-sig"), graph_def)
     except (UnicodeDecodeError, text_format.ParseError):
         pass
-    try:
-        return tf.compat.v1.GraphDef.FromString(data)
-    except message.DecodeError:
-        raise UnverifiedError(f"TensorFlow cannot read {path} as a GraphDef") from None
+    for kind in (tf.compat.v1.GraphDef, tf.compat.v1.MetaGraphDef):
+        with contextlib.suppress(message.DecodeError):
+            parsed = kind.FromString(data)
+            nodes = getattr(parsed, "graph_def", parsed).node
+            if nodes and all(node.op.isidentifier() for node in nodes):
+                return parsed
+    raise UnverifiedError(f"TensorFlow cannot read {path} as a GraphDef")
 
 
 def _open_graph(path: Path, selection: Selection) -> Runner:
-    graph_def = _read_graph(path)
+    parsed = _read_graph(path)
+    graph_def, saver = getattr(parsed, "graph_def", parsed), None
     for node in graph_def.node:
         node.device = ""
         if node.op == "_Retval":  # A session adds its own.
@@ -108,8 +132,18 @@ def _open_graph(path: Path, selection: Selection) -> Runner:
             del node.attr["index"]
     unsorted = _settle(graph_def)
     with tf.Graph().as_default() as graph:
-        tf.import_graph_def(graph_def, name="")
-    runner = SessionRunner(_session(graph), selection, {}, {})
+        if parsed is graph_def:
+            tf.import_graph_def(graph_def, name="")
+        else:
+            saver = tf.compat.v1.train.import_meta_graph(parsed)
+
+    def load(session: Any) -> None:
+        if saver:
+            saver.restore(session, str(path.with_suffix("")))
+        if any(node.name == _FILL_TABLES for node in graph_def.node):
+            session.run(_FILL_TABLES)
+
+    runner = SessionRunner(graph, load, selection, {}, {})
     runner.unsorted_top_ks = unsorted
     return runner
 
@@ -136,11 +170,16 @@ def _open_saved_model(folder: Path, selection: Selection) -> Runner:
 
     loader = loader_impl.SavedModelLoader(str(folder))
     tags = _choose_tags(loader.saved_model, selection.tags)
-    unsorted = _settle(loader.get_meta_graph_def_from_tags(tags).graph_def)
-    with tf.Graph().as_default() as graph:
-        session = _session(graph)
-        meta_graph = loader.load(session, tags, clear_devices=True)
-    runner = SessionRunner(session, selection, *_signature_names(meta_graph, selection.signature))
+    meta_graph = loader.get_meta_graph_def_from_tags(tags)
+    unsorted = _settle(meta_graph.graph_def)
+    graph = tf.Graph()
+    saver, _ = loader.load_graph(graph, tags, clear_devices=True)
+
+    def load(session: Any) -> None:
+        loader.restore_variables(session, saver)
+        loader.run_init_ops(session, tags)
+
+    runner = SessionRunner(graph, load, selection, *_signature_names(meta_graph, selection.signature))
     runner.unsorted_top_ks = unsorted
     return runner
 

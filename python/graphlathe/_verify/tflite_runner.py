@@ -5,7 +5,7 @@ too, since how far those are apart is the measure of how far the result may be.
 """
 
 import contextlib
-import json
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
@@ -16,7 +16,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from .runner import Array, KeptTensor, Port, Runner, Selection, State, UnverifiedError, Values
+from .runner import Array, KeptTensor, Port, Runner, Selection, UnverifiedError, Values
 from .tflite_floats import with_floats
 
 _TYPES, _OPERATORS = schema.TensorType, schema.BuiltinOperator
@@ -61,7 +61,7 @@ class _File:
             raise UnverifiedError(f'the original has no signature "{wanted}"', f"it has: {', '.join(signatures)}")
         self.key = wanted or "serving_default"
         signature = signatures.get(self.key)
-        index = signature.SubgraphIndex() if signature else 0
+        self.index = index = signature.SubgraphIndex() if signature else 0
         self.subgraph = self.model.Subgraphs(index)
         self.inputs: list[int] = _items(self.subgraph, "Inputs")
         self.outputs: list[int] = _items(self.subgraph, "Outputs")
@@ -78,7 +78,7 @@ class _File:
 
     def _survey(self) -> None:
         self.has_state = self.has_hybrids = self.has_steps = self.has_custom = False
-        self.has_fixed_point = self.picks_elements = False
+        self.has_fixed_point = self.picks_elements = self.has_flex = False
         self.float_steps: dict[int, float] = {}
         for subgraph in _items(self.model, "Subgraphs"):
             tensors = _items(subgraph, "Tensors")
@@ -87,7 +87,9 @@ class _File:
                 code, results = self._code(operator), _items(operator, "Outputs")
                 operands = {port: tensors[index] for port, index in enumerate(_items(operator, "Inputs")) if index >= 0}
                 self.has_state |= code == _OPERATORS.ASSIGN_VARIABLE
-                self.has_custom |= code == _OPERATORS.CUSTOM
+                is_flex = (self.model.OperatorCodes(operator.OpcodeIndex()).CustomCode() or b"").startswith(b"Flex")
+                self.has_flex |= is_flex
+                self.has_custom |= code == _OPERATORS.CUSTOM and not is_flex
                 self.picks_elements |= code == _OPERATORS.STRIDED_SLICE
                 self.has_fixed_point |= _is_fixed_point(code, operands)
                 for tensor in operands.values() if results else ():
@@ -135,6 +137,15 @@ class _File:
         return [port(index, "input") for index in self.inputs], [port(index, "output") for index in self.outputs]
 
 
+def _in_pieces(content: bytes, resolver: Any) -> Any:
+    try:
+        from .tflite_flex import Pieces
+    except ImportError:
+        install = f'install it with: {sys.executable} -m pip install "graphlathe[all]"'
+        raise UnverifiedError("the original has Flex operators, which only TensorFlow runs", install) from None
+    return Pieces(content, resolver)
+
+
 class _Kernels:
     """The model on one kernel set. Feeds and results are lists."""
 
@@ -142,9 +153,13 @@ class _Kernels:
         self._file, self._content, self._resolver = file, content, resolver
         # A delegate computes its inner values out of sight.
         self._keeps_tensors = file.has_steps and not file.aliases and resolver != OpResolverType.AUTO
+        self._pieces = _in_pieces(content, resolver) if file.has_flex else None
+        self._keeps_tensors &= not self._pieces
         self.restart()
 
     def restart(self) -> None:
+        if self._pieces:
+            return self._pieces.restart()
         self._interpreter = Interpreter(
             model_content=self._content,
             experimental_op_resolver_type=self._resolver,
@@ -154,6 +169,8 @@ class _Kernels:
         self._shapes: list[tuple[int, ...]] | None = None
 
     def run(self, feed: list[Array]) -> list[Array]:
+        if self._pieces:
+            return self._pieces.run(self._file.index, feed)
         file, interpreter = self._file, self._interpreter
         if file.aliases:
             named = {file.aliases[0][index]: array for index, array in zip(file.inputs, feed, strict=True)}
@@ -166,7 +183,7 @@ class _Kernels:
             interpreter.allocate_tensors()
             self._shapes = shapes
         for index, array in zip(file.inputs, feed, strict=True):
-            interpreter.set_tensor(index, array.astype(bytes) if array.dtype == object else array)
+            interpreter.set_tensor(index, np.char.encode(array.astype(str)) if array.dtype == object else array)
         interpreter.invoke()
         return [np.asarray(interpreter.get_tensor(index)) for index in file.outputs]
 
@@ -186,14 +203,6 @@ def _if_it_loads(file: _File, resolver: Any, rewrite: Callable[[bytes], bytes] =
         return []
 
 
-def _states(selection: Selection) -> Iterator[State]:
-    ports = {port.name: port for port in selection.result_inputs}
-    for link in json.loads(selection.result_metadata.get("graphlathe.state", "[]")):
-        if port := ports.get(link["input"]):
-            shape = [size if isinstance(size, int) else 1 for size in port.shape or ()]
-            yield State(port.name, link["output"], np.resize(np.array(link["first"], port.dtype), shape))
-
-
 def _distance(first: Array, second: Array) -> float:
     if first.shape != second.shape or first.dtype.kind not in "iuf" or second.dtype.kind not in "iuf":
         return 0.0
@@ -208,7 +217,7 @@ class LiteRtRunner(Runner):
             path, selection.signature or selection.result_metadata.get("graphlathe.signature", "")
         )
         self.inputs, self.outputs = file.ports()
-        self.states = list(_states(selection))
+        self.states = selection.states()
         self._spread: dict[str, float] = {}
 
         builtin = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES

@@ -1,13 +1,12 @@
 #include "formats/lowering/arithmetic.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 #include <numbers>
 
 #include "formats/lowering/arrays.h"
-#include "ir/number_format.h"
+#include "formats/lowering/control_flow.h"
 #include "ops/ops.h"
 
 namespace lathe::core::lowering {
@@ -15,16 +14,11 @@ namespace {
 
 using enum ElementType;
 
-/// With more segments than this, a scatter takes fewer nodes than a reduction for each.
-constexpr std::int64_t kMaxUnrolledSegments = 8;
-
 bool never_negative(const Value* x) {
   if (is_unsigned(x->element())) return true;
   const std::optional<std::vector<Dim>> values = ops::values_of(*x);
   return values && std::all_of(values->begin(), values->end(), [](const Dim& value) { return at_most(0, value); });
 }
-
-Value* is_negative(Builder& b, Value* x) { return apply(b, Op::Less, {x, scalar_like(b, x, 0)}); }
 
 /// As `is_negative`, and true for -0 too.
 Value* has_sign_bit(Builder& b, Value* x) {
@@ -33,47 +27,53 @@ Value* has_sign_bit(Builder& b, Value* x) {
 
 Value* round_half_up(Builder& b, Value* x) { return b.op(Op::Floor, {b.op(Op::Add, {x, scalar_like(b, x, 0.5)})}); }
 
-Op operator_of(Reduction reduction) {
-  constexpr std::array kOperators{Op::ReduceSum, Op::ReduceMean, Op::ReduceProd, Op::ReduceMax,
-                                  Op::ReduceMin, Op::ReduceMax,  Op::ReduceMin};
-  return kOperators[static_cast<std::size_t>(reduction)];
-}
-
-/// The largest finite number of a type, or the lowest.
-Tensor finite_limit(ElementType type, bool largest) {
-  const int width = bit_width(type);
-  if (!is_integer(type)) {
-    // The bits of the largest number come just before those of infinity.
-    const double limit = decode_real(type, encode_real(type, std::numeric_limits<double>::infinity()) - 1);
-    return Tensor::scalar(type, largest ? limit : -limit);
+/// By squaring, for an exponent that is known.
+Value* known_power(Builder& b, Value* x, std::int64_t exponent) {
+  Value* result = nullptr;
+  for (; exponent > 0; exponent /= 2) {
+    if (exponent % 2 == 1) result = result != nullptr ? b.op(Op::Mul, {result, x}) : x;
+    if (exponent > 1) x = b.op(Op::Mul, {x, x});
   }
-  const auto signed_max = static_cast<std::int64_t>((std::uint64_t{1} << (width - 1)) - 1);
-  const std::int64_t limit = is_unsigned(type) ? (largest ? -1 : 0) : (largest ? signed_max : -signed_max - 1);
-  return Tensor::from_ints(type, {}, {&limit, 1});
-}
-
-/// A reduction for each segment, which shape inference can follow. Null unless the segments are few, known and filled.
-Value* reduce_known_segments(Builder& b, Reduction reduction, Value* x, const Value* ids, const Value* count) {
-  const std::optional<Ints> known = known_ints(ids);
-  const std::optional<Ints> segments = known_ints(count);
-  if (!known || ids->rank() != 1U || !segments || segments->size() != 1) return nullptr;
-  if (segments->front() < 1 || segments->front() > kMaxUnrolledSegments) return nullptr;
-  std::vector<Ints> members(segments->front());
-  for (std::size_t row = 0; row < known->size(); ++row) {
-    const std::int64_t id = (*known)[row];
-    if (id >= segments->front()) refuse("a segment id is out of range");
-    if (id >= 0) members[id].push_back(static_cast<std::int64_t>(row));
-  }
-  if (std::any_of(members.begin(), members.end(), [](const Ints& rows) { return rows.empty(); })) return nullptr;
-  Values parts;
-  for (const Ints& rows : members) {
-    Value* part = b.op(Op::Gather, {x, b.ints(rows)});
-    parts.push_back(rows.size() == 1 ? part : reduce(b, reduction, part, b.ints({0}), true));
-  }
-  return b.concat(parts, 0);
+  return result != nullptr ? result : fill_like(b, x, 1);
 }
 
 }  // namespace
+
+Value* is_negative(Builder& b, Value* x) { return apply(b, Op::Less, {x, scalar_like(b, x, 0)}); }
+
+Value* power(Builder& b, Value* x, Value* y) {
+  const ElementType type = x->element();
+  if (!is_integer(type) || (type == Int32 && is_count(x) && is_count(y))) return apply(b, Op::Pow, {x, y});
+  // ONNX Runtime takes integers through a double, which neither holds 64 bits nor wraps.
+  x = b.cast(x, Int64);
+  if (const std::optional<Ints> known = known_ints(y); known && y->rank() == 0U && known->front() >= 0) {
+    return b.cast(known_power(b, x, known->front()), type);
+  }
+  y = b.cast(y, Int64);
+  Value* two = b.scalar(Int64, 2);
+  const LoopBody next_bit = [&](Builder& inner, const Values& state) {
+    Value* is_set = inner.cast(inner.op(Op::Mod, {state[2], two}), Bool);
+    return Values{inner.op(Op::Where, {is_set, inner.op(Op::Mul, {state[0], state[1]}), state[0]}),
+                  inner.op(Op::Mul, {state[1], state[1]}), inner.op(Op::Div, {state[2], two})};
+  };
+  Value* ones = fill_like(b, b.op(Op::Add, {x, y}), 1);
+  return b.cast(while_loop(b, {{ones}, {x}, {y}}, {}, next_bit, b.scalar(Int64, bit_width(type)))[0], type);
+}
+
+Value* saturating_cast(Builder& b, Value* x, ElementType to) {
+  const ElementType wide = bit_width(to) < 32 ? Int32 : to;
+  if (bit_width(x->element()) < 32) x = b.cast(x, Float32);
+  // The first number past the type is a power of two, which a float holds exactly.
+  const double past = std::ldexp(1, bit_width(to) - (is_unsigned(to) ? 0 : 1));
+  Value* within = b.cast(b.op(Op::Max, {x, scalar_like(b, x, is_unsigned(to) ? 0 : -past)}), wide);
+  Value* largest = b.cast(b.constant(finite_limit(to, true)), wide);
+  return b.cast(select(b, b.op(Op::Less, {x, scalar_like(b, x, past)}), within, largest), to);
+}
+
+Value* equal(Builder& b, Value* x, Value* y) {
+  if (x->element() == String) require_opset(b, 19, "Equal on strings");
+  return apply(b, Op::Equal, {x, y});
+}
 
 Value* floor_divide(Builder& b, Value* x, Value* y) {
   const ElementType type = x->element();
@@ -113,7 +113,7 @@ Value* truncate_modulo(Builder& b, Value* x, Value* y) {
 
 Value* not_equal(Builder& b, Value* x, Value* y) {
   if (x->element() == Bool) return b.op(Op::Xor, {x, y});
-  return b.op(Op::Not, {apply(b, Op::Equal, {x, y})});
+  return b.op(Op::Not, {equal(b, x, y)});
 }
 
 Value* reciprocal_sqrt(Builder& b, Value* x) { return apply(b, Op::Reciprocal, {apply(b, Op::Sqrt, {x})}); }
@@ -166,6 +166,15 @@ Value* shift_right(Builder& b, Value* x, Value* count) {
   return flipped(shifted(flipped(x)));
 }
 
+Value* bucketize(Builder& b, Value* x, const std::vector<float>& boundaries) {
+  if (boundaries.empty()) return fill(b, shape_of(b, x), b.scalar(Int32, 0));
+  // As in C++, an integer is compared with a float as a float.
+  const ElementType type = x->element() == Float64 ? Float64 : Float32;
+  Value* limits = b.cast(b.constant(Tensor::of({std::ssize(boundaries)}, boundaries)), type);
+  Value* below = b.op(Op::Less, {b.unsqueeze(b.cast(x, type), {-1}), limits});
+  return b.reduce(Op::ReduceSum, b.cast(b.op(Op::Not, {below}), Int32), {-1}, false);
+}
+
 Steps steps_between(Builder& b, Value* low, Value* high, int bits, bool narrow_range) {
   if (bits < 2 || bits > 16) refuse("the number of bits must be from 2 to 16");
   Value* first = scalar_like(b, low, narrow_range ? 1 : 0);
@@ -180,7 +189,7 @@ Value* fake_quantize(Builder& b, Value* x, Value* low, Value* high, int bits, bo
   const Steps steps = steps_between(b, low, high, bits, narrow_range);
   low = b.op(Op::Mul, {b.op(Op::Sub, {steps.first, steps.zero_point}), steps.scale});
   high = b.op(Op::Mul, {b.op(Op::Sub, {steps.last, steps.zero_point}), steps.scale});
-  Value* clamped = low->rank() == 0U ? b.op(Op::Clip, {x, low, high}) : b.op(Op::Min, {b.op(Op::Max, {x, low}), high});
+  Value* clamped = low->rank() == 0U ? b.op(Op::Clip, {x, low, high}) : b.op(Op::Max, {b.op(Op::Min, {x, high}), low});
   Value* inverse = b.op(Op::Div, {scalar_like(b, x, 1), steps.divisor});
   Value* taken = round_half_up(b, b.op(Op::Mul, {b.op(Op::Sub, {clamped, low}), inverse}));
   return b.op(Op::Add, {b.op(Op::Mul, {taken, steps.scale}), low});
@@ -205,62 +214,6 @@ Value* batch_matmul(Builder& b, Value* x, Value* y, bool transpose_x, bool trans
     return b.transpose(value, perm);
   };
   return apply(b, Op::MatMul, {transpose_x ? swapped(x) : x, transpose_y ? swapped(y) : y});
-}
-
-Value* reduce(Builder& b, Reduction reduction, Value* x, Value* axes, bool keep_dims) {
-  std::optional<Ints> known = known_ints(axes);
-  if (known && (known->empty() || x->rank() == 0U)) return x;
-  const Op op = operator_of(reduction);
-  const ElementType type = x->element();
-  // In uint8, the maximum of nothing is false and the minimum true.
-  Value* data = b.cast(x, type == Bool ? UInt8 : computing_type(b, op, type));
-  if (!known) {
-    if (op != Op::ReduceSum) require_opset(b, 18, "a reduction over axes that are not constant");
-    const Attributes attributes{{"keepdims", std::int64_t{keep_dims}}, {"noop_with_empty_axes", std::int64_t{1}}};
-    return b.cast(b.op(op, {data, index_vector(b, axes)}, attributes), type);
-  }
-  if (x->rank()) {
-    for (std::int64_t& axis : *known) axis = front_axis(axis, rank_of(x));
-  }
-  std::sort(known->begin(), known->end());
-  known->erase(std::unique(known->begin(), known->end()), known->end());
-  return b.cast(b.reduce(op, data, *known, keep_dims), type);
-}
-
-Value* arg_extreme(Builder& b, Op op, Value* x, std::int64_t axis, ElementType index_type) {
-  return b.cast(apply(b, op, {x}, {{"axis", axis}, {"keepdims", std::int64_t{0}}}), index_type);
-}
-
-Values top_k(Builder& b, Value* x, Value* k, ElementType index_type) {
-  Value* data = b.cast(x, computing_type(b, Op::TopK, x->element()));
-  const Node* node = b.node(Op::TopK, {data, index_vector(b, k)}, {}, 2);
-  return {b.cast(node->output(0), x->element()), b.cast(node->output(1), index_type)};
-}
-
-Value* cumulative_sum(Builder& b, Value* x, Value* axis, bool exclusive, bool reverse) {
-  return apply(b, Op::CumSum, {x, b.cast(as_scalar(b, axis), Int64)},
-               {{"exclusive", std::int64_t{exclusive}}, {"reverse", std::int64_t{reverse}}});
-}
-
-Value* reduce_segments(Builder& b, Reduction reduction, Value* x, Value* ids, Value* count) {
-  ids = b.cast(ids, Int64);
-  Value* one = b.ints({1});
-  if (count == nullptr) {
-    Value* last = b.reduce(Op::ReduceMax, b.concat({index_vector(b, ids), b.ints({-1})}, 0), {0}, true);
-    count = b.op(Op::Add, {last, one});
-  }
-  count = index_vector(b, count);
-  if (Value* unrolled = reduce_known_segments(b, reduction, x, ids, count)) return unrolled;
-
-  const bool is_extreme = reduction == Reduction::Max || reduction == Reduction::Min;
-  Value* neutral = is_extreme ? b.constant(finite_limit(x->element(), reduction == Reduction::Min))
-                              : scalar_like(b, x, reduction == Reduction::Product ? 1 : 0);
-  const std::string_view name =
-      is_extreme ? (reduction == Reduction::Max ? "max" : "min") : (reduction == Reduction::Product ? "mul" : "add");
-  // What is dropped goes to one more row.
-  Value* shape = b.concat({b.op(Op::Add, {count, one}), sizes_of(b, x, axes_from(rank_of(ids), rank_of(x)))}, 0);
-  Value* rows = b.unsqueeze(select(b, is_negative(b, ids), as_scalar(b, count), ids), {-1});
-  return b.slice(scatter_into(b, fill(b, shape, neutral), rows, x, name), {0}, {-1}, {0});
 }
 
 }  // namespace lathe::core::lowering

@@ -1,6 +1,6 @@
 #pragma once
 
-// Elementwise operators that ONNX lacks or defines otherwise, matrix products, and reductions.
+// Elementwise operators that ONNX lacks or defines otherwise, and matrix products.
 
 #include "formats/lowering/operands.h"
 
@@ -13,6 +13,15 @@ Value* floor_modulo(Builder& b, Value* x, Value* y);
 Value* truncate_divide(Builder& b, Value* x, Value* y);
 Value* truncate_modulo(Builder& b, Value* x, Value* y);
 
+/// A power of integers is exact, and wraps around.
+Value* power(Builder& b, Value* x, Value* y);
+/// From floats to the nearest integers towards zero that `to` holds. NaN gives the largest.
+Value* saturating_cast(Builder& b, Value* x, ElementType to);
+/// How many of the `boundaries` lie at or below each element, as int32.
+Value* bucketize(Builder& b, Value* x, const std::vector<float>& boundaries);
+
+Value* is_negative(Builder& b, Value* x);
+Value* equal(Builder& b, Value* x, Value* y);
 Value* not_equal(Builder& b, Value* x, Value* y);
 Value* reciprocal_sqrt(Builder& b, Value* x);
 Value* squared_difference(Builder& b, Value* x, Value* y);
@@ -42,20 +51,5 @@ Value* select_rows(Builder& b, Value* condition, Value* x, Value* y);
 
 /// The flags swap the last two axes of an operand. Batch axes broadcast.
 Value* batch_matmul(Builder& b, Value* x, Value* y, bool transpose_x, bool transpose_y);
-
-enum class Reduction : std::uint8_t { Sum, Mean, Product, Max, Min, Any, All };
-
-/// No axes means that nothing is reduced. Axes may repeat.
-Value* reduce(Builder& b, Reduction reduction, Value* x, Value* axes, bool keep_dims);
-/// `op` is ArgMax or ArgMin. The axis goes, and the first of equals wins.
-Value* arg_extreme(Builder& b, Op op, Value* x, std::int64_t axis, ElementType index_type);
-/// The `k` largest along the last axis, in descending order, and their indices.
-Values top_k(Builder& b, Value* x, Value* k, ElementType index_type);
-Value* cumulative_sum(Builder& b, Value* x, Value* axis, bool exclusive, bool reverse);
-
-/// Row i of the result reduces the slices of `x` whose id is i; negative ids are dropped. `reduction` is Sum, Product,
-/// Max or Min, and an empty segment holds 0, 1, or the lowest or largest finite number. Without `count`, the
-/// largest id is the last.
-Value* reduce_segments(Builder& b, Reduction reduction, Value* x, Value* ids, Value* count);
 
 }  // namespace lathe::core::lowering

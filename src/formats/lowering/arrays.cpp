@@ -27,6 +27,24 @@ std::int64_t index_depth(const Value* indices, const Value* x) {
   return *depth;
 }
 
+/// Keras has `where(i < 0, i + size, i)` before an embedding, which is what ONNX's Gather does by itself.
+Value* without_wrapping(Value* indices, std::optional<std::int64_t> size) {
+  const Node* choice = indices->producer(Op::Where);
+  const Node* test = choice != nullptr ? choice->input(0)->producer(Op::Less) : nullptr;
+  const Node* sum = choice != nullptr ? choice->input(1)->producer(Op::Add) : nullptr;
+  if (!size || test == nullptr || sum == nullptr) return indices;
+  const auto is_with = [&](const Node& node, std::int64_t number) {
+    return node.input(0) == choice->input(2) && node.input(1)->rank() == 0U &&
+           known_ints(node.input(1)) == Ints{number};
+  };
+  return is_with(*test, 0) && is_with(*sum, *size) ? choice->input(2) : indices;
+}
+
+const Node& find_distinct(Builder& b, Value* x) {
+  return *b.node(Op::Unique, {b.cast(x, computing_type(b, Op::Unique, x->element()))}, {{"sorted", std::int64_t{0}}},
+                 3);
+}
+
 }  // namespace
 
 Value* pack(Builder& b, const Values& parts, std::int64_t axis) {
@@ -87,6 +105,7 @@ Value* squeeze(Builder& b, Value* x, const Ints& axes) {
 Value* gather(Builder& b, Value* x, Value* indices, std::int64_t axis, std::int64_t batch_dims) {
   if (batch_dims < 0) batch_dims += rank_of(indices);
   if (batch_dims == 0) {
+    indices = without_wrapping(indices, static_size(x, axis));
     return b.op(Op::Gather, {x, indices->element() == Int32 ? indices : b.cast(indices, Int64)}, {{"axis", axis}});
   }
   const std::int64_t rank = rank_of(x);
@@ -151,13 +170,45 @@ Value* coordinates_of_nonzero(Builder& b, Value* x) {
 }
 
 Values unique(Builder& b, Value* x, ElementType index_type) {
-  Value* data = b.cast(x, computing_type(b, Op::Unique, x->element()));
-  const Node* node = b.node(Op::Unique, {data}, {{"sorted", std::int64_t{0}}}, 3);
-  return {b.cast(node->output(0), x->element()), b.cast(node->output(2), index_type)};
+  Value* keys = x;
+  if (is_float(x->element())) {
+    // A NaN equals nothing, and would upset the runtime's sorting. Each gets a negative number of its own.
+    Value* is_nan = apply(b, Op::IsNaN, {x});
+    Value* numbers = find_distinct(b, select(b, is_nan, scalar_like(b, x, 0), x)).output(2);
+    keys = select(b, is_nan, b.op(Op::Sub, {b.ints({-1}), count_up_to(b, sizes_of(b, x, {0}))}), numbers);
+  }
+  const Node& found = find_distinct(b, keys);
+  Value* distinct = keys == x ? b.cast(found.output(0), x->element()) : gather(b, x, found.output(1), 0);
+  return {distinct, b.cast(found.output(2), index_type)};
 }
 
-Value* range(Builder& b, Value* start, Value* limit, Value* delta) {
-  return apply(b, Op::Range, {as_scalar(b, start), as_scalar(b, limit), as_scalar(b, delta)});
+Value* count_up_to(Builder& b, Value* count) {
+  return b.op(Op::Range, {b.scalar(Int64, 0), as_scalar(b, b.cast(count, Int64)), b.scalar(Int64, 1)});
+}
+
+Value* range_length(Builder& b, Value* start, Value* limit, Value* delta) {
+  if (is_float(start->element())) {
+    return b.cast(apply(b, Op::Ceil, {apply(b, Op::Div, {apply(b, Op::Sub, {limit, start}), delta})}), Int64);
+  }
+  return b.op(Op::Neg,
+              {floor_divide(b, b.op(Op::Sub, {b.cast(start, Int64), b.cast(limit, Int64)}), b.cast(delta, Int64))});
+}
+
+Value* range(Builder& b, Value* start, Value* limit, Value* delta, Stepping stepping) {
+  start = as_scalar(b, start);
+  limit = as_scalar(b, limit);
+  delta = as_scalar(b, delta);
+  const ElementType type = start->element();
+  if (!is_float(type) || (start->constant_splat() == 0.0 && delta->constant_splat() == 1.0)) {
+    return apply(b, Op::Range, {start, limit, delta});
+  }
+  // ONNX Runtime finds the length in float64, and so may differ by one.
+  Value* length = range_length(b, start, limit, delta);
+  if (stepping == Stepping::Multiplies) {
+    return apply(b, Op::Add, {start, apply(b, Op::Mul, {b.cast(count_up_to(b, length), type), delta})});
+  }
+  Value* terms = select(b, b.cast(count_up_to(b, length), Bool), delta, start);
+  return apply(b, Op::CumSum, {terms, b.scalar(Int64, 0)});
 }
 
 Value* fill(Builder& b, Value* shape, Value* element) {

@@ -13,6 +13,7 @@ struct SliceMasks {
   std::int64_t ellipsis = 0;
   std::int64_t new_axis = 0;
   std::int64_t shrink_axis = 0;
+  bool ends_are_offsets = false;  // From where the slice really starts.
 };
 
 Value* strided_slice(Builder& b, Value* x, Value* begin, Value* end, Value* strides, const SliceMasks& masks);
@@ -47,7 +48,13 @@ Value* coordinates_of_nonzero(Builder& b, Value* x);
 /// The distinct elements of a vector in order of appearance, and where each element is among them.
 Values unique(Builder& b, Value* x, ElementType index_type);
 
-Value* range(Builder& b, Value* start, Value* limit, Value* delta);
+/// 0, 1, ... up to but without `count`, which has one element, as int64.
+Value* count_up_to(Builder& b, Value* count);
+/// How a range of floats gets its element i: as `start + i * delta`, or by adding `delta` again and again.
+enum class Stepping : std::uint8_t { Multiplies, Adds };
+Value* range(Builder& b, Value* start, Value* limit, Value* delta, Stepping stepping = Stepping::Multiplies);
+/// How many elements such ranges have, as int64. It is negative where `delta` leads away from `limit`.
+Value* range_length(Builder& b, Value* start, Value* limit, Value* delta);
 Value* fill(Builder& b, Value* shape, Value* element);
 /// A tensor of the type and shape of `x`.
 Value* fill_like(Builder& b, Value* x, double number);

@@ -1,6 +1,8 @@
 #include "formats/lowering/control_flow.h"
 
 #include <algorithm>
+#include "formats/lowering/images.h"
+#include "ops/ops.h"
 
 namespace lathe::core::lowering {
 namespace {
@@ -87,7 +89,42 @@ Values close_loop(Builder& b, Draft& draft, const std::vector<LoopValue>& values
   return results;
 }
 
+std::optional<Dim> number_in(const Value* scalar) {
+  const auto values = ops::values_of(*scalar);
+  return values && values->size() == 1 ? std::optional(values->front()) : std::nullopt;
+}
+
 }  // namespace
+
+bool is_at_most(const Value* a, const Value* b) {
+  const auto first = number_in(a);
+  const auto second = number_in(b);
+  return a == b || (first && second && at_most(*first, *second));
+}
+
+Value* count_from(Builder& b, Value* start, Value* steps) {
+  steps = b.cast(steps, start->element());
+  return known_ints(start) == Ints{0} ? steps : b.op(Op::Add, {start, steps});
+}
+
+Value* steps_until(Builder& b, Value* start, Value* limit) {
+  limit = b.cast(limit, ElementType::Int64);
+  return known_ints(start) == Ints{0} ? limit : b.op(Op::Sub, {limit, b.cast(start, ElementType::Int64)});
+}
+
+Value* fewer_steps(Builder& b, Value* first, Value* second) {
+  return is_at_most(first, second) ? first : is_at_most(second, first) ? second : b.op(Op::Min, {first, second});
+}
+
+Value* as_trip_count(Builder& b, Value* steps) {
+  Value* zero = b.scalar(ElementType::Int64, 0);
+  return steps == nullptr || is_at_most(zero, steps) ? steps : b.op(Op::Max, {steps, zero});
+}
+
+Value* filled_up(Builder& b, Value* items, Value* size, const Value* trip_count) {
+  if (known_ints(size) == Ints{0} || (trip_count != nullptr && is_at_most(size, trip_count))) return items;
+  return pad_to_length(b, items, b.op(Op::Max, {index_vector(b, size), sizes_of(b, items, {0})}));
+}
 
 Values conditional(Builder& b, Value* condition, const Branch& then_branch, const Branch& else_branch) {
   if (const std::optional<Ints> known = known_ints(condition); known && known->size() == 1) {

@@ -35,6 +35,19 @@ using LoopBody = std::function<Values(Builder&, const Values& arguments)>;
 Values while_loop(Builder& b, const std::vector<LoopValue>& values, const LoopCondition& condition,
                   const LoopBody& body, Value* trip_count = nullptr);
 
+/// Whether one integer scalar is provably at most another.
+bool is_at_most(const Value* a, const Value* b);
+/// How many steps of 1 lead from `start` up to `limit`, as an int64 scalar that may be negative.
+Value* steps_until(Builder& b, Value* start, Value* limit);
+/// The smaller of two numbers of steps, and a trip count from one.
+Value* fewer_steps(Builder& b, Value* first, Value* second);
+Value* as_trip_count(Builder& b, Value* steps);
+/// A counter that began at `start`, after so many `steps`.
+Value* count_from(Builder& b, Value* start, Value* steps);
+/// A list of `size` from the stacked `items` of a loop. Those that it did not reach are zeros. `trip_count` may be
+/// null.
+Value* filled_up(Builder& b, Value* items, Value* size, const Value* trip_count);
+
 /// Gives the next states, from the states and one slice of the inputs.
 using ScanStep = std::function<Values(Builder&, const Values& states, Value* input)>;
 

@@ -58,7 +58,9 @@ Value* gather_neighbours(Builder& b, Value* x, std::int64_t axis, Value* size, c
   if (sampling.align_corners) {
     ratio = b.op(Op::Where, {b.op(Op::Greater, {out, one}), b.op(Op::Div, {last, b.op(Op::Sub, {out, one})}), ratio});
   }
-  Value* places = b.op(Op::Mul, {range(b, sampling.half_pixel_centers ? half : b.scalar(Float32, 0), out, one), ratio});
+  Value* places = b.op(
+      Op::Mul,
+      {b.op(Op::Range, {sampling.half_pixel_centers ? half : b.scalar(Float32, 0), as_scalar(b, out), one}), ratio});
   if (sampling.align_corners) places = b.op(Op::Add, {places, half});
   return b.op(Op::Gather, {x, b.cast(b.op(Op::Min, {places, last}), Int64)}, {{"axis", axis}});
 }
@@ -219,15 +221,6 @@ Value* batch_to_space(Builder& b, Value* x, const Ints& block, Value* crops) {
   Value* ends = b.op(Op::Where, {b.op(Op::Equal, {side(1), b.ints({0})}),
                                  b.ints({std::numeric_limits<std::int64_t>::max()}), b.op(Op::Neg, {side(1)})});
   return b.op(Op::Slice, {whole, side(0), ends, b.ints(axes_from(1, count + 1))});
-}
-
-Value* non_max_suppression(Builder& b, Value* boxes, Value* scores, Value* max_count, Value* iou_threshold,
-                           Value* score_threshold) {
-  const auto threshold = [&](Value* x) { return x != nullptr ? b.reshape(b.cast(x, Float32), {1}) : nullptr; };
-  Value* kept = b.op(Op::NonMaxSuppression,
-                     {b.unsqueeze(b.cast(boxes, Float32), {0}), b.unsqueeze(b.cast(scores, Float32), {0, 1}),
-                      index_vector(b, max_count), threshold(iou_threshold), threshold(score_threshold)});
-  return b.cast(gather(b, kept, b.scalar(Int64, 2), 1), Int32);
 }
 
 Value* pad_to_length(Builder& b, Value* x, Value* length) {

@@ -25,6 +25,8 @@ struct Window {
 /// `weights` are [out, in / groups, spatial...], and `bias` may be null. With 0 `groups`, they follow from the
 /// channels; an input with an unknown number of them then has one group.
 Value* convolution(Builder& b, Value* x, Value* weights, Value* bias, const Window& window, std::int64_t groups = 0);
+/// Such weights for one group of `channels`, with zeros between the groups. It serves where only a run tells those.
+Value* weights_for_any_groups(Builder& b, Value* weights, Value* channels);
 /// `weights` are [spatial..., in, multiplier].
 Value* depthwise_convolution(Builder& b, Value* x, Value* weights, Value* bias, const Window& window);
 /// The gradient of a convolution whose input has the shape `result_shape`, which is in the layout of `x`.
@@ -60,6 +62,10 @@ Value* batch_to_space(Builder& b, Value* x, const Ints& block, Value* crops);
 /// The int32 indices of the `boxes` [n, 4] that are kept, best first. `score_threshold` may be null.
 Value* non_max_suppression(Builder& b, Value* boxes, Value* scores, Value* max_count, Value* iou_threshold,
                            Value* score_threshold);
+/// Overlap lowers a box's score by a Gaussian with that `sigma`, and removes the box from `iou_limit` on, unless that
+/// is null. Gives the int32 indices of the boxes that are kept, and their lowered scores.
+Values soft_suppression(Builder& b, Value* boxes, Value* scores, Value* max_count, Value* iou_limit,
+                        Value* score_threshold, Value* sigma);
 /// `x` with zeros after it, up to `length` along its first axis.
 Value* pad_to_length(Builder& b, Value* x, Value* length);
 /// The size of the first axis, as an int32 scalar.

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include <limits>
+#include <unordered_set>
+#include "ir/number_format.h"
 #include "ops/axes.h"
 #include "ops/ops.h"
 #include "ops/signature.h"
@@ -11,6 +14,9 @@
 
 namespace lathe::core::lowering {
 namespace {
+
+/// How far back an operand's origins are traced, so that time stays linear in the graph.
+constexpr std::size_t kMaxTracedValues = 64;
 
 /// The types that can stand in for `type`, best first.
 std::vector<ElementType> substitutes(ElementType type) {
@@ -118,6 +124,63 @@ Value* reshape(Builder& b, Value* x, Value* target) {
   // Before opset 14 a 0 copies the input's size. The input is empty then too, so the two agree or the run fails.
   if (b.opset() < 14) return b.op(Op::Reshape, {x, target});
   return b.op(Op::Reshape, {x, target}, {{"allowzero", std::int64_t{1}}});
+}
+
+Tensor finite_limit(ElementType type, bool largest) {
+  const int width = bit_width(type);
+  if (!is_integer(type)) {
+    // The bits of the largest number come just before those of infinity.
+    const double limit = decode_real(type, encode_real(type, std::numeric_limits<double>::infinity()) - 1);
+    return Tensor::scalar(type, largest ? limit : -limit);
+  }
+  const auto signed_max = static_cast<std::int64_t>((std::uint64_t{1} << (width - 1)) - 1);
+  const std::int64_t limit = is_unsigned(type) ? (largest ? -1 : 0) : (largest ? signed_max : -signed_max - 1);
+  return Tensor::from_ints(type, {}, {&limit, 1});
+}
+
+bool is_count(const Value* x, bool takes_narrow) {
+  constexpr std::int64_t kLargest = std::numeric_limits<std::int32_t>::max();
+  std::unordered_set<const Value*> seen{nullptr};
+  for (std::vector<const Value*> pending{x}; !pending.empty();) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (!seen.insert(value).second || value->element() == ElementType::Bool) continue;
+    if (!is_integer(value->element()) || seen.size() > kMaxTracedValues) return false;
+    if (takes_narrow && bit_width(value->element()) <= 16) continue;
+    if (const std::optional<std::vector<Dim>> known = ops::values_of(*value)) {
+      const auto is_small = [](const Dim& dim) {
+        return dim.is_known() && dim.number().value_or(0) <= kLargest && dim.number().value_or(0) >= -kLargest;
+      };
+      if (std::all_of(known->begin(), known->end(), is_small)) continue;
+    }
+    const Node* node = value->producer();
+    if (node == nullptr || node->has_subgraphs()) return false;
+    if (ops::has_trait(*node, ops::kReadsShape) || node->is(Op::NonZero) || node->is(Op::ArgMax)) continue;
+    for (std::size_t port = 0; port < node->inputs().size(); ++port) {
+      const ops::Traits traits = ops::traits_of(*node);
+      const bool is_setting = (traits & ops::kMoves) != 0 && !ops::has_role(traits, ops::Role::Data, port);
+      if (!is_setting) pending.push_back(node->input(port));
+    }
+  }
+  return true;
+}
+
+bool follows_layer(const Value* x) {
+  std::vector<const Value*> nearest_first{x};
+  for (std::size_t next = 0; next < std::min(nearest_first.size(), kMaxTracedValues); ++next) {
+    const Node* node = nearest_first[next]->producer();
+    if (node == nullptr) continue;
+    if ((ops::traits_of(*node) & (ops::kLayer | ops::kQuantizes)) != 0) return true;
+    const Value* table = node->is(Op::Gather) ? node->input(0) : nullptr;
+    if (table != nullptr && table->constant() != nullptr && table->rank() == 2U) return true;  // An embedding.
+    for (const Graph* body : node->subgraphs())
+      nearest_first.insert(nearest_first.end(), body->outputs().begin(), body->outputs().end());
+    for (const Value* input : node->inputs()) {
+      if (input != nullptr && is_float(input->element()) && input->producer() != nullptr)
+        nearest_first.push_back(input);
+    }
+  }
+  return false;
 }
 
 ElementType computing_type(const Builder& b, Op op, ElementType type) {

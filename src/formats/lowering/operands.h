@@ -39,6 +39,16 @@ Value* scalar_like(Builder& b, const Value* x, double number);
 /// In `target`, -1 takes the rest and 0 is a size like any other.
 Value* reshape(Builder& b, Value* x, Value* target);
 
+/// The largest finite number of a type, or the lowest.
+Tensor finite_limit(ElementType type, bool largest);
+
+// Ordinary networks keep the cheap form of an operator. These two tell them by where an operand comes from.
+
+/// Whether integers come from sizes, truths and small constants alone, or with `takes_narrow` from 16 bits at most.
+bool is_count(const Value* x, bool takes_narrow = true);
+/// Whether floats come from a convolution, a product or an embedding, a few operators before.
+bool follows_layer(const Value* x);
+
 /// `type` if ONNX Runtime's CPU provider runs `op` on it; otherwise the narrowest type that it does run, and that holds
 /// the same numbers. As a last resort float64 is computed in float32. Refuses where there is none.
 ElementType computing_type(const Builder& b, Op op, ElementType type);

@@ -104,6 +104,14 @@ Value* backward_end(Builder& b, Value* x, std::int64_t axis, Value* start, Value
   return by_sign(b, step, by_sign(b, from_front, b.ints({0}), end), end);
 }
 
+/// `start`, counted from the front and kept within the axis.
+Value* true_start(Builder& b, Value* x, std::int64_t axis, Value* start, Value* step) {
+  Value* size = sizes_of(b, x, {axis});
+  Value* least = by_sign(b, step, b.ints({-1}), b.ints({0}));
+  Value* from_front = by_sign(b, start, b.op(Op::Add, {start, size}), start);
+  return b.op(Op::Min, {b.op(Op::Max, {from_front, least}), b.op(Op::Add, {size, least})});
+}
+
 /// Mirrors `x` about its edges, which are repeated.
 Value* pad_symmetric(Builder& b, Value* x, Value* pads) {
   const std::int64_t rank = rank_of(x);
@@ -155,6 +163,8 @@ Value* strided_slice(Builder& b, Value* x, Value* begin, Value* end, Value* stri
       if (known_int(step) == 0) refuse("a stride is 0");
       Value* start = has(masks.begin, i) ? by_sign(b, step, b.ints({-1}), b.ints({0})) : entry(b, begin, i);
       Value* stop = has(masks.end, i) ? by_sign(b, step, b.ints({kToStart}), b.ints({kToEnd})) : entry(b, end, i);
+      if (masks.ends_are_offsets && !has(masks.end, i))
+        stop = b.op(Op::Add, {true_start(b, x, axis, start, step), stop});
       ranges.add(axis, start, has(masks.begin, i) ? stop : backward_end(b, x, axis, start, stop, step), step);
       ++axis;
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "formats/lowering/arithmetic.h"
 #include "formats/lowering/arrays.h"
 #include "formats/lowering/images.h"
 #include "ops/ops.h"
@@ -166,6 +167,17 @@ Value* convolution(Builder& b, Value* x, Value* weights, Value* bias, const Wind
   if (groups > 1) attributes.emplace_back("group", groups);
   if (!describe_padding(geometry, x, attributes)) x = pad_at_run_time(b, geometry, x);
   return leave(b, apply(b, Op::Conv, {x, weights, bias}, std::move(attributes)), window);
+}
+
+Value* weights_for_any_groups(Builder& b, Value* weights, Value* channels) {
+  Value* outputs = sizes_of(b, weights, {0});
+  Value* per_group = sizes_of(b, weights, {1});
+  Value* groups = b.op(Op::Div, {channels, per_group});
+  Value* inputs = count_up_to(b, channels);
+  Value* group_of_output = b.op(Op::Div, {b.op(Op::Mul, {count_up_to(b, outputs), groups}), outputs});
+  Value* is_joined = b.op(Op::Equal, {b.unsqueeze(group_of_output, {1}), b.op(Op::Div, {inputs, per_group})});
+  return select(b, b.unsqueeze(is_joined, axes_from(2, rank_of(weights))),
+                gather(b, weights, b.op(Op::Mod, {inputs, per_group}), 1), scalar_like(b, weights, 0));
 }
 
 Value* depthwise_convolution(Builder& b, Value* x, Value* weights, Value* bias, const Window& window) {

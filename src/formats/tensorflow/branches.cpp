@@ -38,6 +38,7 @@ class Branches {
       if (node->attribute(kBackEdgeAttribute) != nullptr)
         fail_unstructured(*node, "it has a back edge, and lies in no frame");
       guards_[node] = is_merge(*node) && node->inputs().size() > 1 ? analyse_merge(*node) : guards_of_operands(*node);
+      if (!guards_[node].empty() && changes_state(*node)) node->set(kGuardedAttribute, true);
       if (!is_switch(*node)) continue;
       if (guards_[node].contains(predicate_of(*node)))
         fail_unstructured(*node, "its data already depends on its predicate");
@@ -186,6 +187,8 @@ void structure_branches(Graph& graph) {
   const bool has_branches = std::any_of(nodes.begin(), nodes.end(), [](const Node* node) { return is_switch(*node); });
   Branches branches(graph);
   if (has_branches) branches.analyse();
+  // From here on, the order of the list says which read of a variable comes before which write.
+  if (topological_order(graph).cycle.empty()) sort_nodes(graph);
   for (Node* node : nodes) {
     while (!node->details().control_inputs.empty()) node->remove_control_input(*node->details().control_inputs.back());
   }

@@ -14,7 +14,7 @@ namespace lathe::core::tensorflow {
 
 struct Endpoint {
   std::string name;    // In the model.
-  std::string tensor;  // In the graph, as `node:port`.
+  std::string tensor;  // In the graph, as `node:port`. An output `^node` is read, and gives nothing.
   std::optional<Shape> shape;
   bool only_if_used = false;  // An input of a signature whose graph the user has cut.
 };

@@ -64,7 +64,9 @@ class Scope {
     std::vector<Feed> feeds;
     for (const Endpoint& input : endpoints.inputs) feeds.push_back({endpoint_value(input), &input});
     connect();
-    for (const Endpoint& output : endpoints.outputs) add_output(output);
+    for (const Endpoint& output : endpoints.outputs) {
+      if (!parse_reference(output.tensor).is_control) add_output(output);
+    }
     describe_values();
     feed_tensors(feeds);
     if (endpoints.outputs.empty()) find_outputs(graph_);

@@ -134,10 +134,12 @@ bool is_one_of(std::string_view op, std::initializer_list<std::string_view> ops)
 
 bool changes_state(const Node& node) {
   constexpr std::string_view kPrefixes[] = {
-      "Assign",  "Apply",           "SparseApply",       "ResourceApply",     "ResourceSparseApply",
-      "Scatter", "ResourceScatter", "LookupTableInsert", "LookupTableRemove", "LookupTableImport"};
+      "Assign",         "Apply",           "SparseApply",       "ResourceApply",     "ResourceSparseApply",
+      "Scatter",        "ResourceScatter", "LookupTableInsert", "LookupTableRemove", "LookupTableImport",
+      "InitializeTable"};
   const std::string_view op = node.type();
-  if (is_one_of(op, {"ScatterNd", "ScatterNdNonAliasingAdd"})) return false;
+  if (is_one_of(op, {"ScatterNd", "ScatterNdNonAliasingAdd"}) || node.attribute(kPureAttribute) != nullptr)
+    return false;
   return op.ends_with("StridedSliceAssign") || op.ends_with("CountUpTo") ||
          std::any_of(std::begin(kPrefixes), std::end(kPrefixes),
                      [op](std::string_view prefix) { return op.starts_with(prefix); });

@@ -13,10 +13,15 @@
 
 namespace lathe::core::tensorflow {
 
-/// On a variable's node: the tensor that the checkpoint holds for it.
+/// On a variable's node: the tensor that it holds once the model is loaded. On a table's: its values, and its keys.
 inline constexpr std::string_view kValueAttribute = "_value";
+inline constexpr std::string_view kKeysAttribute = "_keys";
 /// On a Const whose file lists only the first elements, of which the last repeats: how many those are.
 inline constexpr std::string_view kListedAttribute = "_listed";
+/// On a write within a branch between Switch and Merge, where nothing says which branch it belongs to.
+inline constexpr std::string_view kGuardedAttribute = "_guarded";
+/// On a write that has become a function from the variable's old value to its new one.
+inline constexpr std::string_view kPureAttribute = "_pure";
 /// On a loop's Merge: the name of the NextIteration node that feeds its omitted input. So graphs have no cycles.
 inline constexpr std::string_view kBackEdgeAttribute = "_back_edge";
 
@@ -47,6 +52,8 @@ inline bool is_while(const Node& node) { return is_one_of(node, {"While", "State
 inline bool is_conditional(const Node& node) { return is_one_of(node, {"If", "StatelessIf", "Case", "StatelessCase"}); }
 inline bool is_placeholder(const Node& node) { return is_one_of(node, {"Placeholder", "PlaceholderV2", "_Arg"}); }
 inline bool is_variable(const Node& node) { return is_one_of(node, {"Variable", "VariableV2", "VarHandleOp"}); }
+
+inline bool is_table(const Node& node) { return is_one_of(node, {"HashTable", "HashTableV2"}); }
 
 /// Whether the node writes to a variable or a table, and so matters even if nothing reads its outputs.
 bool changes_state(const Node& node);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <unordered_map>
+#include "formats/lowering/state.h"
 #include "formats/tensorflow/frames.h"
 #include "formats/tensorflow/nodes.h"
 #include "ir/walk.h"
@@ -92,7 +94,8 @@ void flatten(Graph& graph) {
       open_conditional(*node);
     } else if (is_while(*node)) {
       open_loop(*node);
-    } else if (std::binary_search(std::begin(kIdentities), std::end(kIdentities), node->type())) {
+    } else if (node->type() != "ReadVariableOp" &&
+               std::binary_search(std::begin(kIdentities), std::end(kIdentities), node->type())) {
       for (Value* output : node->outputs()) forward(*output, *node->input(output->port()));
       graph.erase(*node);
     } else if (is_merge(*node) && node->inputs().size() == 1 && node->input(0) != nullptr) {
@@ -104,11 +107,13 @@ void flatten(Graph& graph) {
 /// What the outputs need, port by port: loops and branches give much that only gradients would read.
 class Liveness {
  public:
-  explicit Liveness(Model& model)
+  /// What a variable holds after a run matters if what it held before does.
+  Liveness(Model& model, const std::vector<Written>& written)
       : nodes_(model.node_id_limit()), values_(model.value_id_limit()), ports_(model.value_id_limit()) {
     for (const Graph* graph : all_graphs(model)) {
       for (std::size_t i = 0; i < graph->inputs().size(); ++i) ports_[graph->inputs()[i]->id()] = i;
     }
+    for (const Written& each : written) last_values_[each.variable] = each.last;
     pending_ = model.graph().outputs();
     for_each_node(model.graph(), [this](Node& node) {
       if (changes_state(node)) need(node);
@@ -148,6 +153,7 @@ class Liveness {
       return;
     }
     need(*node);
+    if (last_values_.contains(node)) pending_.push_back(last_values_.at(node));
     if (is_while(*node)) {
       pending_.push_back(node->input(value.port()));
       pending_.push_back(node->get_graph("body")->outputs()[value.port()]);
@@ -173,6 +179,7 @@ class Liveness {
   std::vector<bool> nodes_;
   std::vector<bool> values_;
   std::vector<std::size_t> ports_;  // Of the arguments of subgraphs.
+  std::unordered_map<const Node*, Value*> last_values_;
   Values pending_;
 };
 
@@ -200,18 +207,51 @@ void hoist_constants(Graph& graph, std::vector<bool>& is_constant) {
   }
 }
 
+/// A variable without a first value stays a node, for lowering to refuse.
+std::vector<StateVariable> expose_state(Graph& graph, std::vector<Written> written) {
+  std::erase_if(written, [](const Written& each) {
+    const Tensor* first = each.variable->erased() ? nullptr : each.variable->get<Tensor>(kValueAttribute);
+    return first == nullptr || !first->is_real();
+  });
+  lowering::PortNames names;
+  for (const Value* input : graph.inputs()) names.take(std::string(input->name()));
+  for (std::size_t i = 0; i < graph.outputs().size(); ++i) names.take(graph.output_label(i).name);
+  for (const Written& each : written)
+    graph.add_output(each.last, names.take(std::string(each.variable->name()) + "_out"));
+  std::vector<StateVariable> states;
+  for (const Written& each : written) {
+    Node& variable = *each.variable;
+    const Tensor first = *variable.get<Tensor>(kValueAttribute);
+    states.push_back({first, variable.get<TypeAttribute>("shape")->type.static_dims().has_value()});
+    variable.output()->replace_uses_with(
+        graph.add_input(names.take(std::string(variable.name()) + "_in"), Type::of(first)));
+    graph.erase(variable);
+  }
+  return states;
+}
+
 }  // namespace
 
 std::span<const std::string_view> identity_operators() { return kIdentities; }
 
-void normalise(Model& model) {
-  erase_unreachable(model.graph());
+std::vector<Written> structure(Model& model) {
   for (Graph* graph : all_graphs(model)) structure_loops(*graph);
   for (Graph* graph : all_graphs(model)) structure_branches(*graph);
   flatten(model.graph());
-  Liveness(model).sweep(model.graph());
+  for (Graph* graph : all_graphs(model)) sort_nodes(*graph);
+  return thread_variables(model.graph());
+}
+
+void prune(Model& model, const std::vector<Written>& written) { Liveness(model, written).sweep(model.graph()); }
+
+std::vector<StateVariable> normalise(Model& model) {
+  erase_unreachable(model.graph());
+  const std::vector<Written> written = structure(model);
+  prune(model, written);
+  std::vector<StateVariable> states = expose_state(model.graph(), written);
   std::vector<bool> is_constant(model.node_id_limit());
   hoist_constants(model.graph(), is_constant);
+  return states;
 }
 
 }  // namespace lathe::core::tensorflow

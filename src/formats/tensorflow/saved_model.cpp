@@ -21,7 +21,14 @@ namespace {
 using formats::WireReader;
 using Names = std::vector<std::string>;
 
-enum MetaGraphField : std::uint32_t { kMetaInfo = 1, kGraph = 2, kSaver = 3, kSignature = 5 };
+enum MetaGraphField : std::uint32_t {
+  kMetaInfo = 1,
+  kGraph = 2,
+  kSaver = 3,
+  kCollection = 4,
+  kSignature = 5,
+  kAsset = 6
+};
 
 std::vector<std::string_view> repeated(std::string_view message, std::uint32_t number) {
   std::vector<std::string_view> items;
@@ -164,12 +171,54 @@ void set_value(Node& variable, const Tensor& value) {
   variable.set(kValueAttribute, value);
 }
 
+std::string_view entry_of(std::string_view message, std::uint32_t map, std::string_view key) {
+  for (const Entry& entry : sorted_entries(message, map)) {
+    if (entry.key == key) return entry.value;
+  }
+  return {};
+}
+
+/// TF2 names it in a signature, and TF1 in one of two collections of nodes.
+std::string_view main_op_of(std::string_view meta_graph) {
+  constexpr std::string_view kKey = "__saved_model_init_op";
+  constexpr std::uint32_t kOutputs = 2;
+  std::string_view name = field_bytes(entry_of(entry_of(meta_graph, kSignature, kKey), kOutputs, kKey), 1);
+  for (const std::string_view collection : {"saved_model_main_op", "legacy_init_op"}) {
+    if (name.empty()) name = field_bytes(field_bytes(entry_of(meta_graph, kCollection, collection), 1), 1);
+  }
+  return name;
+}
+
+std::vector<Entry> assets_of(std::string_view meta_graph) {
+  constexpr std::uint32_t kAnyList = 5;
+  std::vector<std::string_view> files = repeated(meta_graph, kAsset);
+  if (files.empty()) {
+    for (const std::string_view any :
+         repeated(field_bytes(entry_of(meta_graph, kCollection, "saved_model_assets"), kAnyList), 1))
+      files.push_back(field_bytes(any, 2));
+  }
+  std::vector<Entry> assets;
+  assets.reserve(files.size());
+  for (const std::string_view file : files)
+    assets.push_back({field_bytes(field_bytes(file, 1), 1), field_bytes(file, 2)});
+  return assets;
+}
+
 }  // namespace
+
+MetaGraph read_meta_graph(std::string_view message, std::string checkpoint) {
+  constexpr std::uint32_t kRestoreNode = 3;
+  return {field_bytes(message, kGraph),
+          field_bytes(field_bytes(message, kSaver), kRestoreNode),
+          sorted_entries(message, kSignature),
+          main_op_of(message),
+          assets_of(message),
+          std::move(checkpoint)};
+}
 
 MetaGraph choose_meta_graph(std::string_view saved_model, const LoadOptions& options, const std::string& file_name) {
   constexpr std::uint32_t kMetaGraphs = 2;
   constexpr std::uint32_t kTags = 4;
-  constexpr std::uint32_t kRestoreNode = 3;
   const auto meta_graphs = repeated(saved_model, kMetaGraphs);
   if (meta_graphs.empty()) fail("malformed-file", "the SavedModel holds no graph", file_name);
   const std::string asked = join(options.tags, ",");
@@ -178,8 +227,8 @@ MetaGraph choose_meta_graph(std::string_view saved_model, const LoadOptions& opt
   for (const std::string_view message : meta_graphs) {
     const std::string tags = tag_set(repeated(field_bytes(message, kMetaInfo), kTags));
     if (tags == wanted || (asked.empty() && meta_graphs.size() == 1)) {
-      return {field_bytes(message, kGraph), field_bytes(field_bytes(message, kSaver), kRestoreNode),
-              sorted_entries(message, kSignature)};
+      return read_meta_graph(message,
+                             (std::filesystem::path(file_name).parent_path() / "variables" / "variables").string());
     }
     present.push_back(quote(tags));
   }
@@ -210,18 +259,20 @@ Endpoints choose_signature(const MetaGraph& meta_graph, const LoadOptions& optio
              {"choose with --signature among " + join(present, ", ")});
 }
 
-void restore_variables(Model& model, GraphDef& graph, std::string_view restore_node,
+void restore_variables(Model& model, GraphDef& graph, const MetaGraph& meta_graph,
                        const std::shared_ptr<const InputFile>& file) {
   std::vector<Node*> variables = model.graph().nodes();
   std::erase_if(variables, [](const Node* node) { return !is_variable(*node); });
   if (variables.empty()) return;
-  const std::string prefix =
-      (std::filesystem::path(model.source_name).parent_path() / "variables" / "variables").string();
+  const std::string& prefix = meta_graph.checkpoint;
+  const std::string_view restore_node = meta_graph.restore_node;
   if (!file_id(prefix + ".index")) {
-    model.diagnostics.push_back(error(
-        "missing-variables",
-        fmt::format("the model has {}, and no values for them", counted(variables.size(), "variable")),
-        prefix + ".index", {"keep the folder \"variables\" beside saved_model.pb, and give the model by its path"}));
+    model.diagnostics.push_back(
+        error("missing-variables",
+              fmt::format("the model has {}, and no values for them", counted(variables.size(), "variable")),
+              prefix + ".index",
+              {"keep the variables' files as they were saved, beside saved_model.pb or the .meta file, and give the "
+               "model by its path"}));
     return;
   }
   Bundle bundle(prefix);

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <protozero/varint.hpp>
 
+#include <filesystem>
 #include "base/failure.h"
 #include "formats/tensorflow/frames.h"
 #include "formats/tensorflow/importer.h"
+#include "formats/tensorflow/main_op.h"
 #include "formats/tensorflow/saved_model.h"
 #include "formats/tensorflow/text_format.h"
 #include "formats/wire_reader.h"
@@ -67,7 +69,10 @@ bool looks_like_saved_model(std::string_view bytes) {
 
 Message binary_message(std::string_view bytes) {
   if (looks_like_graph(bytes)) return Message::GraphDef;
-  return looks_like_saved_model(bytes) ? Message::SavedModel : Message::None;
+  if (looks_like_saved_model(bytes)) return Message::SavedModel;
+  const bool holds_graph = any_field(
+      bytes, 7, [](std::uint64_t field, std::string_view graph) { return field == 2 && looks_like_graph(graph); });
+  return holds_graph ? Message::MetaGraph : Message::None;
 }
 
 void remark_on_choices(Model& model, const LoadOptions& options) {
@@ -84,12 +89,22 @@ void read_message(Model& model, Message message, const std::shared_ptr<const Inp
     meta_graph = choose_meta_graph(file->view(), options, model.source_name);
     signature = choose_signature(meta_graph, options, model);
   } else if (!options.signature.empty() || !options.tags.empty()) {
-    fail_usage("not-a-saved-model", "a GraphDef has no signatures or tags",
+    fail_usage("not-a-saved-model", "a GraphDef or a checkpoint has no signatures or tags",
                {"choose its tensors with --inputs and --outputs"});
+  } else if (message == Message::MetaGraph) {
+    meta_graph = read_meta_graph(file->view(), std::filesystem::path(model.source_name).replace_extension().string());
+    if (options.outputs.empty()) {
+      fail_usage("no-outputs", "a checkpoint holds the nodes of training too, so its outputs cannot be told",
+                 {"name them with --outputs, as in --outputs logits:0"});
+    }
   }
   GraphDef graph(meta_graph.graph);
+  // Who loads a graph with tables runs this node by hand.
+  constexpr std::string_view kFillTables = "init_all_tables";
+  if (message != Message::SavedModel && graph.body.find(kFillTables) != nullptr) meta_graph.main_op = kFillTables;
   import_graph(model, graph, named_endpoints(signature, options, graph.body), file);
-  if (message == Message::SavedModel) restore_variables(model, graph, meta_graph.restore_node, file);
+  if (!meta_graph.checkpoint.empty()) restore_variables(model, graph, meta_graph, file);
+  run_main_op(model, graph, meta_graph, file);
   remark_on_choices(model, options);
 }
 

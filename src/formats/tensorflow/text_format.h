@@ -6,7 +6,7 @@
 namespace lathe::core::tensorflow {
 
 /// The message that a file holds.
-enum class Message { None, GraphDef, SavedModel };
+enum class Message { None, GraphDef, SavedModel, MetaGraph };
 
 /// Which message `text` starts like, in protobuf's text format.
 Message text_message(std::string_view text);

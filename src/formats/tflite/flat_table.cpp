@@ -125,4 +125,12 @@ Attributes read_flex_map(std::string_view bytes) {
   return attributes;
 }
 
+std::string read_flex_string(std::string_view bytes, std::size_t index) {
+  const std::vector<std::uint8_t> copy(bytes.begin(), bytes.end());
+  std::vector<std::uint8_t> visited;
+  if (!flexbuffers::VerifyBuffer(copy.data(), copy.size(), &visited)) return {};
+  const flexbuffers::Reference item = flexbuffers::GetRoot(copy).AsVector()[index];
+  return item.IsString() ? item.AsString().str() : std::string();
+}
+
 }  // namespace lathe::core::tflite

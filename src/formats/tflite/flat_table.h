@@ -80,4 +80,7 @@ class FlatTable {
 /// The numbers and bools of a FlexBuffers map; none if `bytes` are anything else.
 Attributes read_flex_map(std::string_view bytes);
 
+/// String `index` of a FlexBuffers vector; empty if `bytes` are anything else.
+std::string read_flex_string(std::string_view bytes, std::size_t index);
+
 }  // namespace lathe::core::tflite

@@ -3,17 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
-#include <unordered_map>
+#include <unordered_set>
+#include <utility>
 
-#include "base/checked.h"
 #include "base/failure.h"
-#include "base/json.h"
 #include "base/text.h"
 #include "check/check.h"
+#include "formats/lowering/state.h"
 #include "formats/tflite/tflite.h"
 #include "formats/tflite/unsigned_activations.h"
 #include "formats/tflite/walk.h"
+#include "ir/dead_code.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
 
@@ -22,9 +22,6 @@ namespace {
 
 using namespace lowering;
 
-/// The first value of a state goes into the metadata as text, unless all its elements are equal.
-constexpr std::int64_t kMaxListedState = 1 << 22;
-
 /// A variable that is an input and an output of the result.
 struct StatePort {
   std::size_t variable;
@@ -32,7 +29,17 @@ struct StatePort {
   Tensor first;  // None for zeros.
 };
 
-Json to_json(double number) { return std::isfinite(number) ? Json(number) : Json(fmt::format("{}", number)); }
+/// Adds `start` to `needed`, with all that it is computed from.
+void add_needed(const Value* start, std::unordered_set<const Value*>& needed) {
+  for (std::vector<const Value*> pending{start}; !pending.empty();) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (value == nullptr || !needed.insert(value).second || value->producer() == nullptr) continue;
+    const Node& node = *value->producer();
+    pending.insert(pending.end(), node.inputs().begin(), node.inputs().end());
+    for (const Value* captured : captured_values(node)) pending.push_back(captured);
+  }
+}
 
 class Interface {
  public:
@@ -71,10 +78,7 @@ class Interface {
   }
 
   std::string unique_name(std::string_view wanted, std::string_view fallback) {
-    const std::string stem(wanted.empty() ? fallback : wanted);
-    std::string name = stem;
-    while (!taken_.emplace(name, 0).second) name = fmt::format("{}_{}", stem, ++taken_[stem]);
-    return name;
+    return names_.take(std::string(wanted.empty() ? fallback : wanted));
   }
 
   Value* add_input(const std::string& name, const Type& type) {
@@ -115,42 +119,40 @@ class Interface {
     return ports;
   }
 
+  /// The states that an output depends on, in this run or a later one. A seed that is only stepped is not among them.
+  std::unordered_set<const Value*> needed_values(const std::vector<StatePort>& ports) const {
+    std::unordered_set<const Value*> needed;
+    if (ports.empty()) return needed;
+    for (const Value* output : b_.graph().outputs()) add_needed(output, needed);
+    for (std::size_t before = 0; std::exchange(before, needed.size()) != needed.size();) {
+      for (const StatePort& port : ports) {
+        if (needed.contains(port.input)) add_needed(state_[port.variable], needed);
+      }
+    }
+    return needed;
+  }
+
   void close_state(const std::vector<StatePort>& ports) {
     Graph& graph = b_.graph();
-    std::vector<Json> listed;
+    const std::unordered_set<const Value*> needed = needed_values(ports);
+    std::vector<State> states;
     for (const StatePort& port : ports) {
+      if (!needed.contains(port.input)) continue;
       Value* last = state_[port.variable];
-      const bool is_read = port.input->is_used() || std::count(state_.begin(), state_.end(), port.input) != 0;
-      if (!is_read) {
-        graph.remove_input(std::find(graph.inputs().begin(), graph.inputs().end(), port.input) -
-                           graph.inputs().begin());
-        continue;
-      }
       const Variable& variable = variables_.all()[port.variable];
       if (contradict(last->type, port.input->type) || !port.input->type.static_dims()) {
         refusals_.add(*variable.writer, "its variable does not keep one type and shape from run to run");
       }
-      const std::string output = unique_name(variable.name + "_out", {});
-      add_output(output, last);
-      if (refusals_.empty()) listed.push_back(describe(port, output));
+      states.push_back({port.input, unique_name(variable.name + "_out", {}), port.first});
+      add_output(states.back().output, last);
     }
-    if (!listed.empty()) b_.model().set_metadata(kStateKey, Json(listed).dump());
-  }
-
-  /// Tells the user of a state, and gives its entry in the metadata.
-  Json describe(const StatePort& port, const std::string& output) const {
-    const std::optional<double> splat = port.first ? port.first.splat() : 0.0;
-    Json first = splat ? to_json(*splat) : Json::array();
-    if (!splat) {
-      if (port.first.count() > kMaxListedState) refuse("the first value of a variable is too large to be listed");
-      for (const double number : port.first.to_reals()) first.push(to_json(number));
+    if (!refusals_.empty()) return;
+    describe_states(b_.model(), states);
+    if (states.size() < ports.size()) erase_dead(graph);
+    for (const StatePort& port : ports) {
+      if (!needed.contains(port.input))
+        graph.remove_input(std::ranges::find(graph.inputs(), port.input) - graph.inputs().begin());
     }
-    b_.model().remarks.push_back(
-        fmt::format("state: feed the input {} ({}) {} in the first run, and then the last output {}",
-                    quote(port.input->name()), to_string(port.input->type),
-                    splat ? fmt::format("all {}", *splat) : fmt::format("what the metadata {} lists", quote(kStateKey)),
-                    quote(output)));
-    return Json::object({{"input", port.input->name()}, {"output", output}, {"first", first}});
   }
 
   const Graph& source_;
@@ -159,7 +161,7 @@ class Interface {
   Variables variables_;
   Walk walk_;
   Values state_;
-  std::unordered_map<std::string, int> taken_;  // Names, and how many others were made from each.
+  PortNames names_;
 };
 
 /// Tells users of quantised operators what they need to know of ONNX Runtime.
@@ -181,6 +183,8 @@ void remark_on_quantization(Model& model) {
 std::unique_ptr<Model> lower(const Model& model, const ConvertOptions& options) {
   fail_on_errors(model.diagnostics);
   fail_on_errors(check::blocking_faults(model));
+  if (model.graph().outputs().empty())
+    fail("no-outputs", "the model has no outputs", model.source_name, {"export the model again"});
   std::unique_ptr<Model> result = convert(model, options, [&](Builder& builder, Refusals& refusals) {
     try {
       Interface(model, builder, refusals, options.dequantize).build();

@@ -50,10 +50,9 @@ Results concatenation(Call& c) {
 }
 
 Results strided(Call& c) {
-  Value* end = c.flag("offset") ? c.b.op(Op::Add, {c.raw(1), c.raw(2)}) : c.raw(2);
-  return strided_slice(c.b, c.in(0), c.raw(1), end, c.raw(3),
+  return strided_slice(c.b, c.in(0), c.raw(1), c.raw(2), c.raw(3),
                        {c.integer("begin_mask"), c.integer("end_mask"), c.integer("ellipsis_mask"),
-                        c.integer("new_axis_mask"), c.integer("shrink_axis_mask")});
+                        c.integer("new_axis_mask"), c.integer("shrink_axis_mask"), c.flag("offset")});
 }
 
 Results pads(Call& c) {
@@ -102,8 +101,7 @@ Results sparse_to_dense(Call& c) {
 
 /// Where the last two axes of a tensor with `rows` and `columns` have their diagonal.
 Value* diagonal_mask(Builder& b, Value* rows, Value* columns) {
-  const auto count = [&](Value* size) { return range(b, b.scalar(Int64, 0), size, b.scalar(Int64, 1)); };
-  return b.op(Op::Equal, {b.unsqueeze(count(rows), {1}), count(columns)});
+  return b.op(Op::Equal, {b.unsqueeze(count_up_to(b, rows), {1}), count_up_to(b, columns)});
 }
 
 Results matrix_diag(Call& c) {
@@ -189,7 +187,7 @@ constexpr Lowering kArrayLowerings[] = {
     {"PACK", Moves, [](Call& c) -> Results { return pack(c.b, c.all(), c.integer("axis")); }},
     {"PAD", Moves, pads},
     {"PADV2", Moves, pads},
-    {"RANGE", Moves, [](Call& c) -> Results { return range(c.b, c.in(0), c.in(1), c.in(2)); }},
+    {"RANGE", Moves, [](Call& c) -> Results { return range(c.b, c.in(0), c.in(1), c.in(2), Stepping::Adds); }},
     {"RANK", Moves, ranks},
     {"RESHAPE", Moves, reshapes},
     {"REVERSE_SEQUENCE", Moves, reverses_sequence},

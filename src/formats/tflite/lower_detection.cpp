@@ -6,6 +6,7 @@
 #include "formats/lowering/arithmetic.h"
 #include "formats/lowering/arrays.h"
 #include "formats/lowering/images.h"
+#include "formats/lowering/reductions.h"
 #include "formats/tflite/call.h"
 
 namespace lathe::core::tflite {
@@ -22,7 +23,10 @@ float just_below(float number) { return std::nextafter(number, -std::numeric_lim
 Results suppresses(Call& c) {
   Builder& b = c.b;
   const bool with_scores = c.node.type().ends_with("V5");
-  if (with_scores && real_of(c.raw(5), "the sigma") != 0) refuse("it is a soft suppression");
+  if (with_scores && real_of(c.raw(5), "the sigma") > 0) {
+    const Values kept = soft_suppression(b, c.raw(0), c.raw(1), c.raw(2), c.raw(3), c.raw(4), c.raw(5));
+    return Values{pad_to_length(b, kept[0], c.raw(2)), pad_to_length(b, kept[1], c.raw(2)), length_of(b, kept[0])};
+  }
   // LiteRT drops a box at the threshold, and ONNX only above it.
   Value* overlap = b.op(Op::Mul, {c.raw(3), b.scalar(Float32, just_below(1))});
   Value* kept = non_max_suppression(b, c.raw(0), c.raw(1), c.raw(2), overlap, c.raw(4));

@@ -7,6 +7,7 @@
 
 #include "formats/lowering/arithmetic.h"
 #include "formats/lowering/images.h"
+#include "formats/lowering/reductions.h"
 #include "formats/tflite/call.h"
 
 namespace lathe::core::tflite {

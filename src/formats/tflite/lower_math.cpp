@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "formats/lowering/arithmetic.h"
 #include "formats/lowering/arrays.h"
+#include "formats/lowering/reductions.h"
 #include "formats/tflite/call.h"
 #include "ops/ops.h"
 
@@ -81,14 +83,39 @@ Results fake_quant(Call& c) {
                        c.flag("narrow_range"));
 }
 
-Results bucketize(Call& c) {
+Results buckets(Call& c) {
   const auto* boundaries = c.node.get<std::vector<float>>("boundaries");
-  if (boundaries == nullptr || boundaries->empty()) return fill(c.b, shape_of(c.b, c.in(0)), c.b.scalar(Int32, 0));
-  // As in C++, an integer is compared with a float as a float.
-  const ElementType type = c.in(0)->element() == Float64 ? Float64 : Float32;
-  Value* limits = c.b.cast(c.b.constant(Tensor::of({std::ssize(*boundaries)}, *boundaries)), type);
-  Value* below = c.b.op(Op::Less, {c.b.unsqueeze(c.b.cast(c.in(0), type), {-1}), limits});
-  return c.b.reduce(Op::ReduceSum, c.b.cast(c.b.op(Op::Not, {below}), Int32), {-1}, false);
+  return bucketize(c.b, c.in(0), boundaries != nullptr ? *boundaries : std::vector<float>());
+}
+
+/// LiteRT divides floats in float64, so 1 by 0.1 gives 9.
+Results floor_quotient(Call& c) {
+  Value* x = c.in(0);
+  Value* y = c.in(1);
+  int exponent = 0;
+  const bool is_exact =
+      !is_float(x->element()) || std::abs(std::frexp(y->constant_splat().value_or(0), &exponent)) == 0.5;
+  if (is_exact) return floor_divide(c.b, x, y);
+  return c.b.cast(floor_divide(c.b, c.b.cast(x, Float64), c.b.cast(y, Float64)), x->element());
+}
+
+Results mean(Call& c) {
+  Value* x = c.in(0);
+  Value* result = reduce(c.b, Reduction::Mean, x, c.raw(1), c.flag("keep_dims"));
+  const bool may_be_nan = is_float(c.operand(0).element()) &&
+                          may_reduce_nothing(x, c.raw(1), c.operand(0).is_input() ? nullptr : c.operand(0).shape());
+  return may_be_nan ? nan_if_empty(c.b, result, x) : result;
+}
+
+/// LiteRT starts from the limit of the finite numbers, and passes over a NaN. Behind a layer this is a pool.
+template <Reduction reduction>
+Results extreme(Call& c) {
+  constexpr bool kIsMax = reduction == Reduction::Max;
+  Value* x = c.in(0);
+  if (!is_float(x->element()) || follows_layer(x)) return reduces<reduction>(c);
+  Value* limit = c.b.constant(finite_limit(x->element(), !kIsMax));
+  x = select(c.b, apply(c.b, Op::IsNaN, {x}), limit, x);
+  return apply(c.b, kIsMax ? Op::Max : Op::Min, {reduce(c.b, reduction, x, c.raw(1), c.flag("keep_dims")), limit});
 }
 
 Results arg(Call& c) { return arg_extreme(c.b, c.op, c.in(0), int_of(c.raw(1), "the axis"), c.result().element()); }
@@ -104,12 +131,27 @@ Results multinomial(Call& c) {
 
 Value* part_of(Call& c, int part) { return gather(c.b, c.raw(0), c.b.scalar(Int64, part), -1); }
 
+/// Whether `value` only chooses rows of a table, perhaps from the end. A number that its type does not hold fails
+/// there.
+bool only_indexes(const Value& value) {
+  return bit_width(value.element()) >= 32 && value.is_used() && std::ranges::all_of(value.uses(), [](const Use& use) {
+           const std::string_view type = use.node->type();
+           if (use.node->output() == nullptr) return false;
+           const Node* next = type == "LESS" || type == "ADD" ? use.node->output()->sole_user() : use.node;
+           if (next != nullptr && next->type() == "SELECT_V2" && next->output() != nullptr)
+             next = next->output()->sole_user();
+           return next != nullptr && next->type() == "GATHER" && (next != use.node || use.port == 1) &&
+                  next->input(0) != nullptr && next->input(0)->is_initializer();
+         });
+}
+
 Results cast(Call& c) {
   const ElementType from = c.operand(0).element();
   const ElementType to = c.result().element();
   if (from == to) return c.raw(0);
   if (quantization_of(c.operand(0)) != nullptr && c.as_float) refuse("it reads the integers of a quantised tensor");
   Value* real = is_complex(from) ? part_of(c, 0) : c.data(0);
+  if (is_float(real->element()) && is_integer(to) && !only_indexes(c.result())) return saturating_cast(c.b, real, to);
   if (!is_complex(to)) return c.b.cast(real, to);
   if (to != Complex64) refuse("it gives complex128");
   real = c.b.cast(real, Float32);
@@ -153,9 +195,26 @@ Results dequantizes(Call& c) {
   return c.b.cast(c.real(0), Float32);
 }
 
+/// QuantizeLinear gives no int32. A tie goes away from zero, as in LiteRT.
+Value* quantize_to_int32(const Call& c, Value* real, const Quantization& steps) {
+  if (steps.scales.size() != 1) refuse("its int32 result has several scales");
+  Builder& b = c.b;
+  Value* scaled = b.op(Op::Div, {real, b.scalar(Float64, steps.scales[0])});
+  Value* rounded = b.op(Op::Add, {scaled, b.op(Op::Mul, {b.op(Op::Sign, {scaled}), b.scalar(Float64, 0.5)})});
+  return b.op(Op::Add,
+              {saturating_cast(b, rounded, Int32), b.scalar(Int32, static_cast<double>(steps.zero_points[0]))});
+}
+
 Results quantizes(Call& c) {
-  const Quantization* wide = is_integer(c.raw(0)->element()) ? quantization_of(c.operand(0), true) : nullptr;
-  return wide != nullptr ? dequantize(c.b, c.raw(0), *wide, c.as_float) : c.raw(0);
+  const Quantization* from = is_integer(c.raw(0)->element()) ? quantization_of(c.operand(0), true) : nullptr;
+  const Quantization* to = c.result().element() == Int32 ? quantization_of(c.result(), true) : nullptr;
+  if (to == nullptr) return from != nullptr ? dequantize(c.b, c.raw(0), *from, c.as_float) : c.raw(0);
+  Value* real = c.b.cast(c.raw(0), Float64);
+  if (from != nullptr) {
+    real = c.b.op(Op::Sub, {real, c.b.scalar(Float64, static_cast<double>(from->zero_points[0]))});
+    real = c.b.op(Op::Mul, {real, c.b.scalar(Float64, from->scales[0])});
+  }
+  return quantize_to_int32(c, real, *to);
 }
 
 using enum Kind;
@@ -169,7 +228,7 @@ constexpr Lowering kMathLowerings[] = {
     {"ATAN2", Computes, shared<arc_tangent2>},
     {"BITCAST", Quantizes, bitcast},
     {"BITWISE_XOR", Computes, binary, Op::BitwiseXor},
-    {"BUCKETIZE", Computes, bucketize},
+    {"BUCKETIZE", Computes, buckets},
     {"CAST", Complex, cast},
     {"CEIL", Computes, unary, Op::Ceil},
     {"COMPLEX_ABS", Complex, [](Call& c) -> Results { return c.b.reduce(Op::ReduceL2, c.raw(0), {-1}, false); }},
@@ -179,11 +238,11 @@ constexpr Lowering kMathLowerings[] = {
     {"DEQUANTIZE", Quantizes, dequantizes},
     {"DIV", Computes, binary, Op::Div},
     {"ELU", Computes, unary, Op::Elu},
-    {"EQUAL", Computes, binary, Op::Equal},
+    {"EQUAL", Computes, shared<equal>},
     {"EXP", Computes, unary, Op::Exp},
     {"FAKE_QUANT", Computes, fake_quant},
     {"FLOOR", Computes, unary, Op::Floor},
-    {"FLOOR_DIV", Computes, shared<floor_divide>},
+    {"FLOOR_DIV", Computes, floor_quotient},
     {"FLOOR_MOD", Computes, shared<floor_modulo>},
     {"GELU", Computes, [](Call& c) -> Results { return gelu(c.b, c.in(0), c.flag("approximate")); }},
     {"GREATER", Computes, binary, Op::Greater},
@@ -201,13 +260,13 @@ constexpr Lowering kMathLowerings[] = {
     {"LOGISTIC", Computes, unary, Op::Sigmoid},
     {"LOG_SOFTMAX", Computes, unary, Op::LogSoftmax},
     {"MAXIMUM", Moves, binary, Op::Max},
-    {"MEAN", Computes, reduces<Reduction::Mean>},
+    {"MEAN", Computes, mean},
     {"MINIMUM", Moves, binary, Op::Min},
     {"MUL", Computes, multiply},
     {"MULTINOMIAL", Computes, multinomial},
     {"NEG", Computes, unary, Op::Neg},
     {"NOT_EQUAL", Computes, shared<not_equal>},
-    {"POW", Computes, binary, Op::Pow},
+    {"POW", Computes, shared<power>},
     {"PRELU", Computes, prelu},
     {"QUANTIZE", Computes, quantizes},
     {"RANDOM_STANDARD_NORMAL", Computes, random_numbers, Op::RandomNormalLike},
@@ -215,8 +274,8 @@ constexpr Lowering kMathLowerings[] = {
     {"REAL", Complex, [](Call& c) -> Results { return part_of(c, 0); }},
     {"REDUCE_ALL", Computes, reduces<Reduction::All>},
     {"REDUCE_ANY", Computes, reduces<Reduction::Any>},
-    {"REDUCE_MAX", Moves, reduces<Reduction::Max>},
-    {"REDUCE_MIN", Moves, reduces<Reduction::Min>},
+    {"REDUCE_MAX", Moves, extreme<Reduction::Max>},
+    {"REDUCE_MIN", Moves, extreme<Reduction::Min>},
     {"REDUCE_PROD", Computes, reduces<Reduction::Product>},
     {"RELU", Quantizes, relu},
     {"RELU6", Quantizes, relu},

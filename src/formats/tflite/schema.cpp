@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 #include <unordered_map>
+#include "formats/tflite/tflite.h"
 
 namespace lathe::core::tflite {
 namespace {
@@ -238,6 +239,11 @@ Attributes read_custom_options(std::string_view custom_code, const FlatTable& ta
   constexpr int kCustomOptions = 5;
   const std::string_view bytes = table.blob(kCustomOptions);
   if (custom_code == "TFLite_Detection_PostProcess") return read_flex_map(table.text(kCustomOptions));
+  if (custom_code.starts_with("Flex")) {
+    const std::string node = read_flex_string(table.text(kCustomOptions), 1);
+    return {
+        {kNodeDef, Tensor(ElementType::UInt8, {std::ssize(node)}, Buffer::copy_of(std::as_bytes(std::span(node))))}};
+  }
   if (custom_code == "Convolution2DTransposeBias") return read_window_struct(bytes, 3);
   if (custom_code == "MaxPoolingWithArgmax2D" || custom_code == "MaxUnpooling2D") return read_window_struct(bytes, 6);
   return {};

@@ -13,6 +13,8 @@ namespace lathe::core::tflite {
 inline constexpr std::string_view kVariableTensors = "variable_tensors";
 /// An attribute of a node whose weights, at input 1, are quantised by blocks: a row of scales for each of their rows.
 inline constexpr std::string_view kBlockScales = "block_scales";
+/// An attribute of a Flex operator: the bytes of its TensorFlow node.
+inline constexpr std::string_view kNodeDef = "node_def";
 /// Attributes of an integer LSTM: how its output is quantised before any projection.
 inline constexpr std::string_view kHiddenScale = "hidden_scale";
 inline constexpr std::string_view kHiddenZeroPoint = "hidden_zero_point";
@@ -21,8 +23,6 @@ inline constexpr std::string_view kOtherQuantization = "has_other_quantization";
 
 /// Metadata: the signature that was read, where the file has several.
 inline constexpr std::string_view kSignatureKey = "graphlathe.signature";
-/// Metadata of a converted model that has state: a JSON list of objects with `input`, `output` and `first`.
-inline constexpr std::string_view kStateKey = "graphlathe.state";
 
 /// Whether `bytes` start like a TFLite model. It looks at little of them, and takes no other format's file.
 bool recognises(std::string_view bytes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <unordered_map>
 #include "ir/walk.h"
 #include "ops/builder.h"
 #include "ops/registry.h"
@@ -117,6 +118,17 @@ void shift_if_shared(Value& weights) {
   for (Node* reader : readers) shift_constants(*reader);
 }
 
+/// The simplifier would do this later, and so make shared what was not.
+void merge_equal_weights(const Graph& graph) {
+  std::unordered_map<std::uint64_t, Values> by_hash;
+  for (Value* weights : graph.initializers()) {
+    if (weights->element() != Int8 || weights->tensor.rank() < 2 || !weights->is_used()) continue;
+    Values& alike = by_hash[weights->tensor.sampled_hash()];
+    const auto same = std::ranges::find_if(alike, [&](const Value* other) { return other->tensor == weights->tensor; });
+    same != alike.end() ? weights->replace_uses_with(*same) : alike.push_back(weights);
+  }
+}
+
 }  // namespace
 
 void make_activations_unsigned(Model& model) {
@@ -135,6 +147,7 @@ void make_activations_unsigned(Model& model) {
     if (region.is_closed && !is_computed) continue;
     for (Node* node : region.nodes) region.is_closed ? shift_constants(*node) : bridge(*node);
   }
+  merge_equal_weights(model.graph());
   for (Value* weights : model.graph().initializers()) shift_if_shared(*weights);
 }
 

@@ -15,10 +15,6 @@ namespace {
 
 using namespace lowering;
 
-std::string_view name_of(const Node& node) {
-  return node.type() == "CUSTOM" ? node.get_string("custom_code") : node.type();
-}
-
 const Lowering* find_lowering(const Node& node) {
   static const auto by_name = [] {
     std::unordered_map<std::string_view, const Lowering*> table;
@@ -41,13 +37,18 @@ bool has_complex(const Values& values) {
                      [](const Value* v) { return v != nullptr && is_complex(v->element()); });
 }
 
+}  // namespace
+
+std::string_view name_of(const Node& node) {
+  return node.type() == "CUSTOM" ? node.get_string("custom_code") : node.type();
+}
+
 const Graph& subgraph(const Node& node, std::string_view name) {
   const Graph* graph = node.get_graph(name);
   if (graph == nullptr) refuse(fmt::format("it has no {}", name));
   return *graph;
 }
 
-/// Takes the values of the variables `written` off the end of `values`, and into `state`.
 void take_state(Values& values, const std::set<std::size_t>& written, Values& state) {
   if (std::count(values.begin(), values.end(), nullptr) != 0) refuse("it uses a variable that has no value yet");
   for (auto variable = written.rbegin(); variable != written.rend(); ++variable) {
@@ -55,8 +56,6 @@ void take_state(Values& values, const std::set<std::size_t>& written, Values& st
     values.pop_back();
   }
 }
-
-}  // namespace
 
 Walk::Walk(const Model& source, const Variables& variables, Refusals& refusals, bool as_float)
     : variables_(variables), refusals_(refusals), as_float_(as_float), values_(source.value_id_limit()) {}
@@ -107,11 +106,16 @@ Values Walk::lower_node(Builder& b, const Node& node, Values& state) {
       {"VAR_HANDLE", &Walk::lower_handle},
       {"READ_VARIABLE", &Walk::lower_read},
       {"ASSIGN_VARIABLE", &Walk::lower_assign},
+      {"HASHTABLE", &Walk::lower_table},
+      {"HASHTABLE_IMPORT", &Walk::lower_table_import},
+      {"HASHTABLE_FIND", &Walk::lower_table_find},
+      {"HASHTABLE_SIZE", &Walk::lower_table_size},
   };
   if (node.attribute(kOtherQuantization) != nullptr) refuse("an operand is quantised in a way that is not supported");
   for (const auto& [type, step] : kSteps) {
     if (node.type() == type) return (this->*step)(b, node, state);
   }
+  if (node.get<Tensor>(kNodeDef) != nullptr) return lower_flex(b, node, state);
   const Lowering* lowering = find_lowering(node);
   if (lowering == nullptr) refuse({});
   Values inputs;
@@ -175,7 +179,8 @@ void Walk::note(const Node& node, std::string reason) {
   const std::string name(name_of(node));
   if (node.type() != "CUSTOM" || !reason.empty()) return refusals_.add(node, name, std::move(reason), {});
   if (name.starts_with("Flex")) {
-    return refusals_.add(node, name, {}, "it is a TensorFlow operator: convert the TensorFlow model instead");
+    return refusals_.add(node, name, {},
+                         "it is a TensorFlow operator, which does not convert from a SavedModel either");
   }
   refusals_.add(node, "the custom operator " + quote(name), {}, "export the model with builtin operators alone");
 }
@@ -226,35 +231,6 @@ Values Walk::lower_if(Builder& b, const Node& node, Values& state) {
     };
   };
   Values results = conditional(b, condition, branch("then_branch"), branch("else_branch"));
-  take_state(results, written, state);
-  return results;
-}
-
-Values Walk::lower_while(Builder& b, const Node& node, Values& state) {
-  const Graph& condition = subgraph(node, "cond");
-  const Graph& body = subgraph(node, "body");
-  if (!variables_.written_in(condition).empty()) refuse("its condition writes a variable");
-  const std::set<std::size_t>& written = variables_.written_in(body);
-  std::vector<LoopValue> values;
-  for (Value* operand : carried(b, node.inputs(), state))
-    values.push_back({operand, passes_through(node, values.size())});
-  for (const std::size_t variable : written) {
-    if (state[variable] == nullptr) refuse("it uses a variable that has no value yet");
-    values.push_back({state[variable]});
-  }
-  const auto run = [&](Builder& inner, const Graph& graph, Values arguments) {
-    Values after = state;
-    take_state(arguments, written, after);
-    Values results = lower_graph(inner, graph, arguments, after);
-    for (const std::size_t variable : written) results.push_back(after[variable]);
-    return results;
-  };
-  if (condition.outputs().size() != 1 || condition.outputs()[0]->element() != ElementType::Bool) {
-    refuse("its condition does not give one bool");
-  }
-  Values results = while_loop(
-      b, values, [&](Builder& inner, const Values& arguments) { return run(inner, condition, arguments)[0]; },
-      [&](Builder& inner, const Values& arguments) { return run(inner, body, arguments); });
   take_state(results, written, state);
   return results;
 }

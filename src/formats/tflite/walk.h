@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include "formats/lowering/tables.h"
 #include "formats/tflite/call.h"
 #include "formats/tflite/variables.h"
 
@@ -39,10 +41,28 @@ class Walk {
   Values lower_read(Builder& b, const Node& node, Values& state);
   Values lower_assign(Builder& b, const Node& node, Values& state);
 
+  // Tables and Flex operators, in foreign.cpp.
+  Values lower_flex(Builder& b, const Node& node, Values& state);
+  Values lower_table(Builder& b, const Node& node, Values& state);
+  Values lower_table_import(Builder& b, const Node& node, Values& state);
+  Values lower_table_find(Builder& b, const Node& node, Values& state);
+  Values lower_table_size(Builder& b, const Node& node, Values& state);
+  const lowering::Table& table_at(const Value* handle) const;
+
+  class LoopLowering;
+
   const Variables& variables_;
   lowering::Refusals& refusals_;
   bool as_float_;
+  std::map<std::string, Value*> table_handles_;  // A value of its own stands for each table.
+  std::map<const Value*, lowering::Table> tables_;
   Values values_;  // By the id of the source's value.
 };
+
+/// A custom operator goes by its custom code.
+std::string_view name_of(const Node& node);
+const Graph& subgraph(const Node& node, std::string_view name);
+/// Takes the values of the variables `written` off the end of `values`, and into `state`.
+void take_state(Values& values, const std::set<std::size_t>& written, Values& state);
 
 }  // namespace lathe::core::tflite

@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from tensorflow_cases import case, fed, ints, x
+from tensorflow_cases import Fed, case, fed, ints, x
 from tensorflow_oracle import normal
 
 FLOATS = ("float32", "float64", "float16")
@@ -43,8 +43,11 @@ def add_binary():
         case("Div FloorDiv FloorMod Mod TruncateDiv TruncateMod SquaredDifference", **operands)
         case("Pow", x=fed([2, 3, -2], dtype), y=fed([[0], [3]], dtype))
         case("AddN", inputs=[x(2, 3, dtype=dtype) for _ in range(3)])
+        case("AccumulateNV2", inputs=[Fed(x(2, 3, dtype=dtype).array, 2) for _ in range(3)], shape=[2, 3])
         case("ClipByValue", t=x(9, dtype=dtype), clip_value_min=np.array(-1, dtype), clip_value_max=np.array(1, dtype))
         case("Bucketize", input=fed([-5, 0, 1, 2, 9], dtype), boundaries=[0, 1.5, 2])
+    case("Pow", x=fed([3, -7, 2**31 + 1], "int64"), y=np.int64(39))
+    case("Pow", x=fed([3, -7, 46341], "int32"), y=fed([[2], [31]], "int32"))
     case("RealDiv Atan2 DivNoNan Xdivy", x=fed([[0], [2], [-3]]), y=fed([0, 1.5, -4]))
     case("MulNoNan", x=fed([np.inf, 2, np.nan]), y=fed([0, 3, 0]))
     case("Xlogy Xlog1py", x=fed([0, 2, 0]), y=fed([0, 3, -1]))
@@ -75,6 +78,8 @@ def add_products():
     case("BatchMatMulV3", x=x(2, 3, 3, dtype="int8"), y=x(3, 3, dtype="int8"), Tout="int32")
     case("Einsum", inputs=[x(2, 3, 4), x(4, 2, 5)], equation="abc,cde->abde")
     case("Einsum", inputs=[x(2, 3, 4), x(2, 4, 5)], equation="...ij,...jk->...ki")
+    case("Einsum", inputs=[x(2, 3, 4), x(4, 2)], equation="...ij,...jk->...ik")
+    case("Einsum", inputs=[x(4, 3), x(2, 5, 3, 4)], equation="i...,...i->...")
     case("Einsum", inputs=[x(3, 3)], equation="ii->i")
     case("MatrixDeterminant", input=x(2, 3, 3))
     case("Cross", a=x(2, 3), b=x(2, 3))
@@ -117,6 +122,11 @@ def add_reductions():
     case("Bincount", arr=ints([1, 1, 7, 0]), size=3, weights=np.zeros(0, "int32"))
     case("Bincount", arr=ints([1, 1, 7, 0]), size=ints(3), weights=normal(4))
     case("DenseBincount", input=ints([1, 1, 2]), size=4, weights=np.zeros(0, "int32"), binary_output=True)
+    for weights in (np.zeros(0, "float32"), normal(2, 3)):
+        case("DenseBincount", input=ints([[1, 1, 2], [0, 7, 3]]), size=4, weights=weights)
+    case("RaggedBincount", splits=ints([0, 3, 3, 4], "int64"), values=ints([1, 1, 9, 0]), size=3, weights=normal(4))
+    case("HistogramFixedWidth", values=fed([-1, 0, 1.5, 2, 5, 15]), value_range=np.float32([0, 5]), nbins=5)
+    case("HistogramFixedWidth", values=x(3, 9, dtype="int32"), value_range=[-4, 7], nbins=ints(3), dtype="int64")
 
 
 def add_shapes():
@@ -146,10 +156,11 @@ def add_shapes():
     case("SplitV", value=x(5), size_splits=ints([2, 3], "int64"), axis=0, num_split=2)
     case("Squeeze", input=x(1, 2, 1), axis=[-1])
     case("Transpose ConjugateTranspose", x=x(2, 3, 4), perm=[2, 0, 1])
-    case("InvertPermutation", x=ints([2, 0, 3, 1]))
+    case("InvertPermutation", x=fed([2, 0, 3, 1], "int32"))
     case("Bitcast", input=x(4, dtype="int8"), type="uint8")
     case("BroadcastTo", input=x(3, 1), shape=ints([2, 3, 4]))
     case("BroadcastArgs", s0=[2, 1, 3], s1=[4, 1])
+    case("BroadcastArgs", s0=ints([2, 1, 1]), s1=[1, 1])
     for dtype in ("float32", "bool", "int64", "uint8"):
         case("Tile", input=x(2, 3, dtype=dtype), multiples=[2, 1])
         case("Fill", dims=ints([2, 3]), value=x(dtype=dtype))
@@ -159,6 +170,10 @@ def add_shapes():
     case("Empty", shape=ints([2, 3]), dtype="float32", init=True)
     for dtype in ("float32", "int32", "int64"):
         case("Range", start=fed(7, dtype), limit=fed(-2, dtype), delta=fed(-2, dtype))
+    for start, limit, delta in ((0, 1, 0.01), (0, 4, 1 / 16000), (0.3, -0.4, -0.1), (1, 1.6, 0.2)):
+        case("Range", start=np.float32(start), limit=np.float32(limit), delta=np.float32(delta))
+        case("Range", start=np.float32(start), limit=Fed(np.array(limit, "float32"), 1), delta=np.float32(delta))
+    case("ParallelConcat", values=[Fed(normal(1, 3), 2) for _ in range(2)], shape=[2, 3])
     case("LinSpace", start=fed(1), stop=fed(3), num=ints(5))
     case("LinSpace", start=fed(1), stop=fed(3), num=1)
 
@@ -210,6 +225,9 @@ def add_indexing():
         default_value=9.0,
     )
     case("SparseToDense", sparse_indices=ints([0, 2]), output_shape=[4], sparse_values=x(), default_value=0.0)
+    sparse = {"a_indices": ints([[0, 1], [2, 0]], "int64"), "a_values": x(2), "a_shape": np.int64([3, 2])}
+    case("SparseTensorDenseAdd", b=x(3, 2), **sparse)
+    case("Unique UniqueWithCounts", x=fed([np.nan, 1, 0, np.nan, 1]))
     case("DynamicPartition", data=x(4, 2), partitions=ints([1, 0, 1, 1]), num_partitions=3)
     case("DynamicPartition", data=x(2), partitions=ints(1), num_partitions=2)
     case("DynamicStitch ParallelDynamicStitch", indices=[ints([2, 0]), ints(1)], data=[x(2, 3), x(3)])
@@ -231,6 +249,45 @@ def add_indexing():
     case("DiagPart", input=x(3, 3))
 
 
+def add_ragged():
+    outer, inner = np.int64([0, 2, 2, 3]), np.int64([0, 3, 3, 5])
+    by_rows = ["FIRST_DIM_SIZE", "VALUE_ROWIDS"], [np.int64(4), np.int64([0, 0, 0, 2, 2])]
+    for (kinds, partitions), shape, row in (
+        ((["ROW_SPLITS"], [inner]), -1, ()),
+        ((["ROW_SPLITS"], [inner]), [4, 2], ()),
+        ((["ROW_SPLITS"], [inner]), [2, -1, 2], (2,)),
+        ((["ROW_SPLITS"] * 2, [outer, inner]), [-1, -1, -1], ()),
+        (by_rows, [-1, 4], ()),
+    ):
+        rows = {"row_partition_tensors": partitions, "row_partition_types": kinds}
+        values = Fed(normal(5, *row), 1 + len(row))
+        case("RaggedTensorToTensor", shape=np.int64(shape), values=values, default_value=x(), **rows)
+    case("RaggedTensorToSparse", rt_nested_splits=[outer, inner], rt_dense_values=x(5))
+    case("RaggedRange", starts=ints([2, 5, 8]), limits=ints([5, 5, 1]), deltas=[2, 1, -3])
+    case("RaggedRange", starts=np.float32(0), limits=Fed(np.float32([1, 0.35]), 1), deltas=np.float32(0.1))
+    for splits, indices in (([inner], [2, 0, 1, 0]), ([outer, inner], [[0, 2], [1, 0]])):
+        rank = len(splits) + np.ndim(indices) - 1
+        case(
+            "RaggedGather",
+            params_nested_splits=splits,
+            params_dense_values=x(5, 2),
+            indices=ints(indices),
+            OUTPUT_RAGGED_RANK=rank,
+        )
+
+
+def add_strings():
+    texts = fed(["The cat,  the DOG!", "", " a\tb,,é ", ","], object)
+    case("StringLower StringUpper", input=texts)
+    case("StringJoin", inputs=[texts, "x", texts], separator="-")
+    case("AsString", input=x(2, 3, dtype="int64"))
+    case("StaticRegexFullMatch", input=texts, pattern=".*cat.*")
+    for separator in ("", ",", "at"):
+        case("StringSplitV2", input=texts, sep=separator)
+    for pattern, rewrite in ((r"[!,\t]", ""), ("the", "<>"), ("[a-c]", " ")):
+        case("RegexReplace StaticRegexReplace", input=texts, pattern=pattern, rewrite=rewrite)
+
+
 def add_all():
     add_elementwise()
     add_binary()
@@ -239,3 +296,5 @@ def add_all():
     add_shapes()
     add_slices()
     add_indexing()
+    add_ragged()
+    add_strings()

@@ -1,5 +1,7 @@
 """How a case for a TensorFlow operator is written: `case("Add Sub", x=x(2, 3), y=normal(3))`."""
 
+import functools
+import importlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,6 +46,13 @@ def case(ops, results=None, tolerance=None, **arguments):
         if any(leaf.array.dtype == np.float16 for leaf in made.fed()):
             made.tolerance = 1e-2
         CASES.append(made)
+
+
+@functools.cache
+def all_cases():
+    for family in ("array", "layer"):
+        importlib.import_module(f"tensorflow_{family}_cases").add_all()
+    return CASES
 
 
 def x(*shape, dtype="float32"):

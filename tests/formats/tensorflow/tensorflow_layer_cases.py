@@ -41,6 +41,7 @@ def add_convolutions():
     explicit = {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 0, 0, 1, 0, 0]}
     case("Conv2D", filter=normal(3, 2, 4, 2), dilations=[1, 2, 3, 1], padding="SAME", **plain)
     case("Conv2D DepthwiseConv2dNative", filter=normal(3, 2, 4, 2), **explicit, **plain)
+    case("Conv2D", input=x(1, 5, 4, 4), filter=normal(2, 2, 2, 6), strides=[1] * 4, padding="SAME")
     case("Conv2D", filter=Fed(normal(3, 2, 4, 2), 4), padding="SAME", **plain)
     case("MaxPool", ksize=[1, 2, 2, 1], **explicit, **plain)
     for padding in ("SAME", "VALID"):
@@ -135,11 +136,14 @@ def add_images():
     corners = np.abs(normal(20, 2))
     found = {"boxes": Fed(np.hstack([corners, corners + 1])), "scores": x(20), "max_output_size": 12}
     case("NonMaxSuppression NonMaxSuppressionV2", iou_threshold=0.3, **found)
+    unordered = found | {"scores": fed([0.5, np.nan, -np.inf, np.inf, 0.1] * 4)}
+    case("NonMaxSuppressionV2", iou_threshold=0.3, **unordered)
     case("NonMaxSuppressionV3", iou_threshold=fed(0.3), score_threshold=fed(0), **found)
     for pad in (False, True):
         limits = {"iou_threshold": 0.3, "score_threshold": -np.inf, "pad_to_max_output_size": pad, **found}
         case("NonMaxSuppressionV4", **limits)
         case("NonMaxSuppressionV5", soft_nms_sigma=0.0, **limits)
+        case("NonMaxSuppressionV5", soft_nms_sigma=0.4, **limits | {"score_threshold": 0.1})
     for own, pad in ((1, False), (3, True)):
         corners = np.abs(normal(2, 9, own, 2)) / 2
         limits = {"max_output_size_per_class": 3, "max_total_size": 11, "iou_threshold": 0.3, "score_threshold": 0.1}

@@ -4,104 +4,10 @@ import numpy as np
 import pytest
 from oracle import operators
 from tensorflow_oracle import assert_converts, assert_gives, build, failure, feed_of, frames, normal, run_graph, tf, v1
+from tensorflow_programs import PROGRAMS, filtered, list_operators, partly_written, until_large
 
 import graphlathe as gl
 
-WEIGHTS = normal(3, 3)
-
-
-def branches(x):
-    def positive():
-        shared = tf.tanh(x)
-        return shared + 1, tf.cond(tf.reduce_max(x) > 2, lambda: shared * 2, lambda: tf.ones([1, 3]))
-
-    return tf.cond(tf.reduce_sum(x) > 0, positive, lambda: (-x, x))
-
-
-def one_predicate_twice(x):
-    test = tf.reduce_sum(x) > 0
-    y = tf.cond(test, lambda: x + 1, lambda: x * 2)
-    return tf.cond(test, lambda: tf.cond(test, lambda: y * y, lambda: y), lambda: tf.exp(y))
-
-
-def constant_branches(x):
-    inner = lambda: tf.cond(tf.reduce_max(x) > 2, lambda: tf.constant(1.0), lambda: tf.constant(2.0))  # noqa: E731
-    return tf.cond(tf.reduce_sum(x) > 0, inner, lambda: tf.constant(3.0))
-
-
-def cases(x):
-    index = tf.cast(x[0, 0], tf.int32)
-    return tf.switch_case(index, [lambda: x + 1, lambda: x * 2, lambda: -x, lambda: x * x])
-
-
-def counted(x):
-    return tf.while_loop(lambda i, _: i < tf.shape(x)[0] - 2, lambda i, h: (i + 1, tf.tanh(h @ WEIGHTS)), (1, x))
-
-
-def until_large(x):
-    return tf.while_loop(lambda _, h: tf.reduce_sum(h * h) < 40, lambda n, h: (n + 1, h * 1.5), (0, x))
-
-
-def growing(x):
-    shapes = (tf.TensorShape([]), tf.TensorShape([None, 3]))
-    return tf.while_loop(lambda i, _: i < 3, lambda i, h: (i + 1, tf.concat([h, x], 0)), (0, x[:1]), shapes)[1]
-
-
-def nested(x):
-    def outer(i, h):
-        def inner(j, g):
-            return j + 1, tf.cond(j % 2 > 0, lambda: g + x, lambda: tf.sin(g))
-
-        return i + 1, tf.while_loop(lambda j, _: j < i, inner, (0, h))[1]
-
-    loop = lambda: tf.while_loop(lambda i, _: i < 4, outer, (0, x))[1]  # noqa: E731
-    return tf.cond(tf.reduce_sum(x) > 0, loop, lambda: x)
-
-
-def mapped(x):
-    return tf.map_fn(lambda row: row * tf.reduce_sum(row), x), tf.scan(lambda a, b: a * 0.5 + b, x, reverse=True)
-
-
-def partly_written(x):
-    array = tf.TensorArray(tf.float32, 7, element_shape=[3])
-    body = lambda i, a: (i + 1, a.write(i, tf.reshape(x[i], [3])))  # noqa: E731
-    return tf.while_loop(lambda i, _: i < tf.shape(x)[0], body, (0, array))[1].stack()
-
-
-def ragged(x):
-    array = tf.TensorArray(tf.float32, 0, dynamic_size=True, infer_shape=False)
-    array = tf.while_loop(lambda i, _: i < 3, lambda i, a: (i + 1, a.write(i, x[: i + 1])), (0, array))[1]
-    return array.concat(), array.size()
-
-
-def filtered(x):
-    def body(i, a):
-        return i + 1, tf.cond(x[i, 0] > 0, lambda: a.write(a.size(), tf.reshape(x[i], [3])), lambda: a)
-
-    array = tf.TensorArray(tf.float32, 0, dynamic_size=True, element_shape=[3])
-    return tf.while_loop(lambda i, _: i < tf.shape(x)[0], body, (0, array))[1].stack()
-
-
-def joined_rows(x):
-    def body(i, a):
-        return i + 1, tf.cond(x[i, 0] > 0, lambda: a.write(a.size(), x[: i + 1]), lambda: a)
-
-    array = tf.TensorArray(tf.float32, 0, dynamic_size=True, element_shape=[None, 3], infer_shape=False)
-    return tf.while_loop(lambda i, _: i < tf.shape(x)[0], body, (0, array))[1].concat()
-
-
-def read_back(x):
-    array = tf.TensorArray(tf.float32, 4, clear_after_read=False).write(0, x)
-    array = tf.while_loop(lambda i, _: i < 4, lambda i, a: (i + 1, a.write(i, a.read(i - 1) * x)), (1, array))[1]
-    return array.gather([3, 1]), array.read(2)
-
-
-def scattered(x):
-    return tf.TensorArray(tf.float32, 2).scatter([1, 0], x[:2]).stack()
-
-
-PROGRAMS = [branches, one_predicate_twice, constant_branches, cases, counted, until_large, growing, nested, mapped]
-PROGRAMS += [partly_written, ragged, filtered, joined_rows, read_back, scattered]
 RUNS = [(np.abs(normal(5, 3)) + 2,), (np.abs(normal(5, 3)) % 1,), (-np.abs(normal(5, 3)) - 1,), (normal(5, 3) * 9,)]
 
 
@@ -137,20 +43,7 @@ def test_a_list_that_a_loop_fills_is_a_scan_output():
 
 
 def test_list_operators():
-    ops, item = tf.raw_ops, {"element_dtype": tf.float32, "element_shape": [3]}
-
-    def function(x):
-        pushed = ops.TensorListPushBack(input_handle=ops.EmptyTensorList(max_num_elements=-1, **item), tensor=x[0])
-        rows = ops.TensorListFromTensor(tensor=x, element_shape=[3])
-        rest, last = ops.TensorListPopBack(input_handle=rows, **item)
-        lists = [pushed, rest, *(ops.TensorListResize(input_handle=rows, size=size) for size in (0, 2, 7))]
-        lists.append(ops.TensorListScatter(tensor=x[:2], indices=[3, 1], element_shape=[3]))
-        lists.append(ops.TensorListScatterV2(tensor=x[:2], indices=[0, 1], element_shape=[3], num_elements=4))
-        lists.append(ops.TensorListScatterIntoExistingList(input_handle=rows, tensor=x[:2], indices=[5, 0]))
-        joined = ops.TensorListConcatV2(input_handle=rows, leading_dims=np.zeros(0, "int64"), **item)[0]
-        return last, joined, [ops.TensorListStack(input_handle=each, **item) for each in lists]
-
-    assert_converts(function, RUNS[0])
+    assert_converts(list_operators, RUNS[0])
 
 
 @pytest.mark.parametrize("condition", [np.float32(0), np.int32(3), np.zeros(0, bool), np.zeros(2, bool)])
@@ -225,7 +118,7 @@ def with_random_weights(layer, *arguments, **options):
         function = tf.function(call).get_concrete_function(spec)
         frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
         model = gl.convert(frozen.graph.as_graph_def().SerializeToString(), outputs=[y.name for y in frozen.outputs])
-        runs = [normal(2, 5, 3), normal(1, 1, 3)]
+        runs = [normal(9, 5, 3), normal(1, 1, 3), -np.abs(normal(2, 3, 3))]
         assert_gives(
             model, [{"x:0": x} for x in runs], [[y.numpy() for y in tf.nest.flatten(function(x))] for x in runs]
         )
@@ -280,6 +173,18 @@ def test_a_mean_of_nothing_as_a_condition(limit, guards):
     assert operators(assert_converts(function, (normal(0),), (normal(3),), dynamic=True))["Where"] == guards
 
 
-def test_masked_recurrent_layer_stays_a_loop():
-    layer = tf.keras.layers.LSTM(4, return_sequences=True)
-    assert with_random_weights(layer, normal(2, 5, 3))(lambda x: layer(x, mask=x[..., 0] > 0)) == {"Loop": 1}
+@pytest.mark.parametrize("name", ["LSTM", "GRU", "SimpleRNN"])
+@pytest.mark.parametrize("options", [{}, {"return_sequences": True, "return_state": True, "go_backwards": True}])
+def test_a_mask_may_leave_out_any_steps(name, options):
+    layer = getattr(tf.keras.layers, name)(3, **options)
+
+    def call(x):
+        first = [x[:, 0], -x[:, -1]][: 1 + (name == "LSTM")] if options else None
+        return layer(x, mask=x[..., 0] > 0, initial_state=first)
+
+    assert with_random_weights(layer, normal(2, 5, 3))(call) == {name.removeprefix("Simple"): 1}
+
+
+@pytest.mark.parametrize("program", [partly_written, filtered])
+def test_a_loop_carries_a_list_of_one_shape_as_a_tensor(program):
+    assert not [op for op in operators(assert_converts(tf.function(program), RUNS[3])) if "Sequence" in op]

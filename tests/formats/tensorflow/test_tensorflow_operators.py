@@ -5,17 +5,14 @@ import re
 
 import numpy as np
 import pytest
-import tensorflow_array_cases
-import tensorflow_layer_cases
 from oracle import run
 from paths import ROOT
-from tensorflow_cases import CASES
+from tensorflow_cases import all_cases
 from tensorflow_oracle import assert_converts, assert_gives, build, feed_of, normal, run_graph, tf
 
 import graphlathe as gl
 
-tensorflow_array_cases.add_all()
-tensorflow_layer_cases.add_all()
+CASES = all_cases()
 OPS = sorted({each.op for each in CASES})
 
 
@@ -38,6 +35,11 @@ def test_lowering_matches_tensorflow(op):
             expected = expected or run_graph(graph, outputs, feeds)
             model = gl.convert(graph.as_graph_def().SerializeToString(), outputs=outputs, opset=opset)
             assert_gives(model, feeds, expected, tolerance)
+
+
+def test_a_batched_einsum_takes_empty_inputs_on_request():
+    runs = [(normal(*shape), normal(*shape)) for shape in ((2, 5, 3, 4), (0, 5, 3, 4), (2, 0, 3, 4))]
+    assert_converts(lambda q, k: tf.einsum("btnh,bsnh->bnts", q, k), *runs, dynamic=True, empty_inputs=True)
 
 
 RANDOM = {
@@ -91,8 +93,8 @@ def test_every_operator_of_the_table_is_tested():
     """The families that are left out need whole graphs, and have tests of their own."""
     page = (ROOT / "docs/tensorflow.md").read_text()
     rows = re.findall(
-        r"^\| (Math|Matrices|Reductions|Arrays|Neural networks|Recurrent cells|Quantisation|Images|Resizing|Speech)"
-        r" \| \d+ \| (.*) \|$",
+        r"^\| (Math|Matrices|Reductions|Arrays|Neural networks|Recurrent cells|Quantisation|Images|Resizing|Speech"
+        r"|Ragged tensors) \| \d+ \| (.*) \|$",
         page,
         re.MULTILINE,
     )

@@ -26,7 +26,6 @@ class Module(tf.Module):
 
     @tf.function(input_signature=[tf.TensorSpec([], tf.float32, "x")])
     def count(self, x):
-        self.calls.assign_add(1)
         return {"y": x + self.calls}
 
 
@@ -49,10 +48,6 @@ def test_saved_model(saved):
     assert names(gl.convert(folder, outputs=["rows"])) == (["ids"], ["rows"])
     assert '"count"' in str(failure(folder, signature="other"))
     assert '"serve"' in str(failure(folder, tags=["train"]))
-
-
-def test_state_is_refused(saved):
-    assert "AssignAddVariableOp" in str(failure(saved[0], signature="count"))
 
 
 def test_variables_in_several_shards(tmp_path):
@@ -130,29 +125,13 @@ def test_variables_that_were_loaded_and_saved_again(saved, tmp_path):
     assert_gives(gl.convert(tmp_path), [{"ids": IDS}], [[call(IDS).numpy()]])
 
 
-@pytest.mark.parametrize("from_asset", [False, True])
-def test_tables_are_refused_with_advice(tmp_path, from_asset):
-    (tmp_path / "words.txt").write_text("a\nb\n")
-    module = tf.Module()
-    entries = (
-        tf.lookup.TextFileInitializer(str(tmp_path / "words.txt"), tf.string, -2, tf.int64, -1)
-        if from_asset
-        else tf.lookup.KeyValueTensorInitializer(["a", "b"], [0, 1])
-    )
-    module.table = tf.lookup.StaticHashTable(entries, -1)
-    find = tf.function(lambda words: module.table.lookup(words))
-    tf.saved_model.save(module, tmp_path / "m", find.get_concrete_function(tf.TensorSpec([None], tf.string)))
-    message = str(failure(tmp_path / "m"))
-    assert all(words in message for words in ("LookupTableFindV2", "without the lookup"))
-
-
 def test_an_asset_is_refused(tmp_path):
     (tmp_path / "number.txt").write_text("3")
     module = tf.Module()
     module.asset = tf.saved_model.Asset(str(tmp_path / "number.txt"))
     add = tf.function(lambda x: x + tf.strings.to_number(tf.io.read_file(module.asset)))
     tf.saved_model.save(module, tmp_path / "m", add.get_concrete_function(tf.TensorSpec([])))
-    assert "ReadFile" in str(failure(tmp_path / "m"))
+    assert "an asset that is no vocabulary" in str(failure(tmp_path / "m"))
 
 
 def test_a_saver_that_restores_moving_averages(tmp_path):

@@ -26,26 +26,7 @@ from tflite_models import (
     single,
 )
 from tflite_operands import BOOL, FLOAT, INT32, feeds_of, w, window, x
-
-RESOURCE = Spec("resource")
-VECTOR, COUNTER = Spec(shape=(3,)), Spec("int32", ())
-
-
-def below(graph, limit, *others):
-    """A condition: whether the first value, a counter, is below `limit`."""
-    condition = graph.subgraph()
-    counter = condition.input(COUNTER)
-    for spec in others:
-        condition.input(spec)
-    return condition.output(condition.op("LESS", [counter, constant(limit)], BOOL))
-
-
-def loop(graph, condition, body, operands, outputs):
-    return graph.op("WHILE", operands, outputs, condSubgraphIndex=condition.index, bodySubgraphIndex=body.index)
-
-
-def counted(body):
-    return body.op("ADD", [body.input(COUNTER), constant(1)], INT32)
+from tflite_programs import COUNTER, RESOURCE, VECTOR, accumulate, below, counted, handle, loop, sparse, with_variables
 
 
 def test_if_takes_either_branch():
@@ -95,25 +76,6 @@ def test_composite_is_its_decomposition():
         value = graph.op("STABLEHLO_COMPOSITE", [value], VECTOR, **options)
     converted = assert_converts(graph.output(value).to_bytes(), feeds_of(VECTOR), reference=False)
     assert operators(converted.proto) == {"Tanh": 2}
-
-
-def handle(graph, name):
-    return graph.op("VAR_HANDLE", [], RESOURCE, sharedName=name)
-
-
-def with_variables(**first_values):
-    graph = new_model()
-    init = graph.subgraph()
-    for name, first in first_values.items():
-        init.op("ASSIGN_VARIABLE", [handle(init, name), constant(first)], [])
-    graph.op("CALL_ONCE", [], [], initSubgraphIndex=init.index)
-    return graph
-
-
-def accumulate(graph, resource, term):
-    total = graph.op("ADD", [graph.op("READ_VARIABLE", [resource], VECTOR), term], VECTOR)
-    graph.op("ASSIGN_VARIABLE", [resource, total], [])
-    return total
 
 
 def test_variables_that_change_become_inputs_and_outputs(tmp_path):
@@ -210,21 +172,6 @@ def test_random_operators_keep_their_distribution(name):
     assert_close(np.array([actual.mean(), actual.std()]), np.array([expected.mean(), expected.std()]), atol=0.08)
 
 
-def sparse(graph, dense, block):
-    """A matrix as compressed rows of blocks that are 1 by `block`."""
-    blocks = dense.reshape(len(dense), -1, block)
-    rows, columns = np.nonzero(blocks.any(axis=2))
-    index = graph.tensor(replace(constant(blocks[rows, columns]), shape=dense.shape))
-    starts = schema.Int32VectorT(np.searchsorted(rows, np.arange(len(dense) + 1)).tolist())
-    compressed = schema.DimensionMetadataT(1, 0, 1, starts, 3, schema.Uint8VectorT(columns.tolist()))
-    levels = [schema.DimensionMetadataT(0, len(dense)), compressed] + [schema.DimensionMetadataT(0, block)] * (
-        block > 1
-    )
-    layout = schema.SparsityParametersT(list(range(len(levels))), [1] if block > 1 else None, levels)
-    graph.table.tensors[index].sparsity = layout
-    return index
-
-
 @pytest.mark.parametrize("block", [1, 4])
 def test_densify(block):
     graph, dense = new_model(), x(5, 8).data * np.repeat(x(5, 2, dtype="bool").data, 4, axis=1)
@@ -271,7 +218,7 @@ def test_all_unsupported_operators_are_listed_and_nothing_is_written(cli, tmp_pa
     graph.output(graph.op("EXPAND_DIMS", [value, axis]))
     (tmp_path / "model.tflite").write_bytes(graph.to_bytes())
     said = cli("convert", tmp_path / "model.tflite", "-o", tmp_path / "model.onnx", status=1).stderr
-    for part in ("FlexErf (2 nodes)", "TensorFlow model", '"Mine"', '"ADD"', "SKIP_GRAM (1 node)", "must be constant"):
+    for part in ("FlexErf (2 nodes)", "damaged", '"Mine"', '"ADD"', "SKIP_GRAM (1 node)", "must be constant"):
         assert part in said
     assert [path.name for path in tmp_path.iterdir()] == ["model.tflite"]
 
@@ -282,6 +229,18 @@ def test_operands_that_do_not_suit_their_operator_are_refused(second):
     operands = [graph.input(replace(spec, shape=(2,))) for spec in (FLOAT, second)]
     with pytest.raises(gl.Error):
         gl.convert(graph.output(graph.op("ADD", operands)).to_bytes())
+
+
+def test_a_model_without_outputs_is_refused():
+    with pytest.raises(gl.Error, match="no-outputs"):
+        gl.convert(new_model().to_bytes())
+
+
+def test_a_variable_that_no_output_reads_is_no_state():
+    graph = with_variables(seed=[1.0, 2.0, 3.0])
+    value = graph.input(VECTOR)
+    accumulate(graph, handle(graph, "seed"), value)
+    assert not assert_converts(graph.output(graph.op("NEG", [value])).to_bytes(), feeds_of(VECTOR)).links
 
 
 def test_slopes_cannot_have_more_axes_than_their_input():

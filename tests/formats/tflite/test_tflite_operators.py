@@ -35,19 +35,22 @@ def test_the_docs_list_the_operators_and_each_has_a_test():
     tests = Path(__file__).parent
     tool = runpy.run_path(str(ROOT / "tools" / "list_tflite_operators.py"))
     assert tool["table"]() in tool["PAGE"].read_text(), "run tools/list_tflite_operators.py"
-    others = (tests / "test_tflite_models.py").read_text()
+    others = (tests / "test_tflite_models.py").read_text() + (tests / "tflite_programs.py").read_text()
     names = {name for family in tool["families"]().values() for name in family}
     assert len(names) >= 130
     assert not {name for name in names - {case.name for case in CASES} if f'"{name}"' not in others}
+
+
+def has_real_result(case):
+    """An int32 result stays what it is."""
+    return case.steps is not None and not case.stateful and case.outputs.dtype != "int32"
 
 
 def real(array, spec):
     return (array.astype(np.float32) - spec.zero) * np.float32(spec.scale) if spec.scale is not None else array
 
 
-@pytest.mark.parametrize(
-    "case", [each for each in NAMED if each.values[0].steps is not None and not each.values[0].stateful]
-)
+@pytest.mark.parametrize("case", [each for each in NAMED if has_real_result(each.values[0])])
 def test_dequantized_operator(case):
     model, feed = single(case.name, case.operands, case.outputs, case.options)
     converted = Converted(model, dequantize=True)

@@ -164,3 +164,10 @@ def test_an_integer_lstm_verifies(tmp_path, peepholes, dequantize):
     (tmp_path / "model.tflite").write_bytes(model)
     verdict = gl.verify(tmp_path / "model.tflite", gl.convert(model, dequantize=dequantize))
     assert verdict, str(verdict)
+
+
+def test_weights_that_are_equal_by_chance_load_with_optimisations():
+    graph, source, weights = new_model(), q(2, 20), qw(20, 20)
+    result = steps_of("int8", 0.2)
+    graph.output(*[graph.op("FULLY_CONNECTED", [graph.input(source), weights, None], result) for _ in range(2)])
+    assert_converts(graph.to_bytes(), [[source.data, source.data[::-1].copy()]], steps=1, optimise=True)

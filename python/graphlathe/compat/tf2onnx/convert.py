@@ -1,6 +1,6 @@
 """In place of tf2onnx.convert: its `from_` functions, and `python -m graphlathe.compat.tf2onnx.convert`.
 
-Only `from_keras`, `from_function`, `--keras` and `--checkpoint` need TensorFlow, to trace or restore the model.
+Only `from_keras`, `from_function` and `--keras` need TensorFlow, to trace the model.
 """
 
 import argparse
@@ -194,23 +194,6 @@ def from_tflite(
     return _deliver(_convert_tflite(tflite_path, locals(), input_names, output_names), output_path)
 
 
-def _freeze_checkpoint(meta_path: str, outputs: Sequence[str]) -> Any:
-    """A GraphDef with the checkpoint's variables as constants."""
-    import tensorflow as tf
-
-    if not outputs:
-        raise usage_error("bad-argument", "--checkpoint needs --outputs")
-    v1 = tf.compat.v1
-    with v1.Graph().as_default() as graph, v1.Session() as session:
-        try:
-            if saver := v1.train.import_meta_graph(meta_path, clear_devices=True):
-                saver.restore(session, meta_path.removesuffix(".meta"))
-            nodes = [graph.as_graph_element(name).name.partition(":")[0] for name in outputs]
-        except (OSError, KeyError, ValueError, tf.errors.OpError) as error:
-            raise usage_error("bad-argument", f"TensorFlow cannot restore {meta_path}: {error}") from None
-        return v1.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), nodes)
-
-
 def _split_names(text: str) -> list[str]:
     """At the commas that are not within a shape, as in `x:0[1,-1,3],y:0`."""
     return [name.strip() for name in re.split(r",(?![^[]*\])", text)]
@@ -246,7 +229,7 @@ def _convert_by_flags(a: argparse.Namespace) -> gl.Model:
         return _convert_tflite(
             a.tflite, vars(a), a.inputs, a.outputs, signature=a.signature_def, dequantize=a.dequantize
         )
-    source = _freeze_checkpoint(a.checkpoint, a.outputs) if a.checkpoint else a.saved_model or a.graphdef
+    source = a.checkpoint or a.saved_model or a.graphdef
     return _convert(source, vars(a), {}, signature=a.signature_def, tags=a.tag, inputs=a.inputs, outputs=a.outputs)
 
 

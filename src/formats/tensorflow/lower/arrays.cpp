@@ -7,6 +7,7 @@
 
 #include "base/limits.h"
 #include "formats/lowering/arithmetic.h"
+#include "formats/lowering/reductions.h"
 #include "formats/tensorflow/lower/site.h"
 #include "formats/tensorflow/nodes.h"
 
@@ -57,7 +58,7 @@ Value* transpose(const Site& s) {
 
 Value* invert_permutation(const Site& s) {
   Value* order = s.int64(s.in(0));
-  return s.b.op(Op::ScatterElements, {order, order, count_up_to(s, shape_of(s.b, order))});
+  return s.b.op(Op::ScatterElements, {order, order, count_up_to(s.b, shape_of(s.b, order))});
 }
 
 SliceMasks masks(const Site& s) {
@@ -65,35 +66,8 @@ SliceMasks masks(const Site& s) {
           s.integer("shrink_axis_mask")};
 }
 
-/// Slices the positions of the elements, and scatters to those.
-Value* update_slice(const Site& s) {
-  Value* shape = shape_of(s.b, s.in(0));
-  Value* positions = reshape(s.b, count_up_to(s, s.b.op(Op::Size, {s.in(0)})), shape);
-  Value* chosen = strided_slice(s.b, positions, s.in(1), s.in(2), s.in(3), masks(s));
-  Value* updates = s.b.reshape(s.op(Op::Expand, {s.in(4), shape_of(s.b, chosen)}), {-1});
-  return reshape(s.b, s.op(Op::ScatterElements, {s.b.reshape(s.in(0), {-1}), s.b.reshape(chosen, {-1}), updates}),
-                 shape);
-}
-
-/// Keras has `where(i < 0, i + size, i)` before an embedding, which is what ONNX's Gather does by itself.
-Value* indices_without_wrapping(const Site& s, std::int64_t axis) {
-  const Node* choice = producer_of(s.node.input(1), {"SelectV2"});
-  const Node* test = choice != nullptr ? producer_of(choice->input(0), {"Less"}) : nullptr;
-  const Node* sum = choice != nullptr ? producer_of(choice->input(1), {"AddV2"}) : nullptr;
-  if (test == nullptr || sum == nullptr || test->input(0) != choice->input(2) || sum->input(0) != choice->input(2))
-    return s.in(1);
-  const auto is_scalar = [&](const Value* source, std::optional<std::int64_t> number) {
-    return number && s.lowered(source)->rank() == 0U && known_ints(s.lowered(source)) == Ints{*number};
-  };
-  return is_scalar(test->input(1), 0) && is_scalar(sum->input(1), static_size(s.in(0), axis))
-             ? s.lowered(choice->input(2))
-             : s.in(1);
-}
-
 Value* gather_along(const Site& s) {
-  const std::int64_t axis = int_of(s.in(2), "the axis");
-  const std::int64_t batch_dims = s.integer("batch_dims");
-  return gather(s.b, s.in(0), batch_dims == 0 ? indices_without_wrapping(s, axis) : s.in(1), axis, batch_dims);
+  return gather(s.b, s.in(0), s.in(1), int_of(s.in(2), "the axis"), s.integer("batch_dims"));
 }
 
 void require_checked_indices(const Site& s) {
@@ -128,8 +102,7 @@ Value* dynamic_stitch(const Site& s) {
   const std::size_t count = operands.size() / 2;
   Values positions;
   for (std::size_t i = 0; i < count; ++i) positions.push_back(s.b.reshape(s.int64(operands[i]), {-1}));
-  positions.push_back(s.b.ints({-1}));
-  Value* length = s.op(Op::Add, reduce(s.b, Reduction::Max, s.b.concat(positions, 0), s.b.ints({0}), true), 1);
+  Value* length = one_past_largest(s.b, s.b.concat(positions, 0));
   Value* row = sizes_of(s.b, operands[count], axes_from(rank_of(operands[0]), rank_of(operands[count])));
   Value* result = fill(s.b, s.b.concat({length, row}, 0), scalar_like(s.b, operands[count], 0));
   for (std::size_t i = 0; i < count; ++i)
@@ -162,17 +135,19 @@ Value* roll(const Site& s) {
   return x;
 }
 
+/// The ends are the operands themselves, whatever the rounding.
 Value* linear_space(const Site& s) {
-  Value* steps = s.b.cast(count_up_to(s, s.in(2)), s.result_type());
+  Value* steps = s.b.cast(count_up_to(s.b, s.in(2)), s.result_type());
   Value* intervals = s.b.cast(s.op(Op::Max, s.op(Op::Sub, s.in(2), 1), 1), s.result_type());
-  return s.op(Op::Add,
-              {s.in(0), s.op(Op::Mul, {steps, s.op(Op::Div, {s.op(Op::Sub, {s.in(1), s.in(0)}), intervals})})});
+  Value* step = s.op(Op::Div, {s.op(Op::Sub, {s.in(1), s.in(0)}), intervals});
+  Value* later =
+      select(s.b, s.op(Op::Equal, {steps, intervals}), s.in(1), s.op(Op::Add, {s.in(0), s.op(Op::Mul, {steps, step})}));
+  return select(s.b, s.op(Op::Equal, steps, 0), s.in(0), later);
 }
 
 Values unique_with_counts(const Site& s) {
   Values results = unique(s.b, s.in(0), s.result_type(1));
-  results.push_back(
-      reduce_segments(s.b, Reduction::Sum, fill_like(s.b, results[1], 1), results[1], sizes_of(s.b, results[0], {0})));
+  results.push_back(count_ids(s.b, results[1], sizes_of(s.b, results[0], {0})));
   return results;
 }
 
@@ -239,6 +214,7 @@ constexpr Lowering kArrayLowerings[] = {
 
     {"Concat", [](const Site& s) { return concat(s, s.inputs(1), s.in(0)); }},
     {"ConcatV2", [](const Site& s) { return concat(s, s.inputs(0, 1), s.inputs().back()); }},
+    {"ParallelConcat", [](const Site& s) { return s.b.concat(s.inputs(), 0); }},
     {"Pack", stack},
     {"Unpack", [](const Site& s) { return unpack(s.b, s.in(0), s.integer("axis"), s.integer("num")); }},
     {"Split",
@@ -280,6 +256,7 @@ constexpr Lowering kArrayLowerings[] = {
     {"TensorScatterMax", [](const Site& s) { return scatter(s, s.in(2), "max"); }},
     {"TensorScatterMin", [](const Site& s) { return scatter(s, s.in(2), "min"); }},
     {"SparseToDense", sparse_to_dense},
+    {"SparseTensorDenseAdd", [](const Site& s) { return scatter_into(s.b, s.in(3), s.in(0), s.in(1), "add"); }},
     {"DynamicPartition", dynamic_partition},
     {"DynamicStitch ParallelDynamicStitch", dynamic_stitch},
     {"Where", [](const Site& s) { return coordinates_of_nonzero(s.b, s.in(0)); }},
@@ -290,6 +267,16 @@ constexpr Lowering kArrayLowerings[] = {
 };
 
 }  // namespace
+
+/// Slices the positions of the elements, and scatters to those.
+Value* update_slice(const Site& s) {
+  Value* shape = shape_of(s.b, s.in(0));
+  Value* positions = reshape(s.b, count_up_to(s.b, s.b.op(Op::Size, {s.in(0)})), shape);
+  Value* chosen = strided_slice(s.b, positions, s.in(1), s.in(2), s.in(3), masks(s));
+  Value* updates = s.b.reshape(s.op(Op::Expand, {s.in(4), shape_of(s.b, chosen)}), {-1});
+  return reshape(s.b, s.op(Op::ScatterElements, {s.b.reshape(s.in(0), {-1}), s.b.reshape(chosen, {-1}), updates}),
+                 shape);
+}
 
 Lowerings array_lowerings() { return kArrayLowerings; }
 

@@ -6,6 +6,7 @@
 
 #include "formats/lowering/arithmetic.h"
 #include "formats/lowering/arrays.h"
+#include "formats/lowering/reductions.h"
 #include "formats/tensorflow/lower/site.h"
 
 namespace lathe::core::tensorflow {
@@ -39,7 +40,7 @@ Value* mel_filters(const Site& s, std::int64_t channels) {
   const double spacing = (std::log1p(highest / kKnee) - first) / static_cast<double>(channels + 1);
 
   Value* count = sizes_of(s.b, s.in(0), {2});
-  Value* bins = s.b.cast(s.b.unsqueeze(count_up_to(s, count), {1}), Float64);
+  Value* bins = s.b.cast(s.b.unsqueeze(count_up_to(s.b, count), {1}), Float64);
   Value* hertz_per_bin = s.op(Op::Div, {s.b.cast(with_rank(s.in(1), 0), Float64),
                                         s.b.cast(s.op(Op::Mul, s.op(Op::Sub, count, 1), 2), Float64)});
   Value* mels = s.op(Op::Log, {s.op(Op::Add, s.op(Op::Div, s.op(Op::Mul, {bins, hertz_per_bin}), kKnee), 1)});
@@ -76,8 +77,8 @@ Values decode_greedily(const Site& s) {
   Value* best = arg_extreme(s.b, Op::ArgMax, scores, 2, Int64);
   Value* blank = s.b.ints({s.integer("blank_index")});
   if (s.integer("blank_index") < 0) blank = s.op(Op::Add, {sizes_of(s.b, scores, {2}), blank});
-  Value* is_step =
-      s.op(Op::Less, {count_up_to(s, sizes_of(s.b, scores, {1})), s.b.unsqueeze(s.int64(with_rank(s.in(1), 1)), {1})});
+  Value* is_step = s.op(
+      Op::Less, {count_up_to(s.b, sizes_of(s.b, scores, {1})), s.b.unsqueeze(s.int64(with_rank(s.in(1), 1)), {1})});
   Value* is_kept = s.op(Op::And, {is_step, not_equal(s.b, best, blank)});
   if (s.flag("merge_repeated")) {
     Value* before = s.b.slice(s.b.pad(best, {0, 1, 0, 0}, "constant", -1), {0}, {-1}, {1});

@@ -41,7 +41,11 @@ Values lstm_block(const Site& s) {
   };
   Values results = while_loop(s.b, {{s.in(2)}, {s.in(3)}}, {}, body, as_scalar(s.b, s.in(0)));
   results.erase(results.begin(), results.begin() + 2);
-  for (Value*& result : results) result = pad_to_length(s.b, result, sizes_of(s.b, s.in(1), {0}));
+  for (Value*& result : results) {
+    // A loop that never runs does not tell the shape of its items.
+    result = reshape(s.b, result, s.b.concat({sizes_of(s.b, result, {0}), shape_of(s.b, s.in(2))}, 0));
+    result = pad_to_length(s.b, result, sizes_of(s.b, s.in(1), {0}));
+  }
   return results;
 }
 

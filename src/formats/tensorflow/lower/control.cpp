@@ -3,18 +3,29 @@
 #include <algorithm>
 
 #include "formats/lowering/arithmetic.h"
+#include "formats/lowering/arrays.h"
 #include "formats/lowering/control_flow.h"
-#include "formats/lowering/images.h"
 #include "formats/tensorflow/lower/lists.h"
-#include "formats/tensorflow/lower/loop_plan.h"
 #include "formats/tensorflow/lower/translation.h"
 #include "formats/tensorflow/nodes.h"
-#include "ops/ops.h"
 
 namespace lathe::core::tensorflow {
 namespace {
 
-using Role = LoopPlan::Role;
+enum class Role : std::uint8_t {
+  Carried,
+  Counter,      // An integer that the body adds 1 to.
+  Collector,    // A blank list that the loop only fills, in order, with items of one shape.
+  Overwritten,  // A blank list of one item, which the loop only replaces. Keras keeps a layer's last output so.
+};
+
+/// What the values of a While are for.
+struct LoopPlan {
+  const Graph& body;
+  std::vector<Role> roles;
+  /// An int64 scalar that is not negative, where the condition only compares counters with limits from outside.
+  Value* trip_count = nullptr;
+};
 
 /// A scalar is true unless it is zero, and any other tensor unless it is empty.
 Value* truth(Builder& b, Value* x) {
@@ -31,9 +42,10 @@ Value* truth(Builder& b, Value* x) {
   return result;
 }
 
-/// A list has one form on all paths, so it is a sequence where paths meet.
+/// A list has one form on all paths, so where paths meet it is a sequence, unless all its items have one shape.
 Value* at_boundary(const Site& s, Builder& b, const Value* source, Value* value) {
-  return value != nullptr && list_origin(s.translation, source) != nullptr ? as_sequence(b, value) : value;
+  const Node* origin = value != nullptr ? list_origin(s.translation, source) : nullptr;
+  return origin != nullptr && !is_dense({b, s.node, s.translation}, *origin) ? as_sequence(b, value) : value;
 }
 
 Branch branch(const Site& s, const Graph* graph) {
@@ -82,17 +94,30 @@ bool is_counter(const Site& s, const Graph& body, std::size_t port) {
   return sum->input(side) == body.inputs()[port] && is_outer_scalar(s, step) && known_ints(s.lowered(step)) == Ints{1};
 }
 
-/// Whether the list at `port` is blank, gets item i in iteration i, and is not read in the loop.
-bool is_filled_in_order(const Site& s, const LoopPlan& plan, std::size_t port) {
+/// Whether `value` is an argument of the body that counts the iterations from 0.
+bool is_iteration(const Site& s, const LoopPlan& plan, const Value* value) {
+  for (std::size_t port = 0; port < plan.roles.size(); ++port) {
+    if (plan.body.inputs()[port] == value)
+      return plan.roles[port] == Role::Counter && known_ints(s.in(port)) == Ints{0};
+  }
+  return false;
+}
+
+/// The write to the list at `port`, if that is blank, and the loop does nothing else with it.
+std::optional<ItemAccess> only_write(const Site& s, const LoopPlan& plan, std::size_t port) {
   const Value* result = plan.body.outputs()[port];
   const auto write = item_write(result->producer());
-  const Value* size = blank_size(s, s.node.input(port));
-  if (!write || size == nullptr || write->list != plan.body.inputs()[port] || &result->graph() != &plan.body)
-    return false;
-  if (write->list->uses().size() != 1 || result->uses().size() != 1 ||
-      s.node.get_graph("cond")->inputs()[port]->is_used())
-    return false;
-  return write->index != nullptr ? plan.is_iteration(s, write->index) : known_ints(size) == Ints{0};
+  if (!write || blank_size(s, s.node.input(port)) == nullptr || write->list != plan.body.inputs()[port] ||
+      &result->graph() != &plan.body)
+    return std::nullopt;
+  const bool is_read = write->list->uses().size() != 1 || result->uses().size() != 1 ||
+                       s.node.get_graph("cond")->inputs()[port]->is_used();
+  return is_read ? std::nullopt : write;
+}
+
+bool replaces_only_item(const Site& s, const ItemAccess& write, std::size_t port) {
+  return write.index != nullptr && is_outer_scalar(s, write.index) && known_ints(s.lowered(write.index)) == Ints{0} &&
+         known_ints(blank_size(s, s.node.input(port))) == Ints{1} && has_item_rank(s, *s.node.input(port)->producer());
 }
 
 /// A Loop stacks items of one shape only.
@@ -101,24 +126,13 @@ bool has_items_of_one_shape(const Value& list) {
   return std::any_of(uses.begin(), uses.end(), [](const Use& use) { return needs_one_shape(*use.node); });
 }
 
-std::optional<Dim> number_in(const Value* scalar) {
-  const auto values = ops::values_of(*scalar);
-  return values && values->size() == 1 ? std::optional(values->front()) : std::nullopt;
-}
-
-bool is_at_most(const Value* a, const Value* b) {
-  const auto first = number_in(a);
-  const auto second = number_in(b);
-  return a == b || (first && second && at_most(*first, *second));
-}
-
 /// Null unless `test` is a conjunction of `counter < limit`.
 Value* iterations_until(const Site& s, const LoopPlan& plan, const Value* test, int depth = 0) {
   if (const Node* both = depth < 4 ? producer_of(test, {"LogicalAnd"}) : nullptr) {
     Value* first = iterations_until(s, plan, both->input(0), depth + 1);
     Value* second = iterations_until(s, plan, both->input(1), depth + 1);
     if (first == nullptr || second == nullptr) return nullptr;
-    return is_at_most(first, second) ? first : is_at_most(second, first) ? second : s.op(Op::Min, {first, second});
+    return fewer_steps(s.b, first, second);
   }
   const Node* less = producer_of(test, {"Less"});
   if (less == nullptr || !is_outer_scalar(s, less->input(1))) return nullptr;
@@ -126,8 +140,7 @@ Value* iterations_until(const Site& s, const LoopPlan& plan, const Value* test, 
   const auto port =
       static_cast<std::size_t>(std::find(arguments.begin(), arguments.end(), less->input(0)) - arguments.begin());
   if (port == arguments.size() || plan.roles[port] != Role::Counter) return nullptr;
-  Value* limit = s.int64(s.lowered(less->input(1)));
-  return known_ints(s.in(port)) == Ints{0} ? limit : s.op(Op::Sub, {limit, s.int64(s.in(port))});
+  return steps_until(s.b, s.in(port), s.lowered(less->input(1)));
 }
 
 LoopPlan plan_loop(const Site& s) {
@@ -137,22 +150,19 @@ LoopPlan plan_loop(const Site& s) {
     plan.roles.push_back(is_counter(s, plan.body, port) ? Role::Counter : Role::Carried);
   for (std::size_t port = 0; port < count; ++port) {
     s.translation.appending_writes.erase(plan.body.outputs()[port]->producer());  // From a pass with other constants.
-    if (!is_filled_in_order(s, plan, port)) continue;
+    const std::optional<ItemAccess> write = only_write(s, plan, port);
+    if (!write) continue;
+    if (replaces_only_item(s, *write, port)) plan.roles[port] = Role::Overwritten;
+    const bool starts_empty = known_ints(blank_size(s, s.node.input(port))) == Ints{0};
+    if (!(write->index != nullptr ? is_iteration(s, plan, write->index) : starts_empty)) continue;
     if (has_items_of_one_shape(*s.node.output(port))) {
       plan.roles[port] = Role::Collector;
-    } else if (known_ints(blank_size(s, s.node.input(port))) == Ints{0}) {
+    } else if (starts_empty) {
       s.translation.appending_writes.insert(plan.body.outputs()[port]->producer());
     }
   }
-  Value* trips = iterations_until(s, plan, s.node.get_graph("cond")->outputs()[0]);
-  Value* zero = s.b.scalar(ElementType::Int64, 0);
-  plan.trip_count = trips == nullptr || is_at_most(zero, trips) ? trips : s.op(Op::Max, {trips, zero});
+  plan.trip_count = as_trip_count(s.b, iterations_until(s, plan, s.node.get_graph("cond")->outputs()[0]));
   return plan;
-}
-
-Value* count_from(Builder& b, Value* start, Value* steps) {
-  steps = b.cast(steps, start->element());
-  return known_ints(start) == Ints{0} ? steps : b.op(Op::Add, {start, steps});
 }
 
 /// A While as a Loop: counters come from the iteration's number, and collectors are scan outputs.
@@ -162,13 +172,17 @@ class LoopLowering {
     for (std::size_t port = 0; port < plan.roles.size(); ++port) {
       const Role role = plan.roles[port];
       if (role == Role::Collector) collectors_.push_back(port);
-      if (role == Role::Carried || (role == Role::Counter && plan.trip_count == nullptr)) carried_.push_back(port);
+      if (role != Role::Collector && !is_derived_counter(port)) carried_.push_back(port);
     }
   }
 
   Values run() const {
     std::vector<LoopValue> values;
-    for (const std::size_t port : carried_) values.push_back({at_boundary(s_, s_.b, s_.node.input(port), s_.in(port))});
+    for (const std::size_t port : carried_) {
+      values.push_back({plan_.roles[port] == Role::Overwritten
+                            ? s_.b.squeeze(s_.in(port), {0})
+                            : at_boundary(s_, s_.b, s_.node.input(port), s_.in(port))});
+    }
     const LoopCondition test = [this](Builder& b, const Values& carried) {
       return truth(b, s_.translation.lower_graph(b, *s_.node.get_graph("cond"), arguments(carried))[0]);
     };
@@ -181,10 +195,15 @@ class LoopLowering {
                                                  body, plan_.trip_count);
     if (std::find(last.begin(), last.end(), nullptr) != last.end()) return Values(plan_.roles.size());
     Values results = arguments(last);
-    for (std::size_t i = 0; i < collectors_.size(); ++i)
-      results[collectors_[i]] = collected(s_, plan_, collectors_[i], last[carried_.size() + i]);
+    for (std::size_t i = 0; i < carried_.size(); ++i) {
+      if (plan_.roles[carried_[i]] == Role::Overwritten) results[carried_[i]] = s_.b.unsqueeze(last[i], {0});
+    }
+    for (std::size_t i = 0; i < collectors_.size(); ++i) {
+      Value* size = blank_size(s_, s_.node.input(collectors_[i]));
+      results[collectors_[i]] = filled_up(s_.b, last[carried_.size() + i], size, plan_.trip_count);
+    }
     for (std::size_t port = 0; port < results.size(); ++port) {
-      if (is_derived_counter(port)) results[port] = plan_.final_count(s_, port);
+      if (is_derived_counter(port)) results[port] = count_from(s_.b, s_.in(port), plan_.trip_count);
     }
     return results;
   }
@@ -197,7 +216,9 @@ class LoopLowering {
   /// A value for each port: the carried ones, and what went in for the others.
   Values arguments(const Values& carried) const {
     Values all = s_.inputs();
-    for (std::size_t i = 0; i < carried_.size(); ++i) all[carried_[i]] = carried[i];
+    for (std::size_t i = 0; i < carried_.size(); ++i) {
+      if (plan_.roles[carried_[i]] != Role::Overwritten) all[carried_[i]] = carried[i];
+    }
     return all;
   }
 
@@ -208,9 +229,14 @@ class LoopLowering {
     }
     const Values next = s_.translation.lower_graph(b, plan_.body, all);
     Values results;
-    for (const std::size_t port : carried_) results.push_back(at_boundary(s_, b, s_.node.input(port), next[port]));
-    for (const std::size_t port : collectors_)
-      results.push_back(s_.lowered(item_write(plan_.body.outputs()[port]->producer())->item));
+    const auto item_for = [&](std::size_t port) {
+      return s_.lowered(item_write(plan_.body.outputs()[port]->producer())->item);
+    };
+    for (const std::size_t port : carried_) {
+      results.push_back(plan_.roles[port] == Role::Overwritten ? item_for(port)
+                                                               : at_boundary(s_, b, s_.node.input(port), next[port]));
+    }
+    for (const std::size_t port : collectors_) results.push_back(item_for(port));
     return results;
   }
 
@@ -222,8 +248,7 @@ class LoopLowering {
 
 Values lower_while(const Site& s) {
   const LoopPlan plan = plan_loop(s);
-  Values results = lower_recurrent(s, plan);
-  return results.empty() ? LoopLowering(s, plan).run() : results;
+  return LoopLowering(s, plan).run();
 }
 
 constexpr Lowering kControlLowerings[] = {
@@ -233,22 +258,6 @@ constexpr Lowering kControlLowerings[] = {
 };
 
 }  // namespace
-
-bool LoopPlan::is_iteration(const Site& s, const Value* value) const {
-  for (std::size_t port = 0; port < roles.size(); ++port) {
-    if (body.inputs()[port] == value) return roles[port] == Role::Counter && known_ints(s.in(port)) == Ints{0};
-  }
-  return false;
-}
-
-Value* LoopPlan::final_count(const Site& s, std::size_t port) const { return count_from(s.b, s.in(port), trip_count); }
-
-Value* collected(const Site& s, const LoopPlan& plan, std::size_t port, Value* items) {
-  Value* size = blank_size(s, s.node.input(port));
-  const Value* trips = plan.trip_count;
-  if (known_ints(size) == Ints{0} || (trips != nullptr && is_at_most(size, trips))) return items;
-  return pad_to_length(s.b, items, s.op(Op::Max, {s.int64(size), as_scalar(s.b, sizes_of(s.b, items, {0}))}));
-}
 
 Lowerings control_lowerings() { return kControlLowerings; }
 

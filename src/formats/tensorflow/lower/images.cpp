@@ -7,6 +7,7 @@
 
 #include "formats/lowering/arithmetic.h"
 #include "formats/lowering/arrays.h"
+#include "formats/lowering/reductions.h"
 #include "formats/tensorflow/lower/site.h"
 
 namespace lathe::core::tensorflow {
@@ -106,7 +107,7 @@ Value* patches(const Site& s, const Ints& sizes, Value* padding) {
       x = pad(s.b, x, s.b.pad(pair, {axis, 0, rank_of(x) - axis - 1, 0}), PadMode::Constant, padding);
     }
     Value* offsets = s.op(Op::Mul, s.b.ints(axes_from(0, sizes[axis])), static_cast<double>(rates[axis]));
-    x = gather(s.b, x, s.op(Op::Add, {s.b.unsqueeze(s.op(Op::Mul, count_up_to(s, count), stride), {1}), offsets}),
+    x = gather(s.b, x, s.op(Op::Add, {s.b.unsqueeze(s.op(Op::Mul, count_up_to(s.b, count), stride), {1}), offsets}),
                axis);
   }
   return s.b.transpose(x, {0, 1, 3, 2, 4, 5});
@@ -154,21 +155,25 @@ Values to_hsv(const Site& s, Value* rgb) {
           select(s.b, s.op(Op::Greater, value, 0), s.op(Op::Div, {range, value}), zero), value};
 }
 
-/// Each channel rises or falls with the distance of the hue from a point of its own.
-Value* to_rgb(const Site& s, const Values& hsv) {
+/// The brightest colour of a hue. Each channel rises or falls with the distance of the hue from a point of its own.
+Value* pure_colour(const Site& s, Value* hue) {
   const auto per_channel = [&](const std::vector<float>& numbers) {
-    return s.b.cast(floats(s, numbers), hsv[0]->element());
+    return s.b.cast(floats(s, numbers), hue->element());
   };
-  Value* distance = s.op(Op::Abs, {s.op(Op::Sub, {s.op(Op::Mul, hsv[0], 6), per_channel({3, 2, 4})})});
-  Value* pure =
-      unit_clip(s, s.op(Op::Add, {s.op(Op::Mul, {distance, per_channel({1, -1, -1})}), per_channel({-1, 2, 2})}));
-  return s.op(Op::Mul, {s.op(Op::Add, s.op(Op::Mul, {s.op(Op::Sub, pure, 1), hsv[1]}), 1), hsv[2]});
+  Value* distance = s.op(Op::Abs, {s.op(Op::Sub, {s.op(Op::Mul, hue, 6), per_channel({3, 2, 4})})});
+  return unit_clip(s, s.op(Op::Add, {s.op(Op::Mul, {distance, per_channel({1, -1, -1})}), per_channel({-1, 2, 2})}));
 }
 
+Value* to_rgb(const Site& s, const Values& hsv) {
+  return s.op(Op::Mul, {s.op(Op::Add, s.op(Op::Mul, {s.op(Op::Sub, pure_colour(s, hsv[0]), 1), hsv[1]}), 1), hsv[2]});
+}
+
+/// The least and the greatest channel stay. Saturation would lose the least where none is positive.
 Value* adjust_hue(const Site& s) {
-  Values hsv = to_hsv(s, s.in(0));
-  hsv[0] = fraction(s, s.op(Op::Add, {hsv[0], s.b.cast(s.in(1), s.result_type())}));
-  return to_rgb(s, hsv);
+  const Values hsv = to_hsv(s, s.in(0));
+  Value* hue = fraction(s, s.op(Op::Add, {hsv[0], s.b.cast(s.in(1), s.result_type())}));
+  Value* least = s.op(Op::Min, s.b.split(s.in(0), -1, {1, 1, 1}));
+  return s.op(Op::Add, {least, s.op(Op::Mul, {pure_colour(s, hue), s.op(Op::Sub, {hsv[2], least})})});
 }
 
 Value* adjust_saturation(const Site& s) {
@@ -180,15 +185,20 @@ Value* adjust_saturation(const Site& s) {
 Value* kept_boxes(const Site& s) {
   const auto optional = [&](std::size_t port) { return s.node.input(port) != nullptr ? s.in(port) : nullptr; };
   Value* overlap = optional(3) != nullptr ? s.in(3) : s.b.scalar(Float32, s.real("iou_threshold"));
-  return non_max_suppression(s.b, with_rank(s.in(0), 2), with_rank(s.in(1), 1), s.in(2), overlap, optional(4));
+  // Without a limit of its own, TensorFlow still drops the scores that are NaN or minus infinity.
+  Value* least = optional(4) != nullptr ? s.in(4) : s.b.constant(finite_limit(Float32, /*largest=*/false));
+  return non_max_suppression(s.b, with_rank(s.in(0), 2), with_rank(s.in(1), 1), s.in(2), overlap, least);
 }
 
 Values kept_boxes_and_count(const Site& s) {
   const bool has_scores = s.node.input(5) != nullptr;
-  if (has_scores && real_of(s.in(5), "soft_nms_sigma") != 0) refuse("it is soft");
-  Value* kept = kept_boxes(s);
-  Values results{kept};
-  if (has_scores) results.push_back(gather(s.b, s.in(1), kept, 0));
+  const bool is_soft = has_scores && real_of(s.in(5), "soft_nms_sigma") > 0;
+  // Soft suppression has no use for the limit on overlaps.
+  Values results =
+      is_soft ? soft_suppression(s.b, with_rank(s.in(0), 2), with_rank(s.in(1), 1), s.in(2), nullptr, s.in(4), s.in(5))
+              : Values{kept_boxes(s)};
+  Value* kept = results[0];
+  if (has_scores && !is_soft) results.push_back(gather(s.b, s.in(1), kept, 0));
   for (Value*& result : results)
     result = s.flag("pad_to_max_output_size") ? pad_to_length(s.b, result, s.in(2)) : result;
   results.push_back(length_of(s.b, kept));
@@ -244,7 +254,8 @@ constexpr Lowering kImageLowerings[] = {
        return to_rgb(s, s.b.split(s.in(0), -1, {1, 1, 1}));
      }},
     {"NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3", kept_boxes},
-    {"NonMaxSuppressionV4 NonMaxSuppressionV5", kept_boxes_and_count, "Not soft"},
+    {"NonMaxSuppressionV4 NonMaxSuppressionV5", kept_boxes_and_count,
+     "A constant `soft_nms_sigma`; if that is above 0, no negative scores"},
     {"CombinedNonMaxSuppression", best_boxes_of_all_classes, "Equal scores may come in another order"},
 };
 

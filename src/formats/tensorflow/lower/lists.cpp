@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "formats/lowering/arrays.h"
 #include "formats/lowering/control_flow.h"
+#include "formats/lowering/images.h"
+#include "formats/lowering/reductions.h"
 #include "formats/tensorflow/lower/translation.h"
 #include "formats/tensorflow/nodes.h"
+#include "ir/walk.h"
 #include "ops/ops.h"
 
 namespace lathe::core::tensorflow {
@@ -20,7 +24,7 @@ const Value* list_operand(const Node& node) { return is_array_operator(node) ? n
 
 bool makes_list(const Node& node) {
   return is_one_of(node, {"TensorArrayV3", "TensorListReserve", "EmptyTensorList", "TensorListFromTensor",
-                          "TensorListScatter", "TensorListScatterV2"});
+                          "TensorListScatter", "TensorListScatterV2", "TensorListSplit"});
 }
 
 /// The state that `value` comes from, if it may be a list's.
@@ -35,9 +39,9 @@ const Value* earlier_state(const Value& value) {
   }
   if (is_while(*node)) return node->input(value.port());
   if (is_conditional(*node)) return node->subgraphs().front()->outputs()[value.port()];
-  const bool changes_list =
-      is_one_of(*node, {"TensorListSetItem", "TensorListPushBack", "TensorListPopBack", "TensorListResize",
-                        "TensorListScatterIntoExistingList", "TensorArrayWriteV3", "TensorArrayScatterV3"});
+  const bool changes_list = is_one_of(
+      *node, {"TensorListSetItem", "TensorListPushBack", "TensorListPopBack", "TensorListResize",
+              "TensorListScatterIntoExistingList", "TensorArrayWriteV3", "TensorArrayScatterV3", "TensorArraySplitV3"});
   return changes_list && value.port() == 0 ? list_operand(*node) : nullptr;
 }
 
@@ -55,19 +59,55 @@ ElementType item_type(const Node& origin) {
   return static_cast<ElementType>(origin.get_int(is_array_operator(origin) ? "dtype" : "element_dtype", 0));
 }
 
-/// The shape that the maker of a list gave its items, with -1 for an unknown size; null for an unknown rank.
-Value* declared_item_shape(const Site& s, const Node& origin) {
-  if (is_array_operator(origin)) {
-    const std::optional<Shape>& shape = origin.get<TypeAttribute>("element_shape")->type.shape;
+/// The shape that a node gives the items of its list, with -1 for an unknown size; null for an unknown rank.
+Value* declared_item_shape(const Site& s, const Node& node) {
+  if (const auto* attribute = node.get<TypeAttribute>("element_shape")) {
     Ints sizes;
-    for (const Dim& dim : shape.value_or(Shape())) sizes.push_back(dim.number().value_or(-1));
-    return shape ? s.b.ints(sizes) : nullptr;
+    for (const Dim& dim : attribute->type.shape.value_or(Shape())) sizes.push_back(dim.number().value_or(-1));
+    return attribute->type.shape ? s.b.ints(sizes) : nullptr;
   }
-  const std::size_t port = origin.type() == "TensorListFromTensor"          ? 1
-                           : origin.type().starts_with("TensorListScatter") ? 2
-                                                                            : 0;
-  Value* shape = s.lowered(origin.input(port));
-  return shape->rank() == 1U ? s.int64(shape) : nullptr;
+  const std::vector<std::string> names = input_names(node);
+  const auto port = static_cast<std::size_t>(std::find(names.begin(), names.end(), "element_shape") - names.begin());
+  // That of a Split is about the whole tensor.
+  Value* shape = port < names.size() && node.type() != "TensorListSplit" ? s.lowered(node.input(port)) : nullptr;
+  return shape != nullptr && shape->rank() == 1U ? s.int64(shape) : nullptr;
+}
+
+/// The same where every size is a known number.
+std::optional<Ints> fixed_item_shape(const Site& s, const Node& node) {
+  const Value* shape = declared_item_shape(s, node);
+  std::optional<Ints> sizes = shape != nullptr ? known_ints(shape) : std::nullopt;
+  return sizes && std::all_of(sizes->begin(), sizes->end(), [](std::int64_t size) { return size > 0; }) ? sizes
+                                                                                                        : std::nullopt;
+}
+
+/// The makers of the lists that take the place of others in a branch or a loop.
+std::unordered_set<const Node*> find_mixed_origins(Translation& translation, const Model& model) {
+  std::unordered_set<const Node*> mixed;
+  for_each_node(model.graph(), [&](const Node& node) {
+    for (const Graph* graph : node.subgraphs()) {
+      for (std::size_t port = 0; graph != node.get_graph("cond") && port < node.outputs().size(); ++port) {
+        const Node* outer = list_origin(translation, node.output(port));
+        const Node* inner = list_origin(translation, graph->outputs()[port]);
+        if (outer != inner) mixed.insert({outer, inner});
+      }
+    }
+  });
+  return mixed;
+}
+
+bool stays_tensor(const Site& s, const Value* list) { return !is_sequence(list) && is_dense(s, origin_of(s)); }
+
+/// `items` as so many rows of a dense list.
+Value* as_rows(const Site& s, Value* items, std::int64_t count = -1) {
+  Ints shape = *fixed_item_shape(s, origin_of(s));
+  shape.insert(shape.begin(), count);
+  return s.b.reshape(items, shape);
+}
+
+/// A dense list with at least `size` items.
+Value* lengthened(const Site& s, Value* list, Value* size) {
+  return pad_to_length(s.b, list, s.op(Op::Max, {index_vector(s.b, size), sizes_of(s.b, list, {0})}));
 }
 
 std::optional<std::size_t> item_rank(const Site& s) {
@@ -92,7 +132,7 @@ Value* blank_item(const Site& s) {
 }
 
 Value* blank_list(const Site& s, Value* size) {
-  if (known_ints(size) == Ints{0})
+  if (known_ints(size) == Ints{0} && !is_dense(s, origin_of(s)))
     return s.b.op(Op::SequenceEmpty, {}, {{"dtype", static_cast<std::int64_t>(blank_item(s)->element())}});
   Value* item = blank_item(s);
   return s.op(Op::Expand, {item, s.b.concat({index_vector(s.b, size), shape_of(s.b, item)}, 0)});
@@ -132,9 +172,15 @@ Value* write(const Site& s) {
   Value* item = s.lowered(access.item);
   if (!item->type.is_tensor() || list_origin(s.translation, access.item) != nullptr) refuse("its items are lists");
   note_items(s, item->rank());
+  const bool appends = access.index == nullptr || s.translation.appending_writes.contains(&s.node);
+  if (Value* list = list_of(s); stays_tensor(s, list)) {
+    if (appends) return s.b.concat({list, as_rows(s, item, 1)}, 0);
+    Value* row = s.b.reshape(s.int64(s.lowered(access.index)), {1, 1});
+    return scatter_into(s.b, may_grow(s) ? lengthened(s, list, s.op(Op::Add, row, 1)) : list, row, as_rows(s, item, 1),
+                        "none");
+  }
   Value* sequence = as_sequence(s.b, list_of(s));
-  if (access.index == nullptr || s.translation.appending_writes.contains(&s.node))
-    return s.b.op(Op::SequenceInsert, {sequence, item});
+  if (appends) return s.b.op(Op::SequenceInsert, {sequence, item});
   Value* index = index_scalar(s, s.lowered(access.index));
   return replaced(s.b, may_grow(s) ? grown(s, sequence, s.op(Op::Add, index, 1)) : sequence, index, item);
 }
@@ -149,7 +195,22 @@ Value* item_at(const Site& s, Value* index) {
 
 Values pop(const Site& s) {
   Value* last = s.b.scalar(Int64, -1);
+  if (stays_tensor(s, list_of(s))) return {s.b.slice(list_of(s), {0}, {-1}, {0}), item_at(s, last)};
   return {s.b.op(Op::SequenceErase, {as_sequence(s.b, list_of(s)), last}), item_at(s, last)};
+}
+
+/// What joining an empty list gives; null where the shape of its items is not known.
+Value* no_items(const Site& s, bool on_new_axis) {
+  Value* shape = declared_item_shape(s, s.node);
+  if (shape == nullptr) shape = declared_item_shape(s, origin_of(s));
+  if (const auto* rest = s.node.get<TypeAttribute>("element_shape_except0");
+      rest != nullptr && rest->type.static_dims()) {
+    shape = s.b.ints(*rest->type.static_dims());
+    on_new_axis = true;
+  }
+  if (shape == nullptr) return nullptr;
+  if (!on_new_axis) shape = s.b.slice(shape, {1}, {static_cast<std::int64_t>(kMaxRank)}, {0});
+  return fill(s.b, s.b.pad(s.op(Op::Max, shape, 0), {1, 0}), s.b.scalar(item_type(origin_of(s)), 0));
 }
 
 Value* joined(const Site& s, bool on_new_axis) {
@@ -159,18 +220,9 @@ Value* joined(const Site& s, bool on_new_axis) {
         b.op(Op::ConcatFromSequence, {sequence}, {{"axis", std::int64_t{0}}, {"new_axis", std::int64_t{on_new_axis}}})};
   };
   const auto rank = item_rank(s);
-  const Node& origin = origin_of(s);
   // ONNX cannot join no items. TensorFlow can, where it knows their shape.
   Value* result = nullptr;
-  const auto* row = s.node.get<TypeAttribute>("element_shape_except0");
-  Value* none = nullptr;
-  if (auto dims = row != nullptr ? row->type.static_dims() : std::nullopt) {
-    dims->insert(dims->begin(), 0);
-    none = s.b.constant(Tensor::from_ints(item_type(origin), *dims, {}));
-  } else if (declared_item_shape(s, origin) != nullptr) {
-    none = s.b.slice(on_new_axis ? s.b.unsqueeze(blank_item(s), {0}) : blank_item(s), {0}, {0}, {0});
-  }
-  if (none != nullptr) {
+  if (Value* none = no_items(s, on_new_axis)) {
     result = conditional(
         s.b, s.op(Op::Equal, length(s, sequence), 0), [&](Builder&) { return Values{none}; }, concatenate)[0];
   } else {
@@ -180,14 +232,51 @@ Value* joined(const Site& s, bool on_new_axis) {
   return result;
 }
 
-Value* stacked(const Site& s) { return is_sequence(list_of(s)) ? joined(s, true) : list_of(s); }
+Value* stacked(const Site& s) {
+  Value* list = list_of(s);
+  if (is_sequence(list)) return joined(s, true);
+  // A loop that never runs loses the sizes that only TensorFlow knows to be fixed.
+  std::optional<Ints> shape = fixed_item_shape(s, s.node);
+  if (!shape) shape = fixed_item_shape(s, origin_of(s));
+  const auto is_number = [](const Dim& size) { return size.is_number(); };
+  if (!shape || (list->rank() > 0U && std::all_of(list->shape()->begin() + 1, list->shape()->end(), is_number)))
+    return list;
+  shape->insert(shape->begin(), 0);
+  return s.b.reshape(list, *shape);
+}
+
+/// The first size of each item of a sequence.
+Value* first_sizes(const Site& s, Value* sequence) {
+  const LoopBody measure = [&](Builder& b, const Values&) {
+    Value* item = b.op(Op::SequenceAt, {sequence, b.graph().inputs()[0]});
+    return Values{gather(b, shape_of(b, item), b.scalar(Int64, 0), 0)};
+  };
+  return while_loop(s.b, {}, {}, measure, length(s, sequence))[0];
+}
 
 Values concatenated(const Site& s) {
   Value* list = list_of(s);
-  if (is_sequence(list)) return {joined(s, false)};
+  if (is_sequence(list)) return {joined(s, false), s.is_used(1) ? first_sizes(s, list) : nullptr};
   if (rank_of(list) < 2) refuse("its items are scalars");
-  Value* rows = s.op(Op::Mul, {sizes_of(s.b, list, {0}), sizes_of(s.b, list, {1})});
-  return {reshape(s.b, list, s.b.concat({rows, sizes_of(s.b, list, axes_from(2, rank_of(list)))}, 0))};
+  Value* count = sizes_of(s.b, list, {0});
+  Value* each = sizes_of(s.b, list, {1});
+  Value* shape = s.b.concat({s.op(Op::Mul, {count, each}), sizes_of(s.b, list, axes_from(2, rank_of(list)))}, 0);
+  return {reshape(s.b, list, shape), s.b.op(Op::Expand, {each, count})};
+}
+
+Value* split_into_items(const Site& s) {
+  Value* whole = s.in(is_array_operator(s.node) ? 1 : 0);
+  note_items(s, whole->rank());
+  if (is_dense(s, origin_of(s))) return as_rows(s, whole);
+  Value* lengths = s.in(2);
+  Value* ends = cumulative_sum(s.b, lengths, s.b.scalar(Int64, 0), false, false);
+  Value* starts = s.op(Op::Sub, {ends, lengths});
+  Value* empty = s.b.op(Op::SequenceEmpty, {}, {{"dtype", static_cast<std::int64_t>(whole->element())}});
+  return repeat(s, empty, sizes_of(s.b, lengths, {0}), [&](Builder& b, Value* so_far, Value* i) {
+    i = b.unsqueeze(i, {0});
+    return b.op(Op::SequenceInsert,
+                {so_far, b.op(Op::Slice, {whole, gather(b, starts, i, 0), gather(b, ends, i, 0), b.ints({0})})});
+  });
 }
 
 /// Whether `indices` are provably 0, 1, ... up to the first size of `x`.
@@ -216,11 +305,13 @@ Value* scattered(const Site& s, Value* list, Value* size, std::size_t rows_port,
     if (sizes && sizes->size() == 1 && at_most(sizes->front(), rows->shape()->front())) return rows;
   }
   Value* indices = s.int64(s.in(indices_port));
-  Value* sequence = as_sequence(s.b, list);
-  if (!is_array_operator(s.node) || may_grow(s)) {
-    sequence = grown(s, sequence,
-                     s.op(Op::Add, s.b.reduce(Op::ReduceMax, s.b.concat({indices, s.b.ints({-1})}, 0), {}, false), 1));
+  const bool grows = !is_array_operator(s.node) || may_grow(s);
+  if (stays_tensor(s, list)) {
+    if (grows) list = lengthened(s, list, one_past_largest(s.b, indices));
+    return scatter_into(s.b, list, s.b.unsqueeze(indices, {1}), rows, "none");
   }
+  Value* sequence = as_sequence(s.b, list);
+  if (grows) sequence = grown(s, sequence, one_past_largest(s.b, indices));
   return repeat(s, sequence, sizes_of(s.b, indices, {0}), [&](Builder& b, Value* so_far, Value* i) {
     return replaced(b, so_far, gather(b, indices, i, 0), gather(b, rows, i, 0));
   });
@@ -237,6 +328,10 @@ Value* from_tensor(const Site& s) {
 }
 
 Value* resized_list(const Site& s) {
+  if (stays_tensor(s, list_of(s))) {
+    return s.b.op(Op::Slice,
+                  {lengthened(s, list_of(s), s.in(1)), s.b.ints({0}), index_vector(s.b, s.in(1)), s.b.ints({0})});
+  }
   Value* sequence = grown(s, as_sequence(s.b, list_of(s)), s.in(1));
   return repeat(s, sequence, s.op(Op::Sub, {length(s, sequence), index_scalar(s, s.in(1))}),
                 [](Builder& b, Value* so_far, Value*) { return b.op(Op::SequenceErase, {so_far}); });
@@ -263,7 +358,9 @@ constexpr Lowering kListLowerings[] = {
     {"TensorListResize", resized_list},
     {"TensorListStack", stacked},
     {"TensorListGather TensorArrayGatherV3", gathered, kOneShape},
-    {"TensorListConcat TensorListConcatV2 TensorArrayConcatV3", concatenated, "At least one item; not the lengths"},
+    {"TensorListConcat TensorListConcatV2 TensorArrayConcatV3", concatenated,
+     "No items only where their shape is known"},
+    {"TensorListSplit TensorArraySplitV3", split_into_items},
     {"TensorListLength TensorArraySizeV3", [](const Site& s) { return length(s, list_of(s)); }},
 };
 
@@ -283,6 +380,14 @@ const Node* list_origin(Translation& translation, const Value* value) {
   for (const Value* state : path) translation.list_origins[state] = origin;
   return origin;
 }
+
+bool is_dense(const Site& s, const Node& origin) {
+  std::optional<std::unordered_set<const Node*>>& mixed = s.translation.mixed_origins;
+  if (!mixed) mixed = find_mixed_origins(s.translation, origin.model());
+  return makes_list(origin) && !mixed->contains(&origin) && fixed_item_shape(s, origin);
+}
+
+bool has_item_rank(const Site& s, const Node& origin) { return declared_item_shape(s, origin) != nullptr; }
 
 Value* as_sequence(Builder& b, Value* list) {
   if (is_sequence(list)) return list;

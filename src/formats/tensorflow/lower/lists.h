@@ -11,6 +11,11 @@ namespace lathe::core::tensorflow {
 /// The node that made the list which `value` is a state of; null if `value` is no list.
 const Node* list_origin(Translation& translation, const Value* value);
 
+/// Whether the maker of a list fixes the whole shape of its items, so that it is a tensor throughout.
+bool is_dense(const Site& s, const Node& origin);
+/// Whether it fixes their rank.
+bool has_item_rank(const Site& s, const Node& origin);
+
 /// `list`, lowered in either form, as a sequence.
 Value* as_sequence(Builder& b, Value* list);
 

@@ -7,6 +7,7 @@
 #include "base/failure.h"
 #include "base/text.h"
 #include "check/check.h"
+#include "formats/lowering/state.h"
 #include "formats/tensorflow/definitions.h"
 #include "formats/tensorflow/lower/lists.h"
 #include "formats/tensorflow/lower/translation.h"
@@ -60,6 +61,32 @@ void add_output(Builder& b, Translation& translation, const Graph& source, std::
   b.graph().add_output(result, name);
   // The simplifier infers anew, and may not find again what only TensorFlow's graph says.
   b.graph().output_label(port).declared = declaration_of(result->type);
+}
+
+/// The variables are the graph's last inputs and outputs. One that only a dead branch writes is a constant after all.
+void close_state(Builder& b, const std::vector<StateVariable>& variables) {
+  Graph& graph = b.graph();
+  std::vector<State> states;
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    const std::size_t input_port = graph.inputs().size() - variables.size() + i;
+    const std::size_t output_port = graph.outputs().size() - variables.size() + i;
+    Value* input = graph.inputs()[input_port];
+    const Value* last = graph.outputs()[output_port];
+    if (last == input) {
+      graph.remove_output(output_port);
+      input->replace_uses_with(b.constant(variables[i].first));
+      graph.remove_input(input_port);
+      continue;
+    }
+    if (contradict(last->type, input->type) || !(variables[i].has_fixed_shape || last->type.static_dims())) {
+      fail("unsupported-model",
+           fmt::format("the state {} does not keep one shape from run to run", quote(input->name())),
+           b.model().source_name, {"export the model with that variable as an input and an output"});
+    }
+    graph.output_label(output_port).declared = Declaration{input->type};
+    states.push_back({input, graph.output_label(output_port).name, variables[i].first});
+  }
+  describe_states(b.model(), states);
 }
 
 bool lacks_rank(const Value* input) { return input->shape() == nullptr; }
@@ -116,11 +143,13 @@ std::unique_ptr<Model> lower(const Model& model, const ConvertOptions& options) 
   }
   const std::unique_ptr<Model> source = model.clone();
   check_again(*source);
-  normalise(*source);
+  const std::vector<StateVariable> variables = normalise(*source);
+  const bool has_ranks = std::ranges::none_of(source->graph().inputs(), lacks_rank);
   settle_ranks(*source, options.opset);
   return convert(*source, options, [&](Builder& b, Refusals& refusals) {
     const Graph& graph = source->graph();
     Translation translation(*source, refusals);
+    translation.inputs_came_with_ranks = has_ranks;
     translation.lower_graph(b, graph, add_inputs(b, graph));
     refusals.fail_if_any();
     for (Value* input : b.graph().inputs()) {
@@ -128,6 +157,7 @@ std::unique_ptr<Model> lower(const Model& model, const ConvertOptions& options) 
       if (lacks_rank(input)) remark_on_rank(*input, ", which ONNX Runtime takes and onnx.checker does not");
     }
     for (std::size_t port = 0; port < graph.outputs().size(); ++port) add_output(b, translation, graph, port);
+    close_state(b, variables);
   });
 }
 

@@ -68,12 +68,29 @@ Value* is_finite(const Site& s) {
   return s.op(Op::Less, s.op(Op::Abs, {s.in(0)}), std::numeric_limits<double>::infinity());
 }
 
-Value* equal(const Site& s) {
+Value* are_equal(const Site& s) {
   // Where shapes turn out not to broadcast, the run fails, and TensorFlow's may give one False.
   if (s.in(0)->shape() && s.in(1)->shape() && !broadcast(*s.in(0)->shape(), *s.in(1)->shape()))
     refuse("its operands do not broadcast");
-  if (s.in(0)->element() == ElementType::String) require_opset(s.b, 19, "Equal on strings");
-  return s.op(Op::Equal, s.inputs());
+  return equal(s.b, s.in(0), s.in(1));
+}
+
+/// ONNX Runtime gives 0 for a NaN in float16.
+Value* sign(const Site& s) {
+  const bool is_narrow = is_float(s.result_type()) && bit_width(s.result_type()) < 32;
+  return s.op(Op::Sign, {is_narrow ? s.b.cast(s.in(0), ElementType::Float32) : s.in(0)});
+}
+
+/// ONNX Runtime has these for float32 only, whose range is too small. `kCombine` is Add for Cosh, and Sub for Sinh.
+template <Op kOp, Op kCombine>
+Value* hyperbolic(const Site& s) {
+  if (s.result_type() != ElementType::Float64) return s.op(kOp, {s.in(0)});
+  return s.op(Op::Mul, s.op(kCombine, {s.op(Op::Exp, {s.in(0)}), s.op(Op::Exp, {s.op(Op::Neg, {s.in(0)})})}), 0.5);
+}
+
+Value* tangent(const Site& s) {
+  if (s.result_type() != ElementType::Float64) return s.op(Op::Tan, {s.in(0)});
+  return s.op(Op::Div, {s.op(Op::Sin, {s.in(0)}), s.op(Op::Cos, {s.in(0)})});
 }
 
 Value* shift_left(const Site& s) {
@@ -99,16 +116,6 @@ Value* cast(const Site& s) {
   return s.in(0);
 }
 
-/// How many of the `edges` lie at or below each element.
-Value* bucketize(const Site& s) {
-  const auto& edges = *s.node.get<std::vector<float>>("boundaries");
-  if (edges.empty()) return fill_like(s.b, s.in(0), 0);
-  const ElementType type = s.in(0)->element() == ElementType::Float64 ? ElementType::Float64 : ElementType::Float32;
-  Value* limits = s.b.cast(s.b.constant(Tensor::of({std::ssize(edges)}, edges)), type);
-  Value* passed = s.op(Op::Not, {s.op(Op::Less, {s.b.unsqueeze(s.b.cast(s.in(0), type), {-1}), limits})});
-  return s.b.reduce(Op::ReduceSum, s.b.cast(passed, ElementType::Int32), {-1}, false);
-}
-
 constexpr std::string_view kAbsoluteError = "Accurate in absolute terms only, where the result is near 0";
 
 constexpr Lowering kMathLowerings[] = {
@@ -120,17 +127,17 @@ constexpr Lowering kMathLowerings[] = {
     {"Atan", Op::Atan},
     {"Atanh", Op::Atanh},
     {"Cos", Op::Cos},
-    {"Cosh", Op::Cosh},
+    {"Cosh", hyperbolic<Op::Cosh, Op::Add>},
     {"Erf", Op::Erf},
     {"Exp", Op::Exp},
     {"Log", Op::Log},
     {"Neg", Op::Neg},
     {"Sigmoid", Op::Sigmoid},
-    {"Sign", Op::Sign},
+    {"Sign", sign},
     {"Sin", Op::Sin},
-    {"Sinh", Op::Sinh},
+    {"Sinh", hyperbolic<Op::Sinh, Op::Sub>},
     {"Sqrt", Op::Sqrt},
-    {"Tan", Op::Tan},
+    {"Tan", tangent},
     {"Tanh", Op::Tanh},
     {"Inv Reciprocal", Op::Reciprocal},
     {"Ceil", rounding<Op::Ceil>},
@@ -150,11 +157,11 @@ constexpr Lowering kMathLowerings[] = {
     {"Cast", cast, "No `Truncate` between floats"},
 
     {"Add AddV2", add},
-    {"AddN", add_all},
+    {"AccumulateNV2 AddN", add_all},
     {"Sub", [](const Site& s) { return channelwise(s, Op::Sub); }},
     {"Mul", [](const Site& s) { return channelwise(s, Op::Mul); }},
     {"Div RealDiv", Op::Div},
-    {"Pow", Op::Pow},
+    {"Pow", binary<power>},
     {"Maximum", Op::Max},
     {"Minimum", Op::Min},
     {"FloorDiv", binary<floor_divide>},
@@ -175,10 +182,10 @@ constexpr Lowering kMathLowerings[] = {
        return zero_with(s, 0, s.op(Op::Mul, {s.in(0), log1p(s, s.in(1))}));
      }},
     {"ClipByValue", clip},
-    {"Bucketize", bucketize},
+    {"Bucketize", [](const Site& s) { return bucketize(s.b, s.in(0), *s.node.get<std::vector<float>>("boundaries")); }},
 
-    {"Equal", equal, "The operands broadcast"},
-    {"NotEqual", [](const Site& s) { return s.op(Op::Not, {equal(s)}); }, "The operands broadcast"},
+    {"Equal", are_equal, "The operands broadcast"},
+    {"NotEqual", [](const Site& s) { return s.op(Op::Not, {are_equal(s)}); }, "The operands broadcast"},
     {"Less", Op::Less},
     {"LessEqual", Op::LessOrEqual},
     {"Greater", Op::Greater},

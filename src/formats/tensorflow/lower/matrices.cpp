@@ -2,6 +2,7 @@
 
 #include "formats/lowering/arithmetic.h"
 #include "formats/lowering/arrays.h"
+#include "formats/tensorflow/definitions.h"
 #include "formats/tensorflow/lower/site.h"
 
 namespace lathe::core::tensorflow {
@@ -17,6 +18,37 @@ Value* matmul(const Site& s, std::string_view first, std::string_view second) {
   return batch_matmul(s.b, x, y, s.flag(first), s.flag(second));
 }
 
+/// TensorFlow broadcasts ellipses of different lengths, and ONNX wants them equally long.
+Value* einsum(const Site& s) {
+  constexpr std::string_view kEllipsis = "...";
+  const std::string_view equation = s.text("equation");
+  const std::vector<std::string_view> terms = split(equation.substr(0, equation.find("->")), ',');
+  Values operands = s.inputs();
+  if (terms.size() != operands.size()) refuse("its equation does not have a term for each operand");
+  const auto has_ellipsis = [&](std::size_t i) { return terms[i].find(kEllipsis) != std::string_view::npos; };
+  if (terms.size() == 2 && has_ellipsis(0) && has_ellipsis(1)) {
+    const auto length = [&](std::size_t i) {
+      return rank_of(operands[i]) - std::ssize(terms[i]) + std::ssize(kEllipsis);
+    };
+    const std::size_t shorter = length(0) < length(1) ? 0 : 1;
+    const auto first = static_cast<std::int64_t>(terms[shorter].find(kEllipsis));
+    operands[shorter] =
+        s.b.unsqueeze(operands[shorter], axes_from(first, first + length(1 - shorter) - length(shorter)));
+  }
+  const Attributes attributes{{"equation", std::string(equation)}};
+  if (!s.b.model().premises.empty_inputs || terms.size() != 2 || has_ellipsis(0) || has_ellipsis(1))
+    return s.op(Op::Einsum, operands, attributes);
+  // ONNX Runtime divides by the size of a batch. Zeros at the end of each axis change no sum, and leave none empty.
+  for (Value*& operand : operands) {
+    Ints pads(static_cast<std::size_t>(rank_of(operand)), 0);
+    pads.resize(2 * pads.size(), 1);
+    if (!pads.empty()) operand = s.b.pad(operand, pads);
+  }
+  Value* padded = s.op(Op::Einsum, operands, attributes);
+  const Ints axes = axes_from(0, rank_of(padded));
+  return axes.empty() ? padded : s.b.slice(padded, Ints(axes.size(), 0), Ints(axes.size(), -1), axes);
+}
+
 Value* cross(const Site& s) {
   const auto turned = [&](std::size_t port, const Ints& order) { return gather(s.b, s.in(port), s.b.ints(order), -1); };
   return s.op(Op::Sub, {s.op(Op::Mul, {turned(0, {1, 2, 0}), turned(1, {2, 0, 1})}),
@@ -25,7 +57,7 @@ Value* cross(const Site& s) {
 
 /// Column minus row, for each place in a matrix.
 Value* diagonal_numbers(const Site& s, Value* rows, Value* columns) {
-  return s.op(Op::Sub, {count_up_to(s, columns), s.b.unsqueeze(count_up_to(s, rows), {1})});
+  return s.op(Op::Sub, {count_up_to(s.b, columns), s.b.unsqueeze(count_up_to(s.b, rows), {1})});
 }
 
 Value* diagonal_numbers(const Site& s, Value* x) {
@@ -74,7 +106,7 @@ Value* diagonal_of_matrix(const Site& s) {
   Value* columns = sizes_of(s.b, x, {rank - 1});
   Value* flat =
       reshape(s.b, x, s.b.concat({sizes_of(s.b, x, axes_from(0, rank - 2)), s.op(Op::Mul, {rows, columns})}, 0));
-  return gather(s.b, flat, s.op(Op::Mul, {count_up_to(s, s.op(Op::Min, {rows, columns})), s.op(Op::Add, columns, 1)}),
+  return gather(s.b, flat, s.op(Op::Mul, {count_up_to(s.b, s.op(Op::Min, {rows, columns})), s.op(Op::Add, columns, 1)}),
                 -1);
 }
 
@@ -84,7 +116,7 @@ Value* set_diagonal(const Site& s) {
   // One entry for each row; the zero after the last serves the rows below the diagonal's end.
   Ints pads(2 * *s.in(0)->rank() - 2, 0);
   pads.back() = 1;
-  Value* rows = count_up_to(s, sizes_of(s.b, s.in(0), {rank_of(s.in(0)) - 2}));
+  Value* rows = count_up_to(s.b, sizes_of(s.b, s.in(0), {rank_of(s.in(0)) - 2}));
   Value* length = sizes_of(s.b, s.in(1), {rank_of(s.in(1)) - 1});
   Value* entries = gather(s.b, s.b.pad(s.in(1), pads), s.op(Op::Min, {rows, length}), -1);
   return select(s.b, s.op(Op::Equal, diagonal_numbers(s, s.in(0)), 0), s.b.unsqueeze(entries, {-1}), s.in(0));
@@ -100,10 +132,7 @@ constexpr std::string_view kMainDiagonal = "The main diagonal only";
 constexpr Lowering kMatrixLowerings[] = {
     {"MatMul SparseMatMul", [](const Site& s) { return matmul(s, "transpose_a", "transpose_b"); }},
     {"BatchMatMul BatchMatMulV2 BatchMatMulV3", [](const Site& s) { return matmul(s, "adj_x", "adj_y"); }},
-    {"Einsum",
-     [](const Site& s) {
-       return s.op(Op::Einsum, s.inputs(), {{"equation", std::string(s.text("equation"))}});
-     }},
+    {"Einsum", einsum, "`--empty-inputs` does not cover an ellipsis"},
     {"MatrixDeterminant", Op::Det},
     {"Cross", cross},
 

@@ -5,7 +5,8 @@
 #include "formats/lowering/arithmetic.h"
 #include "formats/lowering/arrays.h"
 #include "formats/lowering/images.h"
-#include "formats/tensorflow/lower/site.h"
+#include "formats/lowering/reductions.h"
+#include "formats/tensorflow/lower/translation.h"
 #include "formats/tensorflow/nodes.h"
 #include "ops/ops.h"
 
@@ -61,12 +62,31 @@ Value* onnx_filter(const Site& s, Value* filter) {
   return s.b.transpose(filter, order);
 }
 
+/// Whether `size` is one that the model's inputs declare as dynamic. A rank that we found out declares nothing.
+bool is_left_to_the_caller(const Site& s, const Dim& size) {
+  const Values& inputs = s.b.model().graph().inputs();
+  return s.translation.inputs_came_with_ranks && std::any_of(inputs.begin(), inputs.end(), [&](const Value* input) {
+           return input->shape() != nullptr && std::count(input->shape()->begin(), input->shape()->end(), size) > 0;
+         });
+}
+
 Value* convolve(const Site& s, const Node& node, Value* x, const Window& window) {
   x = with_rank(x, rank_for(node));
   Value* filter = with_rank(s.lowered(node.input(1)), rank_for(node));
   if (node.type() == "DepthwiseConv2dNative") return depthwise_convolution(s.b, x, filter, nullptr, window);
-  const std::int64_t groups = node.get_int("groups", 1);
-  return convolution(s.b, x, onnx_filter(s, filter), nullptr, window, groups > 1 ? groups : 0);
+  Value* weights = onnx_filter(s, filter);
+  if (const std::int64_t groups = node.get_int("groups", 1); groups > 1)
+    return convolution(s.b, x, weights, nullptr, window, groups);
+  // Only the channels tell of groups.
+  const std::int64_t axis = window.channels_first ? 1 : rank_of(x) - 1;
+  const Value* stored = node.input(0);
+  const std::int64_t per_group = static_size(weights, 1).value_or(0);
+  if (static_size(x, axis) || per_group < 1 || &node != &s.node) return convolution(s.b, x, weights, nullptr, window);
+  if (const auto channels = stored->rank() == x->rank() ? static_size(stored, axis) : std::nullopt)
+    return convolution(s.b, x, weights, nullptr, window, *channels / per_group);
+  if (static_size(weights, 0) != 1 && is_left_to_the_caller(s, (*x->shape())[axis]))
+    weights = weights_for_any_groups(s.b, weights, sizes_of(s.b, x, {axis}));
+  return convolution(s.b, x, weights, nullptr, window);
 }
 
 /// What `optimize_for_inference` makes of a MirrorPad and a convolution, and of a bilinear resize before them.
@@ -226,8 +246,15 @@ Value* global_normalization(const Site& s) {
   return s.op(Op::Add, {s.op(Op::Mul, {s.in(0), scale}), s.op(Op::Sub, {s.in(3), s.op(Op::Mul, {s.in(1), scale})})});
 }
 
+/// In float64, ONNX Runtime's makes numbers of a NaN.
+Value* log_softmax(const Site& s, Value* x) {
+  if (x->element() != ElementType::Float64) return s.op(Op::LogSoftmax, {x});
+  Value* shifted = s.op(Op::Sub, {x, s.b.reduce(Op::ReduceMax, x, {-1}, true)});
+  return s.op(Op::Sub, {shifted, s.op(Op::Log, {s.b.reduce(Op::ReduceSum, s.op(Op::Exp, {shifted}), {-1}, true)})});
+}
+
 Values cross_entropy(const Site& s, Value* labels) {
-  Value* logarithms = s.op(Op::LogSoftmax, {s.in(0)});
+  Value* logarithms = log_softmax(s, s.in(0));
   Value* loss = reduce(s.b, Reduction::Sum, s.op(Op::Mul, {labels, logarithms}), s.b.ints({-1}), false);
   return {s.op(Op::Neg, {loss}), s.op(Op::Sub, {s.op(Op::Exp, {logarithms}), labels})};
 }
@@ -237,8 +264,16 @@ Values sparse_cross_entropy(const Site& s) {
   Values results =
       cross_entropy(s, one_hot(s.b, s.in(1), depth, scalar_like(s.b, s.in(0), 1), scalar_like(s.b, s.in(0), 0), -1));
   // A masked class has the logarithm minus infinity, which a product with 0 would not survive.
-  results[0] = s.op(Op::Neg, {gather(s.b, s.op(Op::LogSoftmax, {s.in(0)}), s.in(1), 1, 1)});
+  results[0] = s.op(Op::Neg, {gather(s.b, log_softmax(s, s.in(0)), s.in(1), 1, 1)});
   return results;
+}
+
+/// In float64, ONNX Runtime's overflows.
+Value* softplus(const Site& s) {
+  Value* x = s.in(0);
+  if (x->element() != ElementType::Float64) return s.op(Op::Softplus, {x});
+  Value* rest = s.op(Op::Add, s.op(Op::Exp, {s.op(Op::Neg, {s.op(Op::Abs, {x})})}), 1);
+  return s.op(Op::Add, {s.op(Op::Max, x, 0), s.op(Op::Log, {rest})});
 }
 
 Value* relu6(const Site& s) {
@@ -258,10 +293,10 @@ constexpr Lowering kNetworkLowerings[] = {
     {"Relu6", relu6},
     {"Elu", Op::Elu},
     {"Selu", Op::Selu},
-    {"Softplus", Op::Softplus},
+    {"Softplus", softplus},
     {"Softsign", Op::Softsign},
     {"Softmax", Op::Softmax},
-    {"LogSoftmax", Op::LogSoftmax},
+    {"LogSoftmax", [](const Site& s) { return log_softmax(s, s.in(0)); }},
     {"LeakyRelu",
      [](const Site& s) {
        return s.op(Op::LeakyRelu, {s.in(0)}, {{"alpha", s.real("alpha")}});

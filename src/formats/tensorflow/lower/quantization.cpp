@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "formats/lowering/arithmetic.h"
+#include "formats/lowering/reductions.h"
 #include "formats/tensorflow/lower/site.h"
 #include "formats/tensorflow/nodes.h"
 
@@ -61,8 +62,8 @@ Values range_of(const Site& s) {
   Ints others = axes_from(0, rank);
   if (axis != -1) others.erase(others.begin() + front_axis(axis, rank));
   if (!s.flag("range_given")) {
-    return {reduce(s.b, Reduction::Min, s.in(0), s.b.ints(others), true),
-            reduce(s.b, Reduction::Max, s.in(0), s.b.ints(others), true)};
+    return {extreme_or_nan(s.b, Reduction::Min, s.in(0), s.b.ints(others), true),
+            extreme_or_nan(s.b, Reduction::Max, s.in(0), s.b.ints(others), true)};
   }
   return axis == -1 ? Values{s.in(1), s.in(2)} : Values{s.b.unsqueeze(s.in(1), others), s.b.unsqueeze(s.in(2), others)};
 }

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "formats/lowering/arithmetic.h"
+#include "formats/lowering/arrays.h"
 #include "formats/lowering/images.h"
 #include "formats/tensorflow/lower/site.h"
 
@@ -37,8 +38,8 @@ Value* blend_pixels(const Site& s, Value* (*weights)(const Site&, const Axis&)) 
   const auto weights_for = [&](std::int64_t index) {
     Value* from = sizes_of(s.b, s.in(0), {index + 1});
     Value* to = s.b.slice(index_vector(s.b, s.in(1)), {index}, {index + 1}, {0});
-    return weights(s, {index, s.b.cast(from, Float32), s.b.cast(to, Float32), s.b.cast(count_up_to(s, from), Float32),
-                       s.b.unsqueeze(s.b.cast(count_up_to(s, to), Float32), {1})});
+    return weights(s, {index, s.b.cast(from, Float32), s.b.cast(to, Float32), s.b.cast(count_up_to(s.b, from), Float32),
+                       s.b.unsqueeze(s.b.cast(count_up_to(s.b, to), Float32), {1})});
   };
   Value* x = to_channels_first(s.b, s.b.cast(with_rank(s.in(0), 4), Float32), 4);
   x = s.op(Op::MatMul, {weights_for(0), x});

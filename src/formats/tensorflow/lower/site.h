@@ -73,6 +73,8 @@ Lowerings image_lowerings();
 Lowerings resampling_lowerings();
 Lowerings audio_lowerings();
 Lowerings source_lowerings();
+Lowerings ragged_lowerings();
+Lowerings text_lowerings();
 Lowerings list_lowerings();
 Lowerings control_lowerings();
 /// What operators of the other families do where an operand or a result is complex.
@@ -81,8 +83,11 @@ Lowerings complex_forms();
 /// `x`, which TensorFlow takes at this rank only. Refuses another.
 Value* with_rank(Value* x, std::size_t rank);
 
-/// 0, 1, ... up to but without `count`, which has one element, as int64.
-Value* count_up_to(const Site& s, Value* count);
+/// The first operand, with the fifth in place of a strided slice of it.
+Value* update_slice(const Site& s);
+
+/// For a ragged tensor whose rows start at `splits`: the row that each item lies in, as int64.
+Value* row_of_each_item(const Site& s, Value* splits);
 
 /// `op` on the node's two operands. A constant for each channel of a convolution's result is applied before the
 /// channels are moved back, where the simplifier folds it into the weights whatever follows.

@@ -37,9 +37,30 @@ Value* constant(const Site& s) {
 
 Value* variable(const Site& s) {
   const Tensor* value = s.node.get<Tensor>(kValueAttribute);
-  if (value == nullptr) refuse("it has no numbers stored for it; freeze the graph, or convert its SavedModel");
+  if (value == nullptr)
+    refuse("it has no numbers stored for it; freeze the graph, or convert its SavedModel or checkpoint");
   if (is_complex(value->type())) refuse("it holds complex numbers");
   return named_constant(s, *value);
+}
+
+// A write gives the variable's new value, from the old one at its first input.
+
+Value* with_scattered(const Site& s, Value* indices, Value* updates) {
+  const std::string_view op = s.node.type();
+  if (op.ends_with("Sub")) updates = s.op(Op::Neg, {updates});
+  const char* reduction = op.ends_with("Update") ? "none"
+                          : op.ends_with("Mul")  ? "mul"
+                          : op.ends_with("Max")  ? "max"
+                          : op.ends_with("Min")  ? "min"
+                                                 : "add";
+  return scatter_into(s.b, s.in(0), indices, updates, reduction);
+}
+
+/// The update may be one number for all rows.
+Value* with_scattered_rows(const Site& s) {
+  Value* shape = s.b.concat({shape_of(s.b, s.in(1)), sizes_of(s.b, s.in(0), axes_from(1, rank_of(s.in(0))))}, 0);
+  return with_scattered(s, s.b.unsqueeze(s.in(1), {-1}),
+                        s.in(2)->rank() > 0U ? s.in(2) : s.op(Op::Expand, {s.in(2), shape}));
 }
 
 /// TensorFlow takes two seeds of 0 as none.
@@ -82,7 +103,15 @@ constexpr std::string_view kOtherNumbers = "The same distribution, but other num
 
 constexpr Lowering kSourceLowerings[] = {
     {"Const", constant},
-    {"Variable VariableV2 VarHandleOp", variable, "Read only, with values from a SavedModel"},
+    {"Variable VariableV2 VarHandleOp", variable, "With values from a SavedModel or a checkpoint"},
+    {"AssignAdd AssignAddVariableOp", Op::Add},
+    {"AssignSub AssignSubVariableOp", Op::Sub},
+    {"ResourceScatterUpdate ResourceScatterAdd ResourceScatterSub ResourceScatterMul ResourceScatterMax "
+     "ResourceScatterMin",
+     with_scattered_rows},
+    {"ResourceScatterNdUpdate ResourceScatterNdAdd ResourceScatterNdSub",
+     [](const Site& s) { return with_scattered(s, s.in(1), s.in(2)); }},
+    {"ResourceStridedSliceAssign", update_slice},
     {"VariableShape", [](const Site& s) { return shape_of(s.b, s.in(0)); }},
     {"ResourceGather",
      [](const Site& s) { return gather(s.b, s.in(0), s.in(1), s.integer("batch_dims"), s.integer("batch_dims")); }},

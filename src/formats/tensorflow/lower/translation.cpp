@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "formats/lowering/reductions.h"
 #include "formats/tensorflow/definitions.h"
 #include "formats/tensorflow/lower/lists.h"
 #include "formats/tensorflow/nodes.h"
@@ -32,13 +33,16 @@ constexpr Family kFamilies[] = {
     {"Images", image_lowerings},
     {"Resizing", resampling_lowerings},
     {"Speech", audio_lowerings},
+    {"Ragged tensors", ragged_lowerings},
+    {"Strings and tables", text_lowerings},
     {"Lists", list_lowerings},
     {"Control flow", control_lowerings},
 };
 
 /// What `read` and `normalise` do away with.
 constexpr std::string_view kDissolved =
-    "Assert Enter Exit LoopCond Merge NextIteration NoOp PartitionedCall Placeholder PrintV2 StatefulPartitionedCall "
+    "Assert Assign AssignVariableOp Enter Exit LoopCond Merge NextIteration NoOp PartitionedCall Placeholder PrintV2 "
+    "StatefulPartitionedCall "
     "Switch";
 
 bool has_complex(const Values& values) {
@@ -57,12 +61,16 @@ std::string used_outputs(const Node& node) {
 std::string advice_for(const Node& node) {
   const std::string_view op = node.type();
   if (changes_state(node))
-    return "an ONNX model keeps no state: export it for inference, with any state as inputs and outputs";
+    return "this change of state cannot be followed: export the model for inference, with any state as inputs and "
+           "outputs";
   if (op == "XlaCallModule")
     return "export it without native serialization, so that the graph has TensorFlow's own operators";
-  if (op.find("HashTable") != std::string_view::npos || op.starts_with("LookupTable"))
-    return "tables and their asset files stay behind: export the model without the lookup, and do that in your own "
-           "code";
+  if (op.find("HashTable") != std::string_view::npos)
+    return "only a table that no run changes converts: use a StaticHashTable, or do the lookup in your own code";
+  if (op.starts_with("StatelessRandom"))
+    return "Keras's `export` leaves layers such as RandomFlip on: give the .keras file, or export with training=False";
+  if (op.starts_with("StringToHash") || op.starts_with("SparseCross"))
+    return "ONNX cannot hash strings: do that in your own code, and cut it off with --inputs";
   if (op.starts_with("Parse") && op.find("Example") != std::string_view::npos)
     return "ONNX cannot parse tf.Example: choose a signature that takes tensors, or cut the parser off with --inputs";
   if (op.starts_with("Decode"))
@@ -109,11 +117,6 @@ Value* with_rank(Value* x, std::size_t rank) {
   return x;
 }
 
-Value* count_up_to(const Site& s, Value* count) {
-  const ElementType type = ElementType::Int64;
-  return s.b.op(Op::Range, {s.b.scalar(type, 0), as_scalar(s.b, s.int64(count)), s.b.scalar(type, 1)});
-}
-
 std::pair<const Node*, const Value*> operand_from(const Node* node, std::initializer_list<std::string_view> ops) {
   for (std::size_t port = 0; node != nullptr && port < 2; ++port) {
     if (const Node* found = producer_of(node->input(port), ops)) return {found, node->input(1 - port)};
@@ -122,17 +125,45 @@ std::pair<const Node*, const Value*> operand_from(const Node* node, std::initial
 }
 
 Translation::Translation(const Model& source, Refusals& refusals)
-    : refusals_(refusals), values_(source.value_id_limit()) {
-  for (const Family& family : kFamilies) {
-    for (const Lowering& lowering : family.lowerings()) {
-      const bool takes_complex = family.lowerings == complex_lowerings;
-      for (const std::string_view op : split(lowering.operators, ' '))
-        entries_[op] = {&lowering, takes_complex ? &lowering : nullptr};
+    : refusals_(refusals), values_(source.value_id_limit()) {}
+
+const Translation::Entry* Translation::find_entry(const Node& node) {
+  static const auto entries = [] {
+    std::unordered_map<std::string_view, Entry> table;
+    for (const Family& family : kFamilies) {
+      for (const Lowering& lowering : family.lowerings()) {
+        const bool takes_complex = family.lowerings == complex_lowerings;
+        for (const std::string_view op : split(lowering.operators, ' '))
+          table[op] = {&lowering, takes_complex ? &lowering : nullptr};
+      }
     }
-  }
-  for (const Lowering& form : complex_forms()) {
-    for (const std::string_view op : split(form.operators, ' ')) entries_.at(op).on_complex = &form;
-  }
+    for (const Lowering& form : complex_forms()) {
+      for (const std::string_view op : split(form.operators, ' ')) table.at(op).on_complex = &form;
+    }
+    return table;
+  }();
+  const auto found = entries.find(node.type());
+  return found != entries.end() && node.domain() == kTensorFlowDomain && !changes_state(node) ? &found->second
+                                                                                              : nullptr;
+}
+
+Values Translation::lower_only_node(Builder& b, const Node& node, const Values& arguments) {
+  const Entry* entry = find_entry(node);
+  if (entry == nullptr || is_while(node) || is_conditional(node)) refuse({});
+  for (std::size_t i = 0; i < arguments.size(); ++i) values_[node.input(i)->id()] = arguments[i];
+  run_entry(b, node, *entry);
+  Values results;
+  for (const Value* output : node.outputs()) results.push_back(lowered(output));
+  return results;
+}
+
+void Translation::run_entry(Builder b, const Node& node, const Entry& entry) {
+  const Lowering* lowering =
+      has_complex(node.inputs()) || has_complex(node.outputs()) ? entry.on_complex : entry.lowering;
+  if (lowering == nullptr) refuse("it works on complex numbers");
+  b.name_after(node.name());
+  const Site site{b, node, *this};
+  bind_results(site, results_of(*lowering, site));
 }
 
 Values Translation::lower_graph(Builder& b, const Graph& graph, const Values& arguments) {
@@ -150,7 +181,7 @@ Values Translation::lower_as_real(const Site& site, const Values& operands) {
   const Values own = site.inputs();
   bind(operands);
   try {
-    Values results = results_of(*entries_.at(site.node.type()).lowering, site);
+    Values results = results_of(*find_entry(site.node)->lowering, site);
     bind(own);
     return results;
   } catch (const Refusal&) {
@@ -160,8 +191,7 @@ Values Translation::lower_as_real(const Site& site, const Values& operands) {
 }
 
 const Translation::Entry* Translation::find_or_refuse(const Node& node) {
-  const auto found = entries_.find(node.type());
-  if (found != entries_.end() && node.domain() == kTensorFlowDomain) return &found->second;
+  if (const Entry* entry = find_entry(node)) return entry;
   refusals_.add(node, std::string(node.type()), {}, advice_for(node));
   return nullptr;
 }
@@ -177,13 +207,7 @@ void Translation::lower_node(Builder& b, const Node& node) {
     return;
   }
   try {
-    const Lowering* lowering =
-        has_complex(node.inputs()) || has_complex(node.outputs()) ? entry->on_complex : entry->lowering;
-    if (lowering == nullptr) refuse("it works on complex numbers");
-    Builder named = b;
-    named.name_after(node.name());
-    const Site site{named, node, *this};
-    bind_results(site, results_of(*lowering, site));
+    run_entry(b, node, *entry);
   } catch (Refusal& refusal) {
     const auto lacks_rank = [](const Value* input) { return input->shape() == nullptr; };
     const Values& inputs = b.model().graph().inputs();

@@ -32,6 +32,9 @@ def elementwise():
         case("ADD_N", *(x(2, 3, dtype=dtype) for _ in range(3)))
     for source, target in product(("float32", "int32", "uint8", "bool", "int64"), ("float32", "int16", "bool")):
         case("CAST", x(9, dtype=source), out=Spec(target))
+    for target in ("uint8", "int8", "int32"):
+        case("CAST", of([-3e9, -200.5, -0.9, 127.5, 255.9, 300, 3e9]), out=Spec(target))
+    case("QUANTIZE", q(9, dtype="int16", scale=0.01, zero=0), out=Spec("int32", scale=0.001))
     case("BITCAST", x(9, dtype="int32"), out=Spec("uint32"))
     case("LOGICAL_NOT", x(6, dtype="bool"))
 

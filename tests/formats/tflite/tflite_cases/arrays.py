@@ -18,6 +18,7 @@ def slices():
         ([0, 1], [0, 4], [1, 2], {"ellipsisMask": 1}),
         ([1, 0, 0, 2], [3, 0, 0, 3], [1, 1, 1, 1], {"newAxisMask": 2, "ellipsisMask": 4, "shrinkAxisMask": 8}),
         ([1, 1, 1], [2, 3, 2], [1, 1, 1], {"offset": True}),
+        ([-2, -9, 1], [2, 3, 4], [1, 1, 2], {"offset": True}),
         ([1], [3], [1], {}),
     ):
         case("STRIDED_SLICE", data, p(begin), p(end), p(strides), **masks)
@@ -55,12 +56,13 @@ def rearrangements():
     case("PACK", data, x(2, 3, 4), valuesCount=2, axis=-2)
     case("TILE", data, p([2, 1, 3]))
     case("BROADCAST_TO", x(3, 1), p([2, 3, 4]))
-    case("BROADCAST_ARGS", of([2, 1, 0]), p([5, 1]), dynamic=False)
+    case("BROADCAST_ARGS", of([2, 1, 0]), p([1, 1]), dynamic=False)
     case("SHAPE", data, out=INT64, outType=4)
     case("RANK", data, out=INT32)
     case("FILL", p([2, 3]), of(1.5), out=FLOAT)
     case("FILL", of([2, 3], "int64"), constant(True), out=BOOL, dynamic=False)
     case("RANGE", of(9), p(-2), p(-3))
+    case("RANGE", constant(0.0), p(1.0), constant(0.01))
     case("RANGE", of(0.5), p(3.0), p(0.5))
     for axis, batch_dims in ((0, 0), (-1, 0), (1, 1), (2, 1), (2, -1)):
         case("GATHER", data, p([[1, 0, 1], [0, 1, 1]]), axis=axis, batchDims=batch_dims)

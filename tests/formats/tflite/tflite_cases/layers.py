@@ -102,3 +102,4 @@ def suppression():
         operands = (boxes, x(30, low=0, high=1), constant(most), p(0.3), p(0.2))
         case("NON_MAX_SUPPRESSION_V4", *operands, out=[INT32, INT32])
         case("NON_MAX_SUPPRESSION_V5", *operands, constant(0.0), out=[INT32, FLOAT, INT32])
+        case("NON_MAX_SUPPRESSION_V5", *operands, constant(0.4), out=[INT32, FLOAT, INT32])

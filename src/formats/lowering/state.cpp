@@ -1,0 +1,55 @@
+#include "formats/lowering/state.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "base/failure.h"
+#include "base/json.h"
+#include "base/text.h"
+
+namespace lathe::core::lowering {
+namespace {
+
+/// The first value of a state goes into the metadata as text, unless all its elements are equal.
+constexpr std::int64_t kMaxListedState = 1 << 22;
+
+Json to_json(double number) { return std::isfinite(number) ? Json(number) : Json(fmt::format("{}", number)); }
+
+Json all_elements(const Model& model, const State& state) {
+  if (state.first.count() > kMaxListedState) {
+    fail("unsupported-model",
+         fmt::format("the first value of the state {} is too large to be listed", quote(state.input->name())),
+         model.source_name, {"export the model with that variable as an input and an output"});
+  }
+  if (is_integer(state.first.type())) return state.first.to_ints();
+  Json list = Json::array();
+  for (const double number : state.first.to_reals()) list.push(to_json(number));
+  return list;
+}
+
+}  // namespace
+
+std::string PortNames::take(const std::string& wanted) {
+  std::string name = wanted;
+  while (!taken_.emplace(name, 0).second) name = fmt::format("{}_{}", wanted, ++taken_[wanted]);
+  return name;
+}
+
+void describe_states(Model& model, const std::vector<State>& states) {
+  std::vector<Json> listed;
+  for (const State& state : states) {
+    const std::optional<double> splat = state.first ? state.first.splat() : 0.0;
+    listed.push_back(Json::object({{"input", state.input->name()},
+                                   {"output", state.output},
+                                   {"first", splat ? to_json(*splat) : all_elements(model, state)}}));
+    model.remarks.push_back(
+        fmt::format("state: feed the input {} ({}) {} in the first run, and then the last output {}",
+                    quote(state.input->name()), to_string(state.input->type),
+                    splat ? fmt::format("all {}", *splat) : fmt::format("what the metadata {} lists", quote(kStateKey)),
+                    quote(state.output)));
+  }
+  if (!listed.empty()) model.set_metadata(kStateKey, Json(listed).dump());
+}
+
+}  // namespace lathe::core::lowering
