@@ -88,6 +88,7 @@ struct LoadOptions {
   /// Tensors of a TensorFlow graph, each with an optional shape as in `x:0[1,-1,3]`; empty to find them.
   std::vector<std::string> inputs{};
   std::vector<std::string> outputs{};  ///< Tensors of a TensorFlow graph; empty to find them.
+  std::filesystem::path python{};      ///< Has Keras, for a Keras file. It is found as `VerifyOptions::python` is.
 };
 
 /// How TensorFlow and TFLite operators become ONNX operators.

@@ -1,6 +1,7 @@
 """From whatever stands for a model to a `Model`."""
 
 import os
+import sys
 from collections.abc import Iterable
 from typing import Protocol, TypeAlias, TypedDict, runtime_checkable
 
@@ -34,7 +35,7 @@ def to_names(names: Names) -> list[str]:
 
 
 def load_options(signature: str = "", tags: Names = (), inputs: Names = (), outputs: Names = ()) -> _native.LoadOptions:
-    return _native.LoadOptions(signature, to_names(tags), to_names(inputs), to_names(outputs))
+    return _native.LoadOptions(signature, to_names(tags), to_names(inputs), to_names(outputs), sys.executable)
 
 
 def to_content(model: bytes | bytearray | memoryview | Message) -> bytes:
@@ -46,7 +47,7 @@ def to_content(model: bytes | bytearray | memoryview | Message) -> bytes:
 
 
 def load(model: Source, *, signature: str = "", tags: Names = (), inputs: Names = (), outputs: Names = ()) -> Model:
-    """Reads an ONNX, TensorFlow or TFLite model, whichever the content is. A `Model` is returned as it is.
+    """Reads an ONNX, TensorFlow, Keras or TFLite model, whichever the content is. A `Model` is returned as it is.
 
     `signature` and `tags` choose within a SavedModel or a TFLite file; `inputs` and `outputs` name tensors of a
     TensorFlow graph, as in `x:0[1,-1,3]`.

@@ -57,7 +57,7 @@ void bind_options(nb::module_& module) {
   nb::class_<RuleSelection>(module, "RuleSelection")
       .def(nb::init<std::vector<Path>, std::optional<Names>, Names, Names>(), nb::arg(), nb::arg().none(), nb::arg(),
            nb::arg());
-  nb::class_<LoadOptions>(module, "LoadOptions").def(nb::init<std::string, Names, Names, Names>());
+  nb::class_<LoadOptions>(module, "LoadOptions").def(nb::init<std::string, Names, Names, Names, Path>());
   nb::class_<QuantizeOptions>(module, "QuantizeOptions")
       .def(nb::init<>())
       .def("set_mode", [](QuantizeOptions& options, int mode) { options.mode = static_cast<QuantizeMode>(mode); })

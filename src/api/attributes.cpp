@@ -9,7 +9,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "check/attributes.h"
-#include "formats/tensorflow/nodes.h"
+#include "formats/dialect.h"
 #include "ir/clone.h"
 #include "ir/walk.h"
 
@@ -91,7 +91,7 @@ core::AttributeValue to_core(Session& session, const AttributeValue& value) {
       value);
 }
 
-/// TensorFlow's `shape`, with -1 for an unknown dimension.
+/// A dialect's attribute that is a shape, with -1 for an unknown dimension.
 std::optional<Ints> to_ints(const core::TypeAttribute& shape) {
   if (shape.type.element != ElementType::Undefined || !shape.type.shape) return std::nullopt;
   return each<std::int64_t>(*shape.type.shape, [](const core::Dim& dim) { return dim.number().value_or(-1); });
@@ -201,11 +201,13 @@ void require_fit(const core::ops::Signature* signature, const core::Attribute& a
          {});
 }
 
-/// Gives the attribute the kind that TensorFlow declares for it, or refuses it.
-void fit_to_tensorflow(std::string_view type, core::Attribute& attribute) {
+/// Gives the attribute the kind that a dialect declares for it, or refuses it.
+void fit_to_dialect(std::string_view domain, std::string_view type, core::Attribute& attribute) {
+  const core::formats::Dialect* dialect = core::formats::dialect_of(domain);
+  if (dialect == nullptr || dialect->check_attribute == nullptr) return;
   core::Model scratch;
-  const core::Node& probe = *scratch.graph().add_node(core::kTensorFlowDomain, type, {}, 0);
-  if (const auto fault = core::tensorflow::check_attribute(probe, attribute)) {
+  const core::Node& probe = *scratch.graph().add_node(domain, type, {}, 0);
+  if (const auto fault = dialect->check_attribute(probe, attribute)) {
     refuse(fault->code, fault->message, {}, fault->notes);
   }
 }
@@ -234,7 +236,7 @@ CheckedAttribute check_attribute(Session& session, const core::Graph& graph, std
   core::Attribute& attribute = checked.attribute;
   if (const auto* wanted = listed(signature, name)) attribute.value = coerce(std::move(attribute.value), wanted->type);
   require_fit(signature, attribute, kKindNames[value.index()]);
-  if (domain == core::kTensorFlowDomain) fit_to_tensorflow(type, attribute);
+  fit_to_dialect(domain, type, attribute);
   if (std::holds_alternative<Bytes>(value) || std::holds_alternative<std::vector<Bytes>>(value))
     attribute.extra = kBytesMark;
   for (core::Graph* original : graphs_of(attribute)) inspect(*original, graph, checked.captured);

@@ -5,6 +5,7 @@
 #include "api/access.h"
 #include "check/check.h"
 #include "formats/formats.h"
+#include "pipeline/loading.h"
 
 namespace lathe {
 namespace {
@@ -34,7 +35,7 @@ CheckResult check(const Model& model, const CheckOptions& options) {
 }
 
 CheckResult check(const std::filesystem::path& path, const CheckOptions& options) {
-  return read_and_check(options, [&] { return core::formats::read(path.string(), options.load); });
+  return read_and_check(options, [&] { return core::pipeline::load_model(path.string(), options.load).model; });
 }
 
 CheckResult check_bytes(std::string bytes, const CheckOptions& options) {

@@ -9,6 +9,7 @@
 #include "api/descriptor.h"
 #include "api/session.h"
 #include "base/text.h"
+#include "formats/dialect.h"
 #include "ir/dead_code.h"
 #include "ir/walk.h"
 #include "rules/pattern.h"
@@ -29,7 +30,8 @@ struct NodePlan {
 };
 
 std::string_view own_domain(Format format) {
-  return format == Format::TensorFlow ? core::kTensorFlowDomain : format == Format::TFLite ? core::kTFLiteDomain : "";
+  const core::formats::Dialect* dialect = core::formats::dialect_of(format);
+  return dialect != nullptr ? dialect->domain : "";
 }
 
 NodePlan plan_node(const OpenGraph& graph, std::string_view type, const OptionalValues& inputs,

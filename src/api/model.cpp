@@ -8,6 +8,7 @@
 #include "formats/formats.h"
 #include "formats/onnx/onnx.h"
 #include "ops/signature.h"
+#include "pipeline/loading.h"
 #include "protect/keys.h"
 
 namespace lathe {
@@ -51,7 +52,7 @@ Model Model::create(int opset) {
 }
 
 Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
-  return sound(core::formats::read(path.string(), options));
+  return sound(core::pipeline::load_model(path.string(), options).model);
 }
 
 Model Model::from_bytes(std::string bytes, const LoadOptions& options) {

@@ -6,7 +6,7 @@
 
 #include "api/session.h"
 #include "base/text.h"
-#include "formats/tensorflow/nodes.h"
+#include "formats/dialect.h"
 #include "ir/walk.h"
 #include "ops/signature.h"
 
@@ -25,8 +25,9 @@ const core::Values& ports(const core::Node& node, Side side) {
 
 /// From the operator's signature, or from the function that the node calls.
 std::vector<std::string> port_names(const core::Node& node, Side side) {
-  if (node.domain() == core::kTensorFlowDomain) {
-    return side == Side::Input ? core::tensorflow::input_names(node) : core::tensorflow::output_names(node);
+  if (const auto* dialect = core::formats::dialect_of(node.domain());
+      dialect != nullptr && dialect->input_names != nullptr) {
+    return side == Side::Input ? dialect->input_names(node) : dialect->output_names(node);
   }
   std::vector<std::string> names;
   if (const core::ops::Signature* signature = core::ops::find_signature(node)) {

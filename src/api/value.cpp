@@ -6,6 +6,7 @@
 #include "api/session.h"
 #include "base/text.h"
 #include "check/control_flow.h"
+#include "formats/dialect.h"
 #include "ir/walk.h"
 
 namespace lathe {
@@ -28,8 +29,7 @@ core::Value& origin_of(core::Value& value) {
 const core::Tensor* constant_of(api::Session& session, const core::Value& value) {
   const core::Node* producer = value.producer();
   if (producer == nullptr) return value.constant();
-  if (producer->is(core::Op::Constant) ||
-      (producer->domain() == core::kTensorFlowDomain && producer->type() == "Const")) {
+  if (core::formats::is_constant_node(*producer)) {
     if (const auto* tensor = producer->get<core::Tensor>("value")) return tensor;
     session.facts.update(value);
     return value.constant();

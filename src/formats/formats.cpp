@@ -3,27 +3,29 @@
 #include <filesystem>
 
 #include "base/failure.h"
+#include "formats/dialect.h"
 #include "formats/onnx/onnx.h"
 #include "formats/other_files.h"
-#include "formats/tensorflow/tensorflow.h"
-#include "formats/tflite/tflite.h"
 
 namespace lathe::core::formats {
 
-std::unique_ptr<Model> read(const std::string& path, const LoadOptions& options) {
+std::shared_ptr<const InputFile> open(const std::string& path) {
   std::error_code ignored;
-  if (!std::filesystem::is_directory(path, ignored)) return read(InputFile::open(path), options);
+  if (!std::filesystem::is_directory(path, ignored)) return InputFile::open(path);
   for (const char* name : {"saved_model.pb", "saved_model.pbtxt"}) {
     const std::string saved_model = (std::filesystem::path(path) / name).string();
-    if (file_id(saved_model)) return read(InputFile::open(saved_model), options);
+    if (file_id(saved_model)) return InputFile::open(saved_model);
   }
   fail("not-a-model", "this is a folder, and it has no saved_model.pb", path,
-       {"give a model's file, or the folder of a SavedModel"});
+       {"give a model's file, the .meta file of a checkpoint, or the folder of a SavedModel"});
 }
+
+std::unique_ptr<Model> read(const std::string& path, const LoadOptions& options) { return read(open(path), options); }
 
 std::unique_ptr<Model> read(const std::shared_ptr<const InputFile>& file, const LoadOptions& options) try {
   const std::string_view bytes = file->view();
-  if (tflite::recognises(bytes)) return tflite::read(file, options);
+  // The formats are tried in the order of how sure their marks are.
+  if (const Dialect& lite = *dialect_of(Format::TFLite); lite.recognises(bytes)) return lite.read(file, options);
   refuse_other_files(*file);
   if (onnx::recognises(bytes)) {
     if (!options.signature.empty() || !options.tags.empty() || !options.inputs.empty() || !options.outputs.empty()) {
@@ -33,7 +35,7 @@ std::unique_ptr<Model> read(const std::shared_ptr<const InputFile>& file, const 
     }
     return onnx::read(file);
   }
-  if (tensorflow::recognises(bytes)) return tensorflow::read(file, options);
+  if (const Dialect& graph = *dialect_of(Format::TensorFlow); graph.recognises(bytes)) return graph.read(file, options);
   refuse_unknown_file(*file);
 } catch (const Error&) {
   file->require_unchanged();  // A file that is being written looks damaged, and is not.
@@ -42,8 +44,8 @@ std::unique_ptr<Model> read(const std::shared_ptr<const InputFile>& file, const 
 
 std::unique_ptr<Model> lower(const Model& model, const ConvertOptions& options) {
   fail_on_errors(model.diagnostics);
-  if (model.format == Format::Onnx) return model.clone();
-  return model.format == Format::TFLite ? tflite::lower(model, options) : tensorflow::lower(model, options);
+  const Dialect* dialect = dialect_of(model.format);
+  return dialect != nullptr ? dialect->lower(model, options) : model.clone();
 }
 
 }  // namespace lathe::core::formats

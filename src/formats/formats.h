@@ -11,6 +11,9 @@
 
 namespace lathe::core::formats {
 
+/// The file at `path`, or the graph's file if that is the folder of a SavedModel.
+std::shared_ptr<const InputFile> open(const std::string& path);
+
 /// Reads a file, or a SavedModel's folder. Throws where there is no model to be had. Faults within a model that could
 /// be read are left in its `diagnostics`, so that `check` can list them with the rest: see `fail_on_errors`.
 std::unique_ptr<Model> read(const std::string& path, const LoadOptions& options = {});

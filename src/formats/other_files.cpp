@@ -15,7 +15,7 @@ constexpr std::size_t kHeadSize = 4096;
 constexpr std::size_t kTarNameEnd = 99;
 constexpr std::size_t kTarMagicAt = 257;
 constexpr std::string_view kExportTorch = "export the model with torch.onnx.export, and give that file";
-constexpr std::string_view kExportKeras = "load it in Keras, call model.export(\"folder\"), and give that folder";
+constexpr std::string_view kKerasByPath = "only Keras can read it, from a file: give its path";
 constexpr std::string_view kUnpack = "unpack it, and give the model that is in it";
 constexpr std::string_view kGiveKey = "give its key with --key-file or --password, or open it with `graphlathe unlock`";
 
@@ -34,14 +34,14 @@ constexpr std::array<OtherFile, 20> kOtherFiles{{
     {"-----BEGIN AGE ENCRYPTED FILE-----", "", "sealed", "a sealed model", kGiveKey},
     {"PK\3\4", "data.pkl", "not-a-model", "a PyTorch file", kExportTorch},
     {"PK\3\4", "/data/", "not-a-model", "a PyTorch file", kExportTorch},
-    {"PK\3\4", "metadata.json", "not-a-model", "a Keras file", kExportKeras},
-    {"PK\3\4", "config.json", "not-a-model", "a Keras file", kExportKeras},
+    {"PK\3\4", "metadata.json", "not-a-model", "a Keras file", kKerasByPath},
+    {"PK\3\4", "config.json", "not-a-model", "a Keras file", kKerasByPath},
     {"PK\3\4", "", "not-a-model", "a zip archive", kUnpack},
     {"\x80\x02", "", "not-a-model", "a PyTorch file or another Python pickle", kExportTorch},
     {"\x80\x03", "", "not-a-model", "a PyTorch file or another Python pickle", kExportTorch},
     {"\x80\x04", "", "not-a-model", "a PyTorch file or another Python pickle", kExportTorch},
     {"\x80\x05", "", "not-a-model", "a PyTorch file or another Python pickle", kExportTorch},
-    {"\x89HDF", "", "not-a-model", "an HDF5 file, as Keras saves them", kExportKeras},
+    {"\x89HDF", "", "not-a-model", "an HDF5 file, as Keras saves them", kKerasByPath},
     {"GGUF", "", "not-a-model", "a GGUF file, which has weights but no graph", "export the original model to ONNX"},
     {"\x93NUMPY", "", "not-a-model", "a numpy array", "give the model's file"},
     {"\x1f\x8b", "", "not-a-model", "a gzip archive", kUnpack},
@@ -50,6 +50,13 @@ constexpr std::array<OtherFile, 20> kOtherFiles{{
     {"7z\xbc\xaf", "", "not-a-model", "a 7-Zip archive", kUnpack},
     {"\x28\xb5\x2f\xfd", "", "not-a-model", "a Zstandard archive", kUnpack},
 }};
+
+const OtherFile* find_other_file(std::string_view head) {
+  for (const OtherFile& other : kOtherFiles) {
+    if (head.starts_with(other.start) && head.find(other.within) != std::string_view::npos) return &other;
+  }
+  return nullptr;
+}
 
 [[noreturn]] void refuse(const InputFile& file, std::string_view code, std::string_view what, std::string_view advice) {
   fail(std::string(code), "this is " + std::string(what), file.name(), {std::string(advice)});
@@ -65,6 +72,11 @@ std::string text_start(std::string_view head) {
 
 }  // namespace
 
+bool is_keras_file(const InputFile& file) {
+  const OtherFile* other = find_other_file(file.view().substr(0, kHeadSize));
+  return other != nullptr && other->advice == kKerasByPath;
+}
+
 void refuse_other_files(const InputFile& file) {
   if (file.size() == 0)
     fail("empty-file", "the file is empty", file.name(), {"its export or download may have failed"});
@@ -73,11 +85,7 @@ void refuse_other_files(const InputFile& file) {
   if (head.size() > 10 && head.substr(4, 5) == "\0\0\0\0{"sv) {
     refuse(file, "not-a-model", "a safetensors file, which has weights but no graph", kExportTorch);
   }
-  for (const OtherFile& other : kOtherFiles) {
-    if (head.starts_with(other.start) && head.find(other.within) != std::string_view::npos) {
-      refuse(file, other.code, other.what, other.advice);
-    }
-  }
+  if (const OtherFile* other = find_other_file(head)) refuse(file, other->code, other->what, other->advice);
   if (head.size() > 8 && head.substr(4, 4) == "ORTM") {
     refuse(file, "not-a-model", "a model in ONNX Runtime's own format", "give the .onnx file that it was made from");
   }

@@ -6,6 +6,9 @@
 
 namespace lathe::core::formats {
 
+/// Whether it looks like a `.keras` or an `.h5` file. Those hold no graph, so no reader of ours takes them.
+bool is_keras_file(const InputFile& file);
+
 /// Throws if `file` is surely something other than a model that we read.
 void refuse_other_files(const InputFile& file);
 

@@ -3,14 +3,18 @@
 #include <algorithm>
 
 #include "base/platform.h"
+#include "formats/dialect.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
 
 namespace lathe::core::pipeline {
 namespace {
 
-bool is_constant(const Node& node) {
-  return node.is(Op::Constant) || (node.domain() == kTensorFlowDomain && node.type() == "Const");
+/// A dialect's variable may have its value as an attribute too.
+bool holds_weights(const Node& node) {
+  if (node.op() != Op::Other) return node.is(Op::Constant);
+  const formats::Dialect* dialect = formats::dialect_of(node.domain());
+  return dialect != nullptr && !dialect->constant_operator.empty();
 }
 
 /// Counts by operator without making a string for each node, which would show on a graph of a million.
@@ -39,13 +43,12 @@ class Tally {
 
  private:
   void add(const Node& node) {
-    // A TensorFlow variable has its value as an attribute too.
-    if (node.is(Op::Constant) || node.domain() == kTensorFlowDomain) {
+    if (holds_weights(node)) {
       for (const Attribute& attribute : node.attributes()) {
         if (const auto* tensor = attribute.get<Tensor>()) add_weight(*tensor);
       }
     }
-    if (is_constant(node)) return;
+    if (formats::is_constant_node(node)) return;
     if (node.op() != Op::Other) {
       ++standard_[static_cast<std::size_t>(node.op())];
     } else if (info_.format != Format::Onnx || is_default_domain(node.domain())) {

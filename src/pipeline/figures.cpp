@@ -1,4 +1,5 @@
 #include "pipeline/figures.h"
+#include "formats/dialect.h"
 
 #include <fmt/core.h>
 
@@ -42,8 +43,8 @@ std::string change(const Total& before, const Total& after) {
 }
 
 std::string_view format_name(Format format) {
-  constexpr std::array<std::string_view, 3> kNames = {"onnx", "tensorflow", "tflite"};
-  return kNames[static_cast<std::size_t>(format)];
+  const formats::Dialect* dialect = formats::dialect_of(format);
+  return dialect != nullptr ? dialect->domain : "onnx";
 }
 
 std::string format_line(const ModelInfo& info) {

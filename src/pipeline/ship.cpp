@@ -10,10 +10,12 @@
 #include "base/failure.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "formats/dialect.h"
 #include "formats/formats.h"
 #include "formats/onnx/external_data.h"
 #include "formats/onnx/onnx.h"
 #include "pipeline/blame.h"
+#include "pipeline/loading.h"
 #include "pipeline/meter.h"
 #include "pipeline/report.h"
 #include "pipeline/stages.h"
@@ -121,10 +123,9 @@ void require_free_for_report(const std::string& output, const ShipOptions& optio
     for (const auto& file : std::filesystem::directory_iterator(quantizing->calibration, ignored))
       read.push_back(file.path());
   }
-  // TensorFlow reads more of a SavedModel's folder than we do.
   const std::filesystem::path folder = std::filesystem::path(input.sources.front()->name()).parent_path();
-  for (const char* part : {"variables", "assets"}) {
-    if (input.format == Format::Onnx) break;
+  const formats::Dialect* dialect = formats::dialect_of(input.format);
+  for (const std::string_view part : dialect != nullptr ? dialect->side_folders : std::span<const std::string_view>()) {
     for (const auto& file : std::filesystem::directory_iterator(folder / part, ignored)) read.push_back(file.path());
   }
   for (const std::filesystem::path& path : read) {
@@ -184,7 +185,10 @@ class Shipment {
  private:
   std::unique_ptr<Model> read() {
     const bool is_piped = shared_ && shared_->content();
-    auto model = is_piped ? formats::read(shared_->content(), options_.load) : formats::read(input_, options_.load);
+    loaded_ = load_model(is_piped ? shared_->content() : formats::open(input_), options_.load,
+                         verifier_ ? &verifier_->worker() : nullptr);
+    auto model = std::move(loaded_.model);
+    original_.files.path = loaded_.runnable(original_.files.path);
     original_.format = model->format;
     if (!options_.report.empty()) {  // Now, so that a path that cannot be had fails the run in time.
       require_free_for_report(output_, options_, *model);
@@ -254,6 +258,7 @@ class Shipment {
   std::string output_;
   const ShipOptions& options_;
   std::optional<SharedInput> shared_;
+  Loaded loaded_;
   std::optional<Verifier> verifier_;
   std::optional<OutputFile> report_;
   Original original_;
@@ -263,14 +268,14 @@ class Shipment {
 };
 
 /// The original, if `result` can be held against it.
-std::unique_ptr<Model> read_comparable(const std::string& original, const LoadOptions& load, const Model& result) {
-  auto before = formats::read(original, load);
-  fail_on_errors(before->diagnostics);
+Loaded read_comparable(const std::string& original, const LoadOptions& load, const Model& result, Worker& worker) {
+  Loaded before = load_model(original, load, &worker);
+  fail_on_errors(before.model->diagnostics);
   fail_on_errors(result.diagnostics);
   if (result.format != Format::Onnx) {
     fail_usage("not-onnx", "the result must be an ONNX model", {"the original comes first, then the result"});
   }
-  if (protect::protection_of(*before).obfuscated || protect::protection_of(result).obfuscated) {
+  if (protect::protection_of(*before.model).obfuscated || protect::protection_of(result).obfuscated) {
     fail("key-needed", "an obfuscated model gives wrong answers without its key", "",
          {"unlock it first, or give the result's --key-file, --password or --predicate"});
   }
@@ -288,17 +293,21 @@ Verification verify(const std::filesystem::path& original, const std::filesystem
   const SharedInput first(original.string());
   const SharedInput second(result.string());
   Verifier verifier(options);
-  const Format format = read_comparable(first.path(), load, *formats::read(second.path()))->format;
-  return verifier.compare({{first.path()}, format, load, conversion}, delivered({second.path()})).verification;
+  const Loaded before = read_comparable(first.path(), load, *formats::read(second.path()), verifier.worker());
+  return verifier
+      .compare({{before.runnable(first.path())}, before.model->format, load, conversion}, delivered({second.path()}))
+      .verification;
 }
 
 Verification verify(const std::filesystem::path& original, const Model& result, const VerifyOptions& options,
                     const LoadOptions& load, const ConvertOptions& conversion) {
   const SharedInput first(original.string());
   Verifier verifier(options);
-  const Format format = read_comparable(first.path(), load, result)->format;
+  const Loaded before = read_comparable(first.path(), load, result, verifier.worker());
   const TransientModel files(result, {});
-  return verifier.compare({{first.path()}, format, load, conversion}, delivered(files.candidate())).verification;
+  return verifier
+      .compare({{before.runnable(first.path())}, before.model->format, load, conversion}, delivered(files.candidate()))
+      .verification;
 }
 
 Comparison compare(const std::filesystem::path& original, const std::filesystem::path& result,
@@ -307,12 +316,12 @@ Comparison compare(const std::filesystem::path& original, const std::filesystem:
   const SharedInput second(result.string());
   Worker worker(options.python, options.timeout);
   const std::unique_ptr<Model> after = formats::read(second.path());
-  const std::unique_ptr<Model> before = read_comparable(first.path(), load, *after);
-  const Original reference{{first.path()}, before->format, load, conversion};
+  const Loaded before = read_comparable(first.path(), load, *after, worker);
+  const Original reference{{before.runnable(first.path())}, before.model->format, load, conversion};
   Meter meter(worker, reference, {second.path()}, {.data = options.data}, options.metric);
   Comparison comparison = meter.score(reference, {second.path()});
   meter.time(reference, {second.path()}, comparison);
-  comparison.bytes_before = take_census(*before).file_bytes;
+  comparison.bytes_before = take_census(*before.model).file_bytes;
   comparison.bytes_after = take_census(*after).file_bytes;
   return comparison;
 }

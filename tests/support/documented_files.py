@@ -75,7 +75,13 @@ def frozen_graph(path):
     path.write_bytes(_traced("Mfcc", [None, 49, 10], "labels_softmax")[1].graph.as_graph_def().SerializeToString())
 
 
+def keras_file(path):
+    keras = pytest.importorskip("tensorflow").keras
+    keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)]).save(path)
+
+
 WRITERS = {
+    "model.keras": keras_file,
     "model.onnx": classifier,
     "fixed.onnx": fixed_classifier,
     "preprocess.onnx": preprocessing,

@@ -9,6 +9,7 @@ are in hexadecimal, as they need not be UTF-8. Each request has a `type`, and ge
 - `observe` with `moments` and `histograms` takes those on the calibration samples.
 - `score`, `time` and `rank` measure. With a metric of the user's, the outcome `metric` asks for it on one sample.
 - `bound` holds rounded weights against the float ones.
+- `export` has Keras write the file `model` to `folder`, as a SavedModel.
 
 Before that come messages of the type `running`. They say which `model` is about to run, on which `inputs`, and the
 `reply` that stands if the process dies of it.
@@ -27,6 +28,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from .keras_export import export
 from .runner import DataError, MismatchError, UnverifiedError, Values
 
 if TYPE_CHECKING:
@@ -53,6 +55,9 @@ class Worker:
         try:
             if request["type"] == "compare":
                 return self._compare(fields)
+            if request["type"] == "export":
+                export(**fields)
+                return {"outcome": "same"}
             self._running("verifier", "", None)
             found = self._observe(**fields) if "values" in fields else self._measure(request["type"], fields)
             return {"outcome": "same"} | found
