@@ -21,6 +21,7 @@ from .segments import Context
 from .tolerance import Tolerance, compare, describe_inputs, is_inexact, leaves, relative_error
 
 _WIDE = 0.01  # Of an output's usual size, as a root mean square.
+_WIDE_IN_16_BITS = 0.05  # There each segment by itself may be off by 1%.
 _SAMPLES = 4
 _TIMES_NOISE = 4
 _ON = "with its optimisations on, "
@@ -93,7 +94,11 @@ class FinalRun:
             return
         tolerance = Tolerance(least_rtol=_WIDE / 10, slack=slack)
         finding = compare(name, expected, actual, tolerance)
-        if not finding.faults or (error := _error(port, expected, actual)) <= self._wide():
+        error = _error(port, expected, actual) if finding.faults else 0
+        if error <= self._wide():
+            if error > _WIDE and self._context.is_narrowed:
+                moved = f'"{name}" by more than {_WIDE:.0%} of its usual size'
+                self.remarks[f"{self._context.coarsest.name} moves {moved}; `compare` measures that"] = None
             self.largest_error = max(self.largest_error, finding.error if np.isfinite(finding.error) else 0)
             return
         for remark, other in self._other_roundings(port, trial, run):
@@ -106,7 +111,7 @@ class FinalRun:
         raise MismatchError(cause, *finding.faults, where, f"on {describe_inputs(trial.case[run])}")
 
     def _wide(self) -> float:
-        return max(5 * _WIDE if self._context.coarsest.name == "bfloat16" else _WIDE, self._users.rtol or 0)
+        return max(_WIDE_IN_16_BITS if self._context.coarsest.itemsize < 4 else _WIDE, self._users.rtol or 0)
 
     def _other_roundings(self, port: Port, trial: Trial, run: int) -> Iterator[tuple[str, Any]]:
         """Values that the output may as well have, each with the reason."""
