@@ -64,8 +64,8 @@ Value* looked_up(Builder& b, Value* x, Value* table, double centre = 0) {
 
 class IntegerLstm {
  public:
-  explicit IntegerLstm(Call& c) : c_(c), cells_(static_size(c.raw(weights_port(kOutputGate)), 0).value_or(0)) {
-    if (given(c, weights_port(kInputGate))) gates_.push_back(kInputGate);
+  explicit IntegerLstm(Site& s) : s_(s), cells_(static_size(s.raw(weights_port(kOutputGate)), 0).value_or(0)) {
+    if (given(s, weights_port(kInputGate))) gates_.push_back(kInputGate);
     gates_.insert(gates_.end(), {kForgetGate, kOutputGate, kCellGate});
     const double bits = -std::log2(steps_at(kCellState, Int16).scales[0]);
     if (!(bits > 8.5 && bits < 15.5) || std::abs(bits - std::round(bits)) > 1e-3) {
@@ -73,7 +73,7 @@ class IntegerLstm {
     }
     cell_bits_ = static_cast<int>(std::lround(bits));
     const auto table = [&](const std::vector<std::int16_t>& entries) {
-      return c.b.constant(Tensor::of({std::ssize(entries)}, entries));
+      return s.b.constant(Tensor::of({std::ssize(entries)}, entries));
     };
     sigmoid_ = table(sigmoid_table(kSumBits));
     gate_tanh_ = table(tanh_table(kSumBits));
@@ -81,19 +81,19 @@ class IntegerLstm {
   }
 
   Value* lower() {
-    Builder& b = c_.b;
-    const auto state = [&](std::size_t port) { return b.reshape(b.cast(c_.raw(port), Float64), {-1, cells_}); };
+    Builder& b = s_.b;
+    const auto state = [&](std::size_t port) { return b.reshape(b.cast(s_.raw(port), Float64), {-1, cells_}); };
     Values biases;
-    for (const Gate gate : gates_) biases.push_back(c_.raw(kFirstWeights + lstm_port::kBiases + gate));
-    Value* sums = b.op(Op::Add, {products(b, b.cast(c_.raw(0), Float64), 0, lstm_port::kWeights),
+    for (const Gate gate : gates_) biases.push_back(s_.raw(kFirstWeights + lstm_port::kBiases + gate));
+    Value* sums = b.op(Op::Add, {products(b, b.cast(s_.raw(0), Float64), 0, lstm_port::kWeights),
                                  b.cast(b.concat(biases, 0), Float64)});
     sums = clamp(b, rescaled(b, sums, factors(0, lstm_port::kWeights)), kInt16Range);
     const Values results =
-        run_steps(b, course_of(c_), {state(kOutputState), state(kCellState)}, sums,
+        run_steps(b, course_of(s_), {state(kOutputState), state(kCellState)}, sums,
                   [&](Builder& inner, const Values& before, Value* input) { return step(inner, before, input); });
     for (const std::size_t port : {kOutputState, kCellState}) {
-      Value* last = b.cast(results[port - kOutputState], c_.raw(port)->element());
-      c_.store(port, reshape(b, last, shape_of(b, c_.raw(port))));
+      Value* last = b.cast(results[port - kOutputState], s_.raw(port)->element());
+      s_.store(port, reshape(b, last, shape_of(b, s_.raw(port))));
     }
     return b.cast(results[2], Int8);
   }
@@ -104,8 +104,8 @@ class IntegerLstm {
   }
 
   const Quantization& steps_at(std::size_t port, ElementType type = Int8) const {
-    const Quantization* quantization = quantization_of(c_.operand(port));
-    if (quantization == nullptr || quantization->scales.size() != 1 || c_.operand(port).element() != type) {
+    const Quantization* quantization = quantization_of(s_.operand(port));
+    if (quantization == nullptr || quantization->scales.size() != 1 || s_.operand(port).element() != type) {
       refuse("its operands are not int8 with one scale each, and an int16 cell");
     }
     return *quantization;
@@ -115,13 +115,13 @@ class IntegerLstm {
   Value* products(Builder& b, Value* x, std::size_t source, std::size_t group) const {
     Values parts;
     for (const Gate gate : gates_) {
-      Value* weights = c_.raw(weights_port(gate, group));
+      Value* weights = s_.raw(weights_port(gate, group));
       if (weights->constant() == nullptr || weights->rank() != 2U || static_size(weights, 0) != cells_) {
         refuse("its weights are not constant matrices with a row for each cell");
       }
       parts.push_back(weights);
     }
-    Value* weights = c_.b.cast(c_.b.transpose(c_.b.concat(parts, 0), {1, 0}), Float64);
+    Value* weights = s_.b.cast(s_.b.transpose(s_.b.concat(parts, 0), {1, 0}), Float64);
     return b.op(Op::MatMul, {offset(b, x, -static_cast<double>(steps_at(source).zero_points[0])), weights});
   }
 
@@ -135,7 +135,7 @@ class IntegerLstm {
   }
 
   Bounds cell_range() const {
-    const double limit = std::floor(c_.node.get_float("cell_clip", 0) / steps_at(kCellState, Int16).scales[0]);
+    const double limit = std::floor(s_.number("cell_clip") / steps_at(kCellState, Int16).scales[0]);
     return limit >= 1 ? Bounds{-std::min(limit, kInt16Range.high), std::min(limit, kInt16Range.high)} : kInt16Range;
   }
 
@@ -153,11 +153,11 @@ class IntegerLstm {
 
     Value* output = b.op(Op::Mul, {openings[count - 1], looked_up(b, cell, cell_tanh_)});
     output =
-        rescaled(b, output, {static_cast<float>(std::ldexp(1.0, -2 * kGateBits) / c_.node.get_float(kHiddenScale, 1))});
-    return {clamp(b, offset(b, output, static_cast<double>(c_.integer(kHiddenZeroPoint))), kInt8Range), cell};
+        rescaled(b, output, {static_cast<float>(std::ldexp(1.0, -2 * kGateBits) / s_.node.get_float(kHiddenScale, 1))});
+    return {clamp(b, offset(b, output, static_cast<double>(s_.integer(kHiddenZeroPoint))), kInt8Range), cell};
   }
 
-  Call& c_;
+  Site& s_;
   std::int64_t cells_;
   std::vector<Gate> gates_;  // Those with a sigmoid come first.
   int cell_bits_ = 0;
@@ -168,13 +168,13 @@ class IntegerLstm {
 
 }  // namespace
 
-Value* integer_lstm(Call& c) {
-  if (c.as_float || c.operand(0).element() != Int8 || c.node.attribute(kHiddenScale) == nullptr) return nullptr;
+Value* integer_lstm(Site& s) {
+  if (s.as_float || s.operand(0).element() != Int8 || s.node.attribute(kHiddenScale) == nullptr) return nullptr;
   for (const std::size_t extra :
        {lstm_port::kPeepholes + kForgetGate, lstm_port::kProjection, lstm_port::kNorms + kForgetGate}) {
-    if (given(c, kFirstWeights + extra)) return nullptr;
+    if (given(s, kFirstWeights + extra)) return nullptr;
   }
-  return IntegerLstm(c).lower();
+  return IntegerLstm(s).lower();
 }
 
 }  // namespace lathe::core::tflite

@@ -7,7 +7,7 @@
 #include "formats/lowering/arrays.h"
 #include "formats/lowering/images.h"
 #include "formats/lowering/reductions.h"
-#include "formats/tflite/call.h"
+#include "formats/tflite/site.h"
 
 namespace lathe::core::tflite {
 namespace {
@@ -20,18 +20,18 @@ constexpr std::int64_t kMaxCount = std::numeric_limits<std::int32_t>::max();
 float just_below(float number) { return std::nextafter(number, -std::numeric_limits<float>::infinity()); }
 
 /// V5 has a sigma, and gives the scores too.
-Results suppresses(Call& c) {
-  Builder& b = c.b;
-  const bool with_scores = c.node.type().ends_with("V5");
-  if (with_scores && real_of(c.raw(5), "the sigma") > 0) {
-    const Values kept = soft_suppression(b, c.raw(0), c.raw(1), c.raw(2), c.raw(3), c.raw(4), c.raw(5));
-    return Values{pad_to_length(b, kept[0], c.raw(2)), pad_to_length(b, kept[1], c.raw(2)), length_of(b, kept[0])};
+Results suppresses(Site& s) {
+  Builder& b = s.b;
+  const bool with_scores = s.node.type().ends_with("V5");
+  if (with_scores && real_of(s.raw(5), "the sigma") > 0) {
+    const Values kept = soft_suppression(b, s.raw(0), s.raw(1), s.raw(2), s.raw(3), s.raw(4), s.raw(5));
+    return Values{pad_to_length(b, kept[0], s.raw(2)), pad_to_length(b, kept[1], s.raw(2)), length_of(b, kept[0])};
   }
   // LiteRT drops a box at the threshold, and ONNX only above it.
-  Value* overlap = b.op(Op::Mul, {c.raw(3), b.scalar(Float32, just_below(1))});
-  Value* kept = non_max_suppression(b, c.raw(0), c.raw(1), c.raw(2), overlap, c.raw(4));
-  Values results{pad_to_length(b, kept, c.raw(2))};
-  if (with_scores) results.push_back(pad_to_length(b, gather(b, c.raw(1), kept, 0), c.raw(2)));
+  Value* overlap = b.op(Op::Mul, {s.raw(3), b.scalar(Float32, just_below(1))});
+  Value* kept = non_max_suppression(b, s.raw(0), s.raw(1), s.raw(2), overlap, s.raw(4));
+  Values results{pad_to_length(b, kept, s.raw(2))};
+  if (with_scores) results.push_back(pad_to_length(b, gather(b, s.raw(1), kept, 0), s.raw(2)));
   results.push_back(length_of(b, kept));
   return results;
 }
@@ -46,19 +46,19 @@ struct Detections {
 
 class PostProcess {
  public:
-  explicit PostProcess(const Call& c) : c_(c), b_(c.b) {}
+  explicit PostProcess(const Site& s) : s_(s), b_(s.b) {}
 
   Values lower() {
-    if (static_size(c_.raw(0), 0).value_or(1) != 1) refuse("its batch is not 1");
+    if (static_size(s_.raw(0), 0).value_or(1) != 1) refuse("its batch is not 1");
     const std::int64_t classes = count("num_classes");
     const std::int64_t most = count("max_detections");
     const std::int64_t per_anchor = count("max_classes_per_detection");
     if (per_anchor > classes) refuse("it asks for more classes of a detection than there are");
     Value* boxes = decode_boxes();
     // A column for the background may come first.
-    Value* scores = b_.slice(b_.squeeze(c_.real(1), {0}), {-classes}, {kMaxCount}, {1});
+    Value* scores = b_.slice(b_.squeeze(s_.real(1), {0}), {-classes}, {kMaxCount}, {1});
     const Detections found =
-        c_.flag("use_regular_nms") ? by_class(boxes, scores, most) : by_anchor(boxes, scores, most, per_anchor);
+        s_.flag("use_regular_nms") ? by_class(boxes, scores, most) : by_anchor(boxes, scores, most, per_anchor);
     const auto padded = [&](Value* rows) {
       return b_.unsqueeze(pad_to_length(b_, b_.cast(rows, Float32), b_.ints({most * per_anchor})), {0});
     };
@@ -68,14 +68,14 @@ class PostProcess {
 
  private:
   std::int64_t count(std::string_view option, std::int64_t fallback = 0) const {
-    const std::int64_t value = c_.integer(
-        option, static_cast<std::int64_t>(std::fmin(std::fmax(c_.node.get_float(option, fallback), 0), kMaxCount)));
+    const std::int64_t value = s_.integer(
+        option, static_cast<std::int64_t>(std::fmin(std::fmax(s_.node.get_float(option, fallback), 0), kMaxCount)));
     if (value < 1 || value > kMaxCount) refuse("its option " + std::string(option) + " is missing or out of range");
     return value;
   }
 
   float number(std::string_view option) const {
-    return c_.node.get_float(option, static_cast<float>(c_.integer(option)));
+    return s_.node.get_float(option, static_cast<float>(s_.integer(option)));
   }
 
   /// From offsets against the anchors' centres and sizes, to corners.
@@ -84,8 +84,8 @@ class PostProcess {
     const auto scaled = [&](Value* x, std::string_view first, std::string_view second) {
       return b_.op(Op::Div, {x, b_.constant(Tensor::of<float>({2}, {number(first), number(second)}))});
     };
-    Value* offsets = b_.squeeze(c_.real(0), {0});
-    Value* anchors = c_.real(2);
+    Value* offsets = b_.squeeze(s_.real(0), {0});
+    Value* anchors = s_.real(2);
     Value* sizes = pair(anchors, 2);
     Value* shift = b_.op(Op::Mul, {scaled(pair(offsets, 0), "y_scale", "x_scale"), sizes});
     Value* centres = b_.op(Op::Add, {shift, pair(anchors, 0)});
@@ -124,14 +124,14 @@ class PostProcess {
     return {column(kept, 1), column(kept, 0), top[0], found};
   }
 
-  const Call& c_;
+  const Site& s_;
   Builder& b_;
 };
 
 constexpr Lowering kDetectionLowerings[] = {
     {"NON_MAX_SUPPRESSION_V4", Kind::Quantizes, suppresses},
     {"NON_MAX_SUPPRESSION_V5", Kind::Quantizes, suppresses},
-    {"TFLite_Detection_PostProcess", Kind::Quantizes, [](Call& c) -> Results { return PostProcess(c).lower(); }},
+    {"TFLite_Detection_PostProcess", Kind::Quantizes, [](Site& s) -> Results { return PostProcess(s).lower(); }},
 };
 
 }  // namespace

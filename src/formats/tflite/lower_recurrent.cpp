@@ -13,16 +13,16 @@ namespace {
 using namespace lowering;
 
 /// A bias or a vector of coefficients, which has a scale of its own. Null if omitted.
-Value* vector_at(const Call& c, std::size_t port) {
-  if (!given(c, port)) return nullptr;
-  if (c.operand(port).element() != ElementType::Int32) return c.weights(port);
-  const Quantization* quantization = quantization_of(c.operand(port), true);
+Value* vector_at(const Site& s, std::size_t port) {
+  if (!given(s, port)) return nullptr;
+  if (s.operand(port).element() != ElementType::Int32) return s.weights(port);
+  const Quantization* quantization = quantization_of(s.operand(port), true);
   if (quantization == nullptr) refuse("an integer bias has no scale");
-  return dequantize(c.b, c.raw(port), *quantization, true);
+  return dequantize(s.b, s.raw(port), *quantization, true);
 }
 
-Value* activate(Builder& b, const Call& c, Value* x) {
-  const std::string_view name = c.node.get_string("fused_activation_function", "NONE");
+Value* activate(Builder& b, const Site& s, Value* x) {
+  const std::string_view name = s.text("fused_activation_function", "NONE");
   if (name == "TANH") return b.op(Op::Tanh, {x});
   const std::optional<Bounds> bounds = bounds_of(name);
   if (!bounds) refuse(fmt::format("its activation is {}", name));
@@ -34,24 +34,24 @@ Value* plus(Builder& b, Value* x, Value* term) { return term != nullptr ? b.op(O
 Value* clipped(Builder& b, Value* x, float limit) { return limit > 0 ? clamp(b, x, {-limit, limit}) : x; }
 
 /// The state at `port`, with a row for each of the batch. A file may give it any shape with that many elements.
-Value* state_at(const Call& c, std::size_t port, Value* width) {
-  return c.b.op(Op::Reshape, {c.real(port), c.b.concat({c.b.ints({-1}), width}, 0)});
+Value* state_at(const Site& s, std::size_t port, Value* width) {
+  return s.b.op(Op::Reshape, {s.real(port), s.b.concat({s.b.ints({-1}), width}, 0)});
 }
 
-void keep_state(Call& c, std::size_t port, Value* real) {
-  c.update(port, reshape(c.b, real, shape_of(c.b, c.raw(port))));
+void keep_state(Site& s, std::size_t port, Value* real) {
+  s.update(port, reshape(s.b, real, shape_of(s.b, s.raw(port))));
 }
 
 /// One direction of a simple recurrence, whose weights, recurrent weights, bias and state start at port `first`.
-Value* simple_recurrence(Call& c, std::size_t first, const Course& course) {
-  Builder& b = c.b;
-  Value* inputs = plus(b, b.op(Op::MatMul, {c.real(0), c.weights(first, {1, 0})}), vector_at(c, first + 2));
-  Value* recurrent = c.weights(first + 1, {1, 0});
+Value* simple_recurrence(Site& s, std::size_t first, const Course& course) {
+  Builder& b = s.b;
+  Value* inputs = plus(b, b.op(Op::MatMul, {s.real(0), s.weights(first, {1, 0})}), vector_at(s, first + 2));
+  Value* recurrent = s.weights(first + 1, {1, 0});
   const auto step = [&](Builder& inner, const Values& states, Value* input) {
-    return Values{activate(inner, c, inner.op(Op::Add, {input, inner.op(Op::MatMul, {states[0], recurrent})}))};
+    return Values{activate(inner, s, inner.op(Op::Add, {input, inner.op(Op::MatMul, {states[0], recurrent})}))};
   };
-  const Values results = run_steps(b, course, {state_at(c, first + 3, sizes_of(b, recurrent, {0}))}, inputs, step);
-  keep_state(c, first + 3, results[0]);
+  const Values results = run_steps(b, course, {state_at(s, first + 3, sizes_of(b, recurrent, {0}))}, inputs, step);
+  keep_state(s, first + 3, results[0]);
   return results[1];
 }
 
@@ -59,34 +59,34 @@ Value* simple_recurrence(Call& c, std::size_t first, const Course& course) {
 class Lstm {
  public:
   /// Its 17 weights and biases start at port `first`, its two states at `states`, and its 4 norms at `norms`.
-  Lstm(Call& c, std::size_t first, std::size_t states, std::size_t norms) : c_(c), first_(first), states_(states) {
-    if (c.flag("diagonal_recurrent_tensors")) refuse("its recurrent weights are diagonal");
-    if (c.node.get_string("kernel_type", "FULL") != "FULL") refuse("it is of the BASIC kind");
+  Lstm(Site& s, std::size_t first, std::size_t states, std::size_t norms) : s_(s), first_(first), states_(states) {
+    if (s.flag("diagonal_recurrent_tensors")) refuse("its recurrent weights are diagonal");
+    if (s.text("kernel_type", "FULL") != "FULL") refuse("it is of the BASIC kind");
     // Without weights of its own, the input gate is one minus the forget gate.
-    if (given(c, first + kInputGate)) gates_.push_back(kInputGate);
+    if (given(s, first + kInputGate)) gates_.push_back(kInputGate);
     gates_.insert(gates_.end(), {kOutputGate, kForgetGate, kCellGate});
     for (const Gate gate : gates_) {
-      if (gate != kCellGate) peepholes_[gate] = vector_at(c, first + lstm_port::kPeepholes + std::min(gate, kCellGate));
-      biases_[gate] = vector_at(c, first + lstm_port::kBiases + gate);
+      if (gate != kCellGate) peepholes_[gate] = vector_at(s, first + lstm_port::kPeepholes + std::min(gate, kCellGate));
+      biases_[gate] = vector_at(s, first + lstm_port::kBiases + gate);
       if (biases_[gate] == nullptr) refuse("a gate has no bias");
-      norms_[gate] = vector_at(c, norms + gate);
+      norms_[gate] = vector_at(s, norms + gate);
     }
-    if (given(c, first + lstm_port::kProjection)) {
-      projection_ = c.weights(first + lstm_port::kProjection, {1, 0});
-      projection_bias_ = vector_at(c, first + lstm_port::kProjection + 1);
+    if (given(s, first + lstm_port::kProjection)) {
+      projection_ = s.weights(first + lstm_port::kProjection, {1, 0});
+      projection_bias_ = vector_at(s, first + lstm_port::kProjection + 1);
     }
   }
 
   Value* lower(const Course& course) {
-    Builder& b = c_.b;
+    Builder& b = s_.b;
     Value* weights = stacked(lstm_port::kWeights);
     Value* recurrent = stacked(lstm_port::kRecurrent);
-    const Values states{state_at(c_, states_, sizes_of(b, recurrent, {1})),
-                        state_at(c_, states_ + 1, sizes_of(b, biases_[kCellGate], {0}))};
+    const Values states{state_at(s_, states_, sizes_of(b, recurrent, {1})),
+                        state_at(s_, states_ + 1, sizes_of(b, biases_[kCellGate], {0}))};
     const Values results = course.is_sequence && is_standard() ? as_operator(course, weights, recurrent, states)
                                                                : as_steps(course, weights, recurrent, states);
-    keep_state(c_, states_, results[0]);
-    keep_state(c_, states_ + 1, results[1]);
+    keep_state(s_, states_, results[0]);
+    keep_state(s_, states_ + 1, results[1]);
     return results[2];
   }
 
@@ -96,34 +96,34 @@ class Lstm {
   /// Whether ONNX's LSTM computes the same. Its `clip` is on the gates, where TFLite's is on the cell, and its kernel
   /// takes no empty batch.
   bool is_standard() const {
-    const Shape* x = c_.operand(0).shape();
-    if (c_.b.model().premises.empty_inputs && (x == nullptr || !at_most(1, element_count(*x)))) return false;
-    return gates_.size() == 4 && c_.node.get_float("cell_clip", 0) <= 0 && projection_ == nullptr &&
-           norms_ == ByGate{} && peepholes_ == ByGate{} && quantization_of(c_.operand(states_)) == nullptr &&
-           c_.node.get_string("fused_activation_function") == "TANH" && static_size(biases_[kCellGate], 0);
+    const Shape* x = s_.operand(0).shape();
+    if (s_.b.model().premises.empty_inputs && (x == nullptr || !at_most(1, element_count(*x)))) return false;
+    return gates_.size() == 4 && s_.number("cell_clip") <= 0 && projection_ == nullptr && norms_ == ByGate{} &&
+           peepholes_ == ByGate{} && quantization_of(s_.operand(states_)) == nullptr &&
+           s_.text("fused_activation_function") == "TANH" && static_size(biases_[kCellGate], 0);
   }
 
   /// The matrices of all gates, one above the other, in ONNX's order.
   Value* stacked(std::size_t group) const {
     Values parts;
-    for (const Gate gate : gates_) parts.push_back(c_.weights(first_ + group + gate));
-    return c_.b.concat(parts, 0);
+    for (const Gate gate : gates_) parts.push_back(s_.weights(first_ + group + gate));
+    return s_.b.concat(parts, 0);
   }
 
   Value* stacked_biases() const {
     Values parts;
     for (const Gate gate : gates_) parts.push_back(biases_[gate]);
-    return c_.b.concat(parts, 0);
+    return s_.b.concat(parts, 0);
   }
 
   Values as_operator(const Course& course, Value* weights, Value* recurrent, const Values& states) const {
-    Builder& b = c_.b;
+    Builder& b = s_.b;
     const Ints time_first = course.time_axis == 0 ? Ints{0, 1, 2} : Ints{1, 0, 2};
     const auto one_way = [&](Value* x) { return b.unsqueeze(x, {0}); };
     Value* bias = stacked_biases();
     const Node* node =
         b.node(Op::LSTM,
-               {c_.real(0, time_first), one_way(weights), one_way(recurrent),
+               {s_.real(0, time_first), one_way(weights), one_way(recurrent),
                 one_way(b.concat({bias, fill_like(b, bias, 0)}, 0)), nullptr, one_way(states[0]), one_way(states[1])},
                {{"direction", std::string(course.backward ? "reverse" : "forward")},
                 {"hidden_size", *static_size(biases_[kCellGate], 0)}},
@@ -132,8 +132,8 @@ class Lstm {
   }
 
   Values as_steps(const Course& course, Value* weights, Value* recurrent, const Values& states) const {
-    Builder& b = c_.b;
-    Value* inputs = b.op(Op::MatMul, {c_.real(0), b.transpose(weights, {1, 0})});
+    Builder& b = s_.b;
+    Value* inputs = b.op(Op::MatMul, {s_.real(0), b.transpose(weights, {1, 0})});
     if (norms_ == ByGate{}) inputs = b.op(Op::Add, {inputs, stacked_biases()});
     return run_steps(b, course, states, inputs, [&](Builder& inner, const Values& before, Value* input) {
       return step(inner, inner.op(Op::Gemm, {before[0], recurrent, input}, {{"transB", std::int64_t{1}}}), before[1]);
@@ -161,26 +161,26 @@ class Lstm {
     Value* forget = opening(kForgetGate);
     Value* admit =
         sum[kInputGate] != nullptr ? opening(kInputGate) : b.op(Op::Sub, {scalar_like(b, forget, 1), forget});
-    Value* fresh = b.op(Op::Mul, {admit, activate(b, c_, gate_input(b, kCellGate, sum[kCellGate], cell))});
-    cell = clipped(b, b.op(Op::Add, {b.op(Op::Mul, {forget, cell}), fresh}), c_.node.get_float("cell_clip", 0));
+    Value* fresh = b.op(Op::Mul, {admit, activate(b, s_, gate_input(b, kCellGate, sum[kCellGate], cell))});
+    cell = clipped(b, b.op(Op::Add, {b.op(Op::Mul, {forget, cell}), fresh}), s_.number("cell_clip"));
     cell = rounded(b, cell, states_ + 1);
-    Value* output = b.op(Op::Mul, {opening(kOutputGate), activate(b, c_, cell)});
+    Value* output = b.op(Op::Mul, {opening(kOutputGate), activate(b, s_, cell)});
     if (projection_ != nullptr) {
       output = plus(b, b.op(Op::MatMul, {output, projection_}), projection_bias_);
-      output = clipped(b, output, c_.node.get_float("proj_clip", 0));
+      output = clipped(b, output, s_.number("proj_clip"));
     }
     return {rounded(b, output, states_), cell};
   }
 
   /// A quantised state is rounded, and saturates, after every step.
   Value* rounded(Builder& b, Value* x, std::size_t port) const {
-    const Quantization* quantization = quantization_of(c_.operand(port));
+    const Quantization* quantization = quantization_of(s_.operand(port));
     if (quantization == nullptr) return x;
-    x = quantize(b, x, *quantization, c_.operand(port).element(), {}, c_.as_float);
-    return c_.as_float ? x : dequantize(b, x, *quantization, false);
+    x = quantize(b, x, *quantization, s_.operand(port).element(), {}, s_.as_float);
+    return s_.as_float ? x : dequantize(b, x, *quantization, false);
   }
 
-  Call& c_;
+  Site& s_;
   std::size_t first_;
   std::size_t states_;
   std::vector<Gate> gates_;
@@ -189,44 +189,44 @@ class Lstm {
   Value* projection_bias_ = nullptr;
 };
 
-Results rnn(Call& c) { return c.finish(simple_recurrence(c, 1, course_of(c)), 0, {}); }
+Results rnn(Site& s) { return s.finish(simple_recurrence(s, 1, course_of(s)), 0, {}); }
 
-Results lstm(Call& c) {
-  if (Value* exact = integer_lstm(c)) return exact;
-  return c.finish(Lstm(c, 1, 1 + lstm_port::kStates, 1 + lstm_port::kNorms).lower(course_of(c)), 0, {});
+Results lstm(Site& s) {
+  if (Value* exact = integer_lstm(s)) return exact;
+  return s.finish(Lstm(s, 1, 1 + lstm_port::kStates, 1 + lstm_port::kNorms).lower(course_of(s)), 0, {});
 }
 
-Results both_directions(const Call& c, Value* forward, Value* backward) {
-  return c.flag("merge_outputs") ? Values{c.b.concat({forward, backward}, 2)} : Values{forward, backward};
+Results both_directions(const Site& s, Value* forward, Value* backward) {
+  return s.flag("merge_outputs") ? Values{s.b.concat({forward, backward}, 2)} : Values{forward, backward};
 }
 
-Results bidirectional_rnn(Call& c) {
-  if (given(c, 9)) refuse("it has an auxiliary input");
-  Value* forward = simple_recurrence(c, 1, course_of(c));
-  return both_directions(c, forward, simple_recurrence(c, 5, course_of(c, true)));
+Results bidirectional_rnn(Site& s) {
+  if (given(s, 9)) refuse("it has an auxiliary input");
+  Value* forward = simple_recurrence(s, 1, course_of(s));
+  return both_directions(s, forward, simple_recurrence(s, 5, course_of(s, true)));
 }
 
-Results bidirectional_lstm(Call& c) {
-  if (given(c, 39)) refuse("it has an auxiliary input");
-  const std::size_t no_norms = c.node.inputs().size();
-  Value* forward = Lstm(c, 1, 35, no_norms).lower(course_of(c));
-  return both_directions(c, forward, Lstm(c, 18, 37, no_norms).lower(course_of(c, true)));
+Results bidirectional_lstm(Site& s) {
+  if (given(s, 39)) refuse("it has an auxiliary input");
+  const std::size_t no_norms = s.node.inputs().size();
+  Value* forward = Lstm(s, 1, 35, no_norms).lower(course_of(s));
+  return both_directions(s, forward, Lstm(s, 18, 37, no_norms).lower(course_of(s, true)));
 }
 
 /// Each filter remembers its last responses and weighs them over time; `rank` filters add up to a unit.
-Results svdf(Call& c) {
-  Builder& b = c.b;
-  const std::optional<Ints> dims = c.raw(2)->type.static_dims();
-  const std::int64_t rank = c.integer("rank");
+Results svdf(Site& s) {
+  Builder& b = s.b;
+  const std::optional<Ints> dims = s.raw(2)->type.static_dims();
+  const std::int64_t rank = s.integer("rank");
   if (!dims || dims->size() != 2 || rank < 1 || (*dims)[0] % rank != 0) refuse("its weights do not suit its rank");
-  Value* memory = b.slice(b.reshape(c.real(4), {-1, (*dims)[0], (*dims)[1]}), {1}, {(*dims)[1]}, {2});
-  Value* response = b.op(Op::Gemm, {c.real(0), c.weights(1)}, {{"transB", std::int64_t{1}}});
-  keep_state(c, 4, b.concat({memory, b.unsqueeze(response, {2})}, 2));
-  Value* weighted = b.op(Op::Mul, {b.reshape(c.real(4), {-1, (*dims)[0], (*dims)[1]}), c.weights(2)});
+  Value* memory = b.slice(b.reshape(s.real(4), {-1, (*dims)[0], (*dims)[1]}), {1}, {(*dims)[1]}, {2});
+  Value* response = b.op(Op::Gemm, {s.real(0), s.weights(1)}, {{"transB", std::int64_t{1}}});
+  keep_state(s, 4, b.concat({memory, b.unsqueeze(response, {2})}, 2));
+  Value* weighted = b.op(Op::Mul, {b.reshape(s.real(4), {-1, (*dims)[0], (*dims)[1]}), s.weights(2)});
   Value* units = b.reduce(Op::ReduceSum, b.reshape(weighted, {0, (*dims)[0] / rank, -1}), {2}, false);
-  units = plus(b, units, vector_at(c, 3));
+  units = plus(b, units, vector_at(s, 3));
   // LiteRT's integer kernel leaves the activation to the range of the result.
-  return c.finish(quantization_of(c.result()) != nullptr ? units : activate(b, c, units), 0, {});
+  return s.finish(quantization_of(s.result()) != nullptr ? units : activate(b, s, units), 0, {});
 }
 
 constexpr Lowering kRecurrentLowerings[] = {
@@ -241,15 +241,15 @@ constexpr Lowering kRecurrentLowerings[] = {
 
 }  // namespace
 
-bool given(const Call& c, std::size_t port) {
-  const Tensor* constant = c.has(port) ? c.operand(port).constant() : nullptr;
-  return c.has(port) && (constant == nullptr || constant->count() != 0);
+bool given(const Site& s, std::size_t port) {
+  const Tensor* constant = s.has(port) ? s.operand(port).constant() : nullptr;
+  return s.has(port) && (constant == nullptr || constant->count() != 0);
 }
 
-Course course_of(const Call& c, bool backward) {
-  const bool is_sequence = c.node.type().find("SEQUENCE") != std::string_view::npos;
-  if (rank_of(c.raw(0)) != (is_sequence ? 3 : 2)) refuse("its input has the wrong rank");
-  return {is_sequence, c.flag("time_major") ? 0 : 1, backward};
+Course course_of(const Site& s, bool backward) {
+  const bool is_sequence = s.node.type().find("SEQUENCE") != std::string_view::npos;
+  if (rank_of(s.raw(0)) != (is_sequence ? 3 : 2)) refuse("its input has the wrong rank");
+  return {is_sequence, s.flag("time_major") ? 0 : 1, backward};
 }
 
 Values run_steps(Builder& b, const Course& course, const Values& states, Value* inputs, const ScanStep& step) {

@@ -3,7 +3,7 @@
 // What the lowerings of recurrent operators share.
 
 #include "formats/lowering/control_flow.h"
-#include "formats/tflite/call.h"
+#include "formats/tflite/site.h"
 
 namespace lathe::core::tflite {
 
@@ -18,7 +18,7 @@ inline constexpr std::size_t kStates = 17, kNorms = 19;
 }  // namespace lstm_port
 
 /// Old converters wrote an empty tensor for an operand that is omitted.
-bool given(const Call& c, std::size_t port);
+bool given(const Site& s, std::size_t port);
 
 /// How an operator goes through its input.
 struct Course {
@@ -27,13 +27,13 @@ struct Course {
   bool backward = false;
 };
 
-Course course_of(const Call& c, bool backward = false);
+Course course_of(const Site& s, bool backward = false);
 
 /// Runs `step` over `inputs`. Gives the last states, and then the first of them as it was after each step.
 Values run_steps(Builder& b, const Course& course, const Values& states, Value* inputs, const lowering::ScanStep& step);
 
 /// The result of an int8 LSTM, bit for bit as LiteRT has it. Null for any other, and for one with peepholes, a
 /// projection or layer normalisation.
-Value* integer_lstm(Call& c);
+Value* integer_lstm(Site& s);
 
 }  // namespace lathe::core::tflite

@@ -123,16 +123,16 @@ Values Walk::lower_node(Builder& b, const Node& node, Values& state) {
   if (lowering->kind != Kind::Complex && (has_complex(node.inputs()) || has_complex(node.outputs()))) {
     return lower_by_parts(b, node, *lowering, inputs);
   }
-  Call call(b, node, *lowering, inputs, as_float_);
-  Values results = lowering->lower(call).values;
+  Site site(b, node, *lowering, inputs, as_float_);
+  Values results = lowering->lower(site).values;
   for (std::size_t port = 0; lowering->kind == Kind::Computes && port < results.size(); ++port) {
-    results[port] = call.finish(results[port], port);
+    results[port] = site.finish(results[port], port);
   }
   for (std::size_t port = 0; port < inputs.size(); ++port) {
-    if (call.inputs()[port] == inputs[port]) continue;
+    if (site.inputs()[port] == inputs[port]) continue;
     const std::optional<std::size_t> variable = variables_.find(node.input(port));
     if (!variable) refuse("its state is not a variable tensor");
-    state[*variable] = call.inputs()[port];
+    state[*variable] = site.inputs()[port];
   }
   return results;
 }
@@ -145,8 +145,8 @@ Values Walk::lower_by_parts(Builder& b, const Node& node, const Lowering& loweri
       if (parts[port] == nullptr || !is_complex(node.input(port)->element())) continue;
       parts[port] = gather(b, parts[port], b.scalar(ElementType::Int64, part), -1);
     }
-    Call call(b, node, lowering, parts, as_float_);
-    return lowering.lower(call).values;
+    Site site(b, node, lowering, parts, as_float_);
+    return lowering.lower(site).values;
   };
   Values results = lower_part(0);
   if (!has_complex(node.outputs())) return results;

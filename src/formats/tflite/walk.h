@@ -2,7 +2,7 @@
 
 #include <map>
 #include "formats/lowering/tables.h"
-#include "formats/tflite/call.h"
+#include "formats/tflite/site.h"
 #include "formats/tflite/variables.h"
 
 namespace lathe::core::tflite {

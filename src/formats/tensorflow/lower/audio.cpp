@@ -33,8 +33,8 @@ Value* spectrogram(const Site& s) {
 /// [bins, channels]: triangles of one width on the mel scale, which leaves out a constant factor that cancels.
 Value* mel_filters(const Site& s, std::int64_t channels) {
   constexpr double kKnee = 700;
-  const double lowest = s.real("lower_frequency_limit");
-  const double highest = s.real("upper_frequency_limit");
+  const double lowest = s.number("lower_frequency_limit");
+  const double highest = s.number("upper_frequency_limit");
   if (!(lowest >= 0 && highest > lowest)) refuse("the frequency limits are out of range");
   const double first = std::log1p(lowest / kKnee);
   const double spacing = (std::log1p(highest / kKnee) - first) / static_cast<double>(channels + 1);

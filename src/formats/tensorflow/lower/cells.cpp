@@ -23,9 +23,9 @@ Values lstm_step(const Site& s, Value* x, Value* memory, Value* state) {
   };
   Value* input = gate(gates[0], memory, parameters[1]);
   Value* candidate = s.op(Op::Tanh, {gates[1]});
-  Value* forget = gate(s.op(Op::Add, gates[2], s.real("forget_bias")), memory, parameters[2]);
+  Value* forget = gate(s.op(Op::Add, gates[2], s.number("forget_bias")), memory, parameters[2]);
   memory = s.op(Op::Add, {s.op(Op::Mul, {candidate, input}), s.op(Op::Mul, {memory, forget})});
-  if (s.real("cell_clip") > 0) memory = s.b.clip(memory, -s.real("cell_clip"), s.real("cell_clip"));
+  if (s.number("cell_clip") > 0) memory = s.b.clip(memory, -s.number("cell_clip"), s.number("cell_clip"));
   Value* output = gate(gates[3], memory, parameters[3]);
   Value* squashed = s.op(Op::Tanh, {memory});
   return {input, memory, forget, output, candidate, squashed, s.op(Op::Mul, {squashed, output})};

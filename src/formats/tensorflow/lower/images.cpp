@@ -79,7 +79,7 @@ Value* crop_and_resize(const Site& s) {
   const Values within = s.b.split(s.op(Op::Equal, {clamped, positions}), 1, size);
   Value* is_inside = s.op(Op::And, {s.b.unsqueeze(within[0], {2, 3}), s.b.unsqueeze(within[1], {1, 3})});
   Value* crops = s.text("method") == "nearest" ? crop_nearest(s, x, clamped, size) : crop_bilinear(s, x, clamped, size);
-  return select(s.b, is_inside, crops, s.b.scalar(Float32, s.real("extrapolation_value")));
+  return select(s.b, is_inside, crops, s.b.scalar(Float32, s.number("extrapolation_value")));
 }
 
 /// A Gather along each spatial axis turns it into two: the patches, and the places within a patch. The result is
@@ -184,7 +184,7 @@ Value* adjust_saturation(const Site& s) {
 
 Value* kept_boxes(const Site& s) {
   const auto optional = [&](std::size_t port) { return s.node.input(port) != nullptr ? s.in(port) : nullptr; };
-  Value* overlap = optional(3) != nullptr ? s.in(3) : s.b.scalar(Float32, s.real("iou_threshold"));
+  Value* overlap = optional(3) != nullptr ? s.in(3) : s.b.scalar(Float32, s.number("iou_threshold"));
   // Without a limit of its own, TensorFlow still drops the scores that are NaN or minus infinity.
   Value* least = optional(4) != nullptr ? s.in(4) : s.b.constant(finite_limit(Float32, /*largest=*/false));
   return non_max_suppression(s.b, with_rank(s.in(0), 2), with_rank(s.in(1), 1), s.in(2), overlap, least);

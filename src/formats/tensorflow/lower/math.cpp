@@ -191,7 +191,7 @@ constexpr Lowering kMathLowerings[] = {
     {"Greater", Op::Greater},
     {"GreaterEqual", Op::GreaterOrEqual},
     {"ApproximateEqual",
-     [](const Site& s) { return s.op(Op::Less, s.op(Op::Abs, {s.op(Op::Sub, s.inputs())}), s.real("tolerance")); }},
+     [](const Site& s) { return s.op(Op::Less, s.op(Op::Abs, {s.op(Op::Sub, s.inputs())}), s.number("tolerance")); }},
     {"LogicalAnd", Op::And},
     {"LogicalOr", Op::Or},
     {"LogicalNot", Op::Not},

@@ -214,9 +214,9 @@ Values normalise_by_batch(const Site& s, Value* x) {
   Value* mean = s.b.reduce(Op::ReduceMean, x, axes, true);
   Value* centred = s.op(Op::Sub, {x, mean});
   Value* variance = s.b.reduce(Op::ReduceMean, s.op(Op::Mul, {centred, centred}), axes, true);
-  Value* y = s.op(Op::Div, {centred, s.op(Op::Sqrt, {s.op(Op::Add, variance, s.real("epsilon"))})});
+  Value* y = s.op(Op::Div, {centred, s.op(Op::Sqrt, {s.op(Op::Add, variance, s.number("epsilon"))})});
   y = s.op(Op::Add, {s.op(Op::Mul, {y, along_channels(s, s.in(1), x)}), along_channels(s, s.in(2), x)});
-  if (s.real("exponential_avg_factor") != 1) return {y};
+  if (s.number("exponential_avg_factor") != 1) return {y};
   Value* count = s.b.cast(s.b.reduce(Op::ReduceProd, sizes_of(s.b, x, axes), {}, false), x->element());
   Value* unbiased = s.op(Op::Mul, {variance, s.op(Op::Div, {count, s.op(Op::Max, s.op(Op::Sub, count, 1), 1)})});
   return {y, s.b.reshape(mean, {-1}), s.b.reshape(unbiased, {-1})};
@@ -235,13 +235,13 @@ Values batch_norm(const Site& s) {
   if (s.flag("is_training") && !is_instance) return normalise_by_batch(s, x);
   Values inputs = s.inputs(0, is_instance ? 2 : 0);
   inputs[0] = is_first ? x : to_channels_first(s.b, x, rank_of(x));
-  Value* y =
-      s.op(is_instance ? Op::InstanceNormalization : Op::BatchNormalization, inputs, {{"epsilon", s.real("epsilon")}});
+  Value* y = s.op(is_instance ? Op::InstanceNormalization : Op::BatchNormalization, inputs,
+                  {{"epsilon", s.number("epsilon")}});
   return {is_first ? y : to_channels_last(s.b, y, rank_of(x)), s.in(3), s.in(4)};
 }
 
 Value* global_normalization(const Site& s) {
-  Value* scale = reciprocal_sqrt(s.b, s.op(Op::Add, s.in(2), s.real("variance_epsilon")));
+  Value* scale = reciprocal_sqrt(s.b, s.op(Op::Add, s.in(2), s.number("variance_epsilon")));
   if (s.flag("scale_after_normalization")) scale = s.op(Op::Mul, {scale, s.in(4)});
   return s.op(Op::Add, {s.op(Op::Mul, {s.in(0), scale}), s.op(Op::Sub, {s.in(3), s.op(Op::Mul, {s.in(1), scale})})});
 }
@@ -281,8 +281,8 @@ Value* relu6(const Site& s) {
 }
 
 Value* response_normalization(const Site& s) {
-  return local_response_normalization(s.b, with_rank(s.in(0), 4), s.integer("depth_radius"), s.real("bias"),
-                                      s.real("alpha"), s.real("beta"));
+  return local_response_normalization(s.b, with_rank(s.in(0), 4), s.integer("depth_radius"), s.number("bias"),
+                                      s.number("alpha"), s.number("beta"));
 }
 
 Ints square_block(const Site& s) { return Ints(2, s.integer("block_size")); }
@@ -299,7 +299,7 @@ constexpr Lowering kNetworkLowerings[] = {
     {"LogSoftmax", [](const Site& s) { return log_softmax(s, s.in(0)); }},
     {"LeakyRelu",
      [](const Site& s) {
-       return s.op(Op::LeakyRelu, {s.in(0)}, {{"alpha", s.real("alpha")}});
+       return s.op(Op::LeakyRelu, {s.in(0)}, {{"alpha", s.number("alpha")}});
      }},
     {"BiasAdd BiasAddV1", add_bias},
     {"Conv Conv2D Conv3D DepthwiseConv2dNative",

@@ -52,7 +52,8 @@ Value* fake_quantize_between(const Site& s, Value* low, Value* high) {
 }
 
 Value* fake_quantize_by_attributes(const Site& s) {
-  return fake_quantize_between(s, scalar_like(s.b, s.in(0), s.real("min")), scalar_like(s.b, s.in(0), s.real("max")));
+  return fake_quantize_between(s, scalar_like(s.b, s.in(0), s.number("min")),
+                               scalar_like(s.b, s.in(0), s.number("max")));
 }
 
 /// The limits of the data, in a shape that broadcasts against it.

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "formats/lowering/operands.h"
+#include "formats/lowering/site.h"
 #include "formats/tensorflow/lower/ranks.h"
 
 namespace lathe::core::tensorflow {
@@ -15,9 +15,10 @@ using namespace lowering;  // NOLINT(google-build-using-namespace): the tables a
 class Translation;
 
 /// One TensorFlow node while it is lowered. Its attributes have been checked, and have their defaults.
-struct Site {
-  Builder& b;
-  const Node& node;
+struct Site : lowering::Site {
+  Site(Builder& builder, const Node& source, Translation& whole)
+      : lowering::Site(builder, source), translation(whole) {}
+
   Translation& translation;
 
   /// What an input was lowered to.
@@ -26,20 +27,6 @@ struct Site {
   Values inputs(std::size_t first = 0, std::size_t left_out = 0) const;
   /// What any value before the node was lowered to.
   Value* lowered(const Value* source) const;
-
-  std::int64_t integer(std::string_view name) const { return node.get_int(name, 0); }
-  bool flag(std::string_view name) const { return integer(name) != 0; }
-  float real(std::string_view name) const { return node.get_float(name, 0); }
-  std::string_view text(std::string_view name) const { return node.get_string(name); }
-  ElementType type(std::string_view name) const { return static_cast<ElementType>(integer(name)); }
-  ElementType result_type(std::size_t port = 0) const { return node.output(port)->element(); }
-  bool is_used(std::size_t port) const { return node.output(port)->is_used(); }
-
-  /// An operator, computed in a type that ONNX Runtime has it for.
-  Value* op(Op op, const Values& operands, Attributes attributes = {}) const;
-  /// An operator on `x` and a number of the same type.
-  Value* op(Op op, Value* x, double number) const { return this->op(op, {x, scalar_like(b, x, number)}); }
-  Value* int64(Value* x) const { return b.cast(x, ElementType::Int64); }
 };
 
 /// How some TensorFlow operators become ONNX operators. Results are cast to the types that the node declares, and

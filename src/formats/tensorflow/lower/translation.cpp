@@ -107,10 +107,6 @@ Values Site::inputs(std::size_t first, std::size_t left_out) const {
 
 Value* Site::lowered(const Value* source) const { return translation.lowered(source); }
 
-Value* Site::op(Op op, const Values& operands, Attributes attributes) const {
-  return lowering::apply(b, op, operands, std::move(attributes));
-}
-
 Value* with_rank(Value* x, std::size_t rank) {
   assume_rank(*x, rank);
   if (x->rank() != rank) refuse("an operand has the wrong rank");

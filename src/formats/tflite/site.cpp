@@ -1,4 +1,4 @@
-#include "formats/tflite/call.h"
+#include "formats/tflite/site.h"
 
 #include <fmt/core.h>
 
@@ -64,33 +64,23 @@ std::optional<Bounds> bounds_of(std::string_view activation) {
   return std::nullopt;
 }
 
-Call::Call(Builder& builder, const Node& node, const Lowering& lowering, Values inputs, bool as_float)
-    : b(builder), node(node), op(lowering.op), as_float(as_float), kind_(lowering.kind), inputs_(std::move(inputs)) {}
+Site::Site(Builder& builder, const Node& node, const Lowering& row, Values inputs, bool as_float)
+    : lowering::Site(builder, node), same(row.same), as_float(as_float), kind_(row.kind), inputs_(std::move(inputs)) {}
 
-const Value& Call::operand(std::size_t port) const {
-  if (!has(port)) refuse(fmt::format("input {} is missing", port));
-  return *node.input(port);
-}
-
-const Value& Call::result(std::size_t port) const {
-  if (node.output(port) == nullptr) refuse(fmt::format("output {} is missing", port));
-  return *node.output(port);
-}
-
-Values Call::all() const {
+Values Site::all() const {
   Values values{in(0)};
   for (std::size_t port = 1; port < inputs_.size(); ++port) values.push_back(in(port));
   return values;
 }
 
-Value* Call::raw(std::size_t port) const {
+Value* Site::raw(std::size_t port) const {
   operand(port);
   return inputs_[port];
 }
 
-Value* Call::data(std::size_t port) const { return as_float ? real(port) : in_whole_bytes(b, raw(port)); }
+Value* Site::data(std::size_t port) const { return as_float ? real(port) : in_whole_bytes(b, raw(port)); }
 
-Value* Call::real(std::size_t port, const Ints& perm) const {
+Value* Site::real(std::size_t port, const Ints& perm) const {
   const Value* source = dequantized_constant(operand(port));
   if (source == nullptr || perm.empty() || as_float || raw(port)->is_initializer()) {
     return to_real(b, raw(port), operand(port), perm, as_float);
@@ -98,15 +88,15 @@ Value* Call::real(std::size_t port, const Ints& perm) const {
   return b.cast(to_real(b, b.constant(*source->constant()), *source, perm, false), Float32);
 }
 
-Value* Call::real_from(Value* data, std::size_t port) const { return to_real(b, data, operand(port), {}, as_float); }
+Value* Site::real_from(Value* data, std::size_t port) const { return to_real(b, data, operand(port), {}, as_float); }
 
-const Tensor* Call::block_scales() const {
+const Tensor* Site::block_scales() const {
   const auto* scales = node.get<Tensor>(kBlockScales);
   if (scales != nullptr && result().element() != Float32) refuse("it has blocks of weights, and gives no float32");
   return scales;
 }
 
-Value* Call::weights(std::size_t port, const Ints& perm) const {
+Value* Site::weights(std::size_t port, const Ints& perm) const {
   if (const Tensor* scales = block_scales()) {
     if (as_float) return permuted(b, b.constant(real_blocks(*raw(port)->constant(), *scales)), perm);
     Value* stored = bit_width(raw(port)->element()) < 4 ? data(port) : raw(port);
@@ -123,7 +113,7 @@ Value* Call::weights(std::size_t port, const Ints& perm) const {
   return dequantize(b, permuted(b, stored, perm), {known->scales, {0}}, as_float);
 }
 
-Value* Call::bias(std::size_t port, std::size_t input_port, std::size_t weights_port) const {
+Value* Site::bias(std::size_t port, std::size_t input_port, std::size_t weights_port) const {
   if (!has(port)) return nullptr;
   Value* stored = raw(port)->rank() == 1U ? raw(port) : b.reshape(raw(port), {-1});
   const Quantization* input = quantization_of(operand(input_port));
@@ -134,20 +124,20 @@ Value* Call::bias(std::size_t port, std::size_t input_port, std::size_t weights_
   return dequantize(b, stored, product, as_float);
 }
 
-Bounds Call::fused_activation() const {
-  const std::string_view name = node.get_string("fused_activation_function", "NONE");
+Bounds Site::fused_activation() const {
+  const std::string_view name = text("fused_activation_function", "NONE");
   const std::optional<Bounds> bounds = bounds_of(name);
   if (!bounds) refuse(fmt::format("LiteRT's kernels do not agree on the fused activation {}", name));
   return *bounds;
 }
 
-Value* Call::stored_as(Value* real, const Value& source, const Bounds& bounds) const {
+Value* Site::stored_as(Value* real, const Value& source, const Bounds& bounds) const {
   const Quantization* quantization = quantization_of(source);
   if (quantization == nullptr || real->element() != Float32) return clamp(b, real, bounds);
   return quantize(b, real, *quantization, source.element(), bounds, as_float);
 }
 
-Value* Call::finish(Value* real, std::size_t port, const Bounds& bounds) const {
+Value* Site::finish(Value* real, std::size_t port, const Bounds& bounds) const {
   return stored_as(real, result(port), bounds);
 }
 

@@ -4,11 +4,12 @@
 
 #include <span>
 
+#include "formats/lowering/site.h"
 #include "formats/tflite/quantization.h"
 
 namespace lathe::core::tflite {
 
-class Call;
+class Site;
 
 /// One value, or several.
 struct Results {
@@ -32,8 +33,8 @@ enum class Kind : std::uint8_t {
 struct Lowering {
   std::string_view name;
   Kind kind;
-  Results (*lower)(Call&);
-  Op op = Op::Other;  // For a function that serves several rows.
+  Results (*lower)(Site&);
+  Op same = Op::Other;  // For a function that serves several rows.
 };
 
 std::span<const Lowering> math_lowerings();
@@ -43,17 +44,14 @@ std::span<const Lowering> recurrent_lowerings();
 std::span<const Lowering> detection_lowerings();
 
 /// Asking for an operand that is omitted is a refusal.
-class Call {
+class Site : public lowering::Site {
  public:
   /// `inputs` are the lowered inputs of `node`. With `as_float`, quantised values that are computed are floats.
-  Call(Builder& builder, const Node& node, const Lowering& lowering, Values inputs, bool as_float);
+  Site(Builder& builder, const Node& node, const Lowering& row, Values inputs, bool as_float);
 
-  Builder& b;
-  const Node& node;
-  const Op op;
+  const Op same;  // That of the row.
   const bool as_float;
 
-  bool has(std::size_t port) const { return node.input(port) != nullptr; }
   /// As the lowering's kind has it.
   Value* in(std::size_t port) const { return kind_ == Kind::Computes ? real(port) : data(port); }
   Value* optional(std::size_t port) const { return has(port) ? in(port) : nullptr; }
@@ -82,15 +80,6 @@ class Call {
   void update(std::size_t port, Value* real) { store(port, stored_as(real, operand(port), {})); }
   void store(std::size_t port, Value* stored) { inputs_[port] = stored; }
   const Values& inputs() const { return inputs_; }
-
-  std::int64_t integer(std::string_view option, std::int64_t fallback = 0) const {
-    return node.get_int(option, fallback);
-  }
-  bool flag(std::string_view option) const { return integer(option) != 0; }
-  std::int64_t result_count() const { return std::ssize(node.outputs()); }
-  /// As the file declares them.
-  const Value& operand(std::size_t port) const;
-  const Value& result(std::size_t port = 0) const;
 
  private:
   Bounds fused_activation() const;
