@@ -51,7 +51,8 @@ constexpr EmptyLimit kCpuEmptyLimits[] = {
     {Op::Attention, "batch or sequence"},
     {Op::Einsum, "batch or sequence"},
     {Op::GRU, "batch or sequence"},
-    {Op::LSTM, "batch"},
+    {Op::LSTM, "batch or sequence"},
+    {Op::RNN, "sequence"},
 };
 
 }  // namespace

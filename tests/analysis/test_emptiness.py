@@ -39,3 +39,26 @@ def test_fixed_sizes_need_no_flag(cli, tmp_path):
     shapes = [word for name in "qkv" for word in ("--input-shape", f"{name}:1,2,3,4")]
     cli("simplify", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--opset", 23, "--empty-inputs", *shapes)
     assert oracle.operators(tmp_path / "out.onnx") == {"Attention": 1}
+
+
+CELLS = {
+    "RNN": "fresh = Tanh(sum)  memory = Identity(c)",
+    "LSTM": """gate = Sigmoid(sum)  new = Tanh(sum)  kept = Mul(gate, c)  written = Mul(gate, new)
+      memory = Add(kept, written)  squashed = Tanh(memory)  fresh = Mul(gate, squashed)""",
+}
+
+
+@pytest.mark.parametrize("flag", [False, True])
+@pytest.mark.parametrize("cell", CELLS)
+def test_a_recurrent_loop_without_steps_gives_its_first_states(cell, flag):
+    model = oracle.parse(f"""g (float[T,2,2] x, float[2,2] h0, float[2,2] c0) => (float[2,2] h1, float[2,2] c1)
+      <float[2,2] w = {{1, -2, 0.5, 3}}, float[2,2] r = {{0.25, 1, -1, 0.5}}, int64 zero = {{0}}, bool yes = {{1}}> {{
+      sizes = Shape(x)  count = Gather(sizes, zero)
+      h1, c1 = Loop<body = step (int64 i, bool go, float[2,2] h, float[2,2] c)
+          => (bool again, float[2,2] fresh, float[2,2] memory) {{
+        again = Identity(go)  row = Gather(x, i)  p = MatMul(row, w)  q = MatMul(h, r)  sum = Add(p, q)  {CELLS[cell]}
+      }}>(count, yes, h0, c0) }}""")
+    result = gl.simplify(model, empty_inputs=flag)
+    assert ("Loop" if flag else cell) in oracle.operators(result)
+    states = {"h0": np.full((2, 2), 0.5, "f"), "c0": np.full((2, 2), -1, "f")}
+    oracle.assert_same_results(model, result, [states | {"x": np.ones((t, 2, 2), "f")} for t in (3, 0)])

@@ -25,6 +25,11 @@ bool is_zeros(const Value* value) {
   return element == nullptr || element->splat() == 0.0;
 }
 
+/// Zeros, or the tensor without elements that stands for an item of a list before it is written.
+bool is_blank(const Value* value) {
+  return is_zeros(value) || (value->shape() != nullptr && element_count(*value->shape()) == 0);
+}
+
 class Layer {
  public:
   Layer(Rewriter& b, const LoopView& loop, Cell cell) : b_(b), loop_(loop), cell_(std::move(cell)) {
@@ -44,9 +49,10 @@ class Layer {
     if (port >= loop_.carried) return at_each_step(item);
     if (port == cell_.memory_port) return last_memory();
     const Node* view = item->producer();
-    if (view == nullptr || !ops::has_trait(*view, ops::kReshapes)) return at_last_step(item);
+    if (view == nullptr || !ops::has_trait(*view, ops::kReshapes)) return at_last_step(item, loop_.initial(port));
+    require(is_blank(loop_.initial(port)) || at_most(1, steps_->shape()->front()));
     require(view->input(1) == nullptr || view->input(1)->constant() != nullptr);
-    return b_.like(*view, {at_last_step(view->input(0)), view->input(1)});
+    return b_.like(*view, {at_last_step(view->input(0), loop_.initial(port)), view->input(1)});
   }
 
  private:
@@ -183,16 +189,26 @@ class Layer {
     throw Mismatch{};
   }
 
-  Value* at_last_step(const Value* item) const {
+  Value* at_last_step(const Value* item, Value* first) const {
     if (mask_ != nullptr) return last_of(at_each_step(item));
     require(item == cell_.fresh);
-    return b_.squeeze(made_->output(1), {0});
+    return last_state(1, first);
+  }
+
+  /// The operator's `output`, without a mask. After an empty sequence that is zeros, where the loop gives
+  /// `first`. A GRU refuses such a sequence.
+  Value* last_state(std::size_t output, Value* first) const {
+    Value* last = b_.squeeze(made_->output(output), {0});
+    if (cell_.op == Op::GRU || is_blank(first) || at_most(1, steps_->shape()->front())) return last;
+    require(first == loop_.initial(cell_.state_port) ||
+            first == loop_.initial(cell_.memory_port.value_or(cell_.state_port)));
+    return b_.op(Op::Where, {b_.cast(size_of(steps_, 0), Bool), last, first});
   }
 
   /// Runtimes give zeros for a row without steps.
   Value* last_memory() const {
+    if (mask_ == nullptr) return last_state(2, loop_.initial(*cell_.memory_port));
     Value* memory = b_.squeeze(made_->output(2), {0});
-    if (mask_ == nullptr) return memory;
     return b_.op(Op::Where, {b_.cast(last_of(counts_), Bool), memory, loop_.initial(*cell_.memory_port)});
   }
 
