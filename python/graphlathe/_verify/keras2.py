@@ -35,6 +35,8 @@ def _modernise(entry: dict[str, Any]) -> dict[str, Any]:
     for name in ("activation", "recurrent_activation"):
         if settings.get(name) == "hard_sigmoid":
             settings[name] = _HARD_SIGMOID
+    if kind in ("GRU", "GRUCell"):
+        settings.setdefault("reset_after", False)  # Files from before this setting; its default has changed since.
     if kind == "BatchNormalization" and isinstance(axes := settings.get("axis"), list) and len(axes) == 1:
         settings["axis"] = axes[0]
     layers = settings.get("layers") or [{}]
@@ -72,4 +74,6 @@ def upgrade(path: str) -> None:
         return _upgrade_archive(path)
     with h5py.File(path, "r+") as file:
         if "model_config" in file.attrs and not _is_keras_3(file.attrs.get("keras_version", "")):
-            file.attrs["model_config"] = _modernised(file.attrs["model_config"])
+            config = file.attrs["model_config"] = _modernised(file.attrs["model_config"])
+            if os.fsdecode(file.attrs.get("backend", "")) == "theano" and re.search(r'"class_name": "\w*Conv', config):
+                raise ValueError("It was saved with Theano, whose convolutions flip their kernels")

@@ -32,12 +32,22 @@ def _cause(error: BaseException, path: str) -> str:
     return text.partition(". ")[0][:300] or type(error).__name__
 
 
+def _port_name(wanted: str, taken: set[str]) -> str:
+    """A name that TensorFlow takes in a signature, where it does not tell capitals from small letters."""
+    name = re.sub(r"[^\w.-]", "_", wanted, flags=re.ASCII).lstrip("_-") or "input"
+    while name.lower() in taken:
+        name += "_"
+    taken.add(name.lower())
+    return name
+
+
 def _write(keras: Any, model: Any, folder: str) -> None:
     """`model.export` would leave the layers that augment images on, and free a batch size that the model fixes."""
     import tensorflow as tf
 
     inputs = model.inputs[0] if isinstance(model, keras.Sequential) and len(model.inputs) == 1 else model.input
-    specs = keras.tree.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype, each.name), inputs)
+    taken: set[str] = set()
+    specs = keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, _port_name(x.name, taken)), inputs)
     archive = keras.export.ExportArchive()
     for layer in model.layers:  # To track the model itself would trace it a second time.
         archive.track(layer)

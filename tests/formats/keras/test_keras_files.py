@@ -67,6 +67,33 @@ def test_a_file_of_keras_2_keeps_its_meaning(tmp_path, export):
     assert_gives(gl.convert(tmp_path / "export"), [{"x": x}], [[inner[1](inner[0](x)).numpy() / 5 + 0.5]])
 
 
+def test_a_gru_from_before_reset_after_resets_before(tmp_path, export):
+    model = keras.Sequential([keras.Input((4, 2), name="x"), layers.GRU(3, use_bias=False, reset_after=False)])
+    model.save(tmp_path / "m.h5")
+    with h5py.File(tmp_path / "m.h5", "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        del config["config"]["layers"][1]["config"]["reset_after"]
+        file.attrs.update(model_config=json.dumps(config), keras_version="2.0.8")
+    assert export(tmp_path / "m.h5") == {"outcome": "same"}
+    x = normal(5, 4, 2)
+    assert_gives(gl.convert(tmp_path / "export"), [{"x": x}], [[model(x).numpy()]])
+
+
+def test_the_flipped_kernels_of_theano_are_refused(tmp_path, export):
+    keras.Sequential([keras.Input((4, 2)), layers.Conv1D(1, 2)]).save(tmp_path / "m.h5")
+    with h5py.File(tmp_path / "m.h5", "r+") as file:
+        file.attrs.update(backend="theano", keras_version="2.2.4")
+    assert "Theano" in export(tmp_path / "m.h5")["notes"][0]
+
+
+def test_inputs_may_have_names_that_tensorflow_refuses(tmp_path, export):
+    a, b, c = (keras.Input((2,), name=name) for name in ("Age", "age", "Fare (net)"))
+    keras.Model([a, b, c], a - b * c).save(tmp_path / "m.keras")
+    assert export(tmp_path / "m.keras") == {"outcome": "same"}
+    x, y, z = normal(3, 1, 2)
+    assert_gives(gl.convert(tmp_path / "export"), [{"Age": x, "age_": y, "Fare__net_": z}], [[x - y * z]])
+
+
 def test_weights_alone_are_no_model(tmp_path, export):
     keras.Sequential([keras.Input((2,)), layers.Dense(1)]).save_weights(path := tmp_path / "m.weights.h5")
     assert "No model config" in export(path)["notes"][0]
