@@ -164,6 +164,19 @@ def _signature_names(meta_graph: Any, asked: str) -> list[dict[str, str]]:
     return [{key: info.name for key, info in side.items()} for side in (signature.inputs, signature.outputs)]
 
 
+def _writes_from_copies(graph: Any) -> list[Any]:
+    """Of a Keras 3 layer, `tf.saved_model.save` has the saver restore copies of the variables. These fill the rest."""
+    writes = []
+    with graph.as_default():
+        for read in graph.get_operations():
+            copy = read.name.removesuffix("/Initializer/ReadVariableOp")
+            if copy != read.name:
+                handle = graph.get_tensor_by_name(f"{copy}:0")
+                value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=read.outputs[0].dtype)
+                writes.append(tf.raw_ops.AssignVariableOp(resource=read.inputs[0], value=value))
+    return writes
+
+
 def _open_saved_model(folder: Path, selection: Selection) -> Runner:
     """TF1's loader takes the SavedModels of both versions, and can feed and fetch any tensor."""
     from tensorflow.python.saved_model import loader_impl
@@ -174,9 +187,11 @@ def _open_saved_model(folder: Path, selection: Selection) -> Runner:
     unsorted = _settle(meta_graph.graph_def)
     graph = tf.Graph()
     saver, _ = loader.load_graph(graph, tags, clear_devices=True)
+    writes = _writes_from_copies(graph) if meta_graph.HasField("object_graph_def") else []
 
     def load(session: Any) -> None:
         loader.restore_variables(session, saver)
+        session.run(writes)
         loader.run_init_ops(session, tags)
 
     runner = SessionRunner(graph, load, selection, *_signature_names(meta_graph, selection.signature))

@@ -22,8 +22,14 @@ Json all_elements(const Model& model, const State& state) {
          fmt::format("the first value of the state {} is too large to be listed", quote(state.input->name())),
          model.source_name, {"export the model with that variable as an input and an output"});
   }
-  if (is_integer(state.first.type())) return state.first.to_ints();
   Json list = Json::array();
+  if (is_integer(state.first.type())) {
+    for (const std::int64_t number : state.first.to_ints()) {
+      const bool has_wrapped = number < 0 && is_unsigned(state.first.type());
+      list.push(has_wrapped ? Json(std::to_string(static_cast<std::uint64_t>(number))) : Json(number));
+    }
+    return list;
+  }
   for (const double number : state.first.to_reals()) list.push(to_json(number));
   return list;
 }

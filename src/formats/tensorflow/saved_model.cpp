@@ -91,6 +91,7 @@ class RestoreGraph {
       visit(*node, graph.body, nullptr, 0);
       for (const std::string_view input : node->inputs) pending.push_back(graph.body.find(parse_reference(input).node));
     }
+    add_originals();
   }
 
   /// By the name of the variable's node.
@@ -115,6 +116,18 @@ class RestoreGraph {
     const std::string_view name = behind_identities(input, scope).node;
     if (arguments == nullptr) return name;
     return arguments->contains(name) ? arguments->at(name) : std::string_view();
+  }
+
+  /// Of a Keras 3 layer, `tf.saved_model.save` has the saver restore copies of the variables. TF2's loader goes by the
+  /// objects, and so fills the originals.
+  void add_originals() {
+    std::vector<std::pair<std::string_view, Source>> originals;
+    for (const auto& [copy, source] : sources) {
+      const NodeDef* read = graph_.body.find(fmt::format("{}/Initializer/ReadVariableOp", copy));
+      if (read != nullptr && !read->inputs.empty() && source.key.ends_with("/.ATTRIBUTES/VARIABLE_VALUE"))
+        originals.emplace_back(parse_reference(read->inputs[0]).node, source);
+    }
+    sources.insert(originals.begin(), originals.end());
   }
 
   const std::string* constant_text(std::string_view input, const NodeList& scope, std::size_t index) {

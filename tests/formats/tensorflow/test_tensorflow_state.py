@@ -65,9 +65,9 @@ def delays(m, x):
     return y
 
 
-def save(folder, program):
+def save(folder, program, first=(3.0, 4.0)):
     module = tf.Module()
-    module.total, module.older = tf.Variable([3.0, 4.0], name="total"), tf.Variable([0.5, 0.5], name="older")
+    module.total, module.older = tf.Variable(first, name="total"), tf.Variable([0.5, 0.5], name="older")
     module.serve = tf.function(lambda x: program(module, x), [tf.TensorSpec([2], name="x")], autograph=False)
     tf.saved_model.save(module, folder, module.serve)
     return folder
@@ -199,3 +199,26 @@ def test_a_checkpoint_with_its_training_nodes(tmp_path, verify, resources):
     assert "--outputs" in str(failure(path))
     (tmp_path / "model.ckpt-7.index").unlink()
     assert failure(path, outputs="y:0").code == "missing-variables"
+
+
+def test_first_values_beyond_int64_keep_their_sign(tmp_path):
+    def program(m, x):
+        return m.total.assign(m.total + tf.cast(x, "uint64")) + 0
+
+    model = gl.convert(save(tmp_path, program, np.uint64([2**63 + 1, 1])))
+    (entry,) = (each.value for each in to_proto(model).metadata_props if each.key == "graphlathe.state")
+    assert json.loads(entry)[0]["first"] == [str(2**63 + 1), 1]
+
+
+def test_a_state_of_strings_is_refused_as_such(tmp_path):
+    assert "it holds strings" in str(failure(save(tmp_path, lambda m, _: m.total.assign(m.total + "b") + "", "a")))
+
+
+def test_a_keras_3_model_that_tensorflow_saved_has_its_weights(tmp_path, verify):
+    layers = tf.keras.layers
+    model = tf.keras.Sequential([tf.keras.Input((3, 2)), layers.LSTM(2), layers.Dense(2), layers.Dense(2)])
+    serve = tf.function(lambda x: model(x), [tf.TensorSpec([None, 3, 2], name="x")])
+    tf.saved_model.save(model, folder := tmp_path / "saved", serve)
+    result, x = gl.convert(folder), normal(4, 3, 2)
+    assert_gives(result, [{"x": x}], [[model(x).numpy()]])
+    assert verify(folder, result) == "same"

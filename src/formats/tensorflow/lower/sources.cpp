@@ -37,6 +37,7 @@ Value* constant(const Site& s) {
 
 Value* variable(const Site& s) {
   const Tensor* value = s.node.get<Tensor>(kValueAttribute);
+  if (value == nullptr && s.type("dtype") == ElementType::String) refuse("it holds strings");
   if (value == nullptr)
     refuse("it has no numbers stored for it; freeze the graph, or convert its SavedModel or checkpoint");
   if (is_complex(value->type())) refuse("it holds complex numbers");

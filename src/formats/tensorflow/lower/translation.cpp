@@ -68,7 +68,8 @@ std::string advice_for(const Node& node) {
   if (op.find("HashTable") != std::string_view::npos)
     return "only a table that no run changes converts: use a StaticHashTable, or do the lookup in your own code";
   if (op.starts_with("StatelessRandom"))
-    return "Keras's `export` leaves layers such as RandomFlip on: give the .keras file, or export with training=False";
+    return "a layer runs as in training. Call none with training=True; and as Keras's `export` leaves layers such as "
+           "RandomFlip on, give the .keras file, or export with training=False";
   if (op.starts_with("StringToHash") || op.starts_with("SparseCross"))
     return "ONNX cannot hash strings: do that in your own code, and cut it off with --inputs";
   if (op.starts_with("Parse") && op.find("Example") != std::string_view::npos)
