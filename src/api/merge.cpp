@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "api/session.h"
 #include "base/failure.h"
@@ -107,8 +108,46 @@ void require_fit(const core::Type& given, const core::Value& input, std::string_
              {"connect the two, or first give one another name with `simplify --rename`"});
 }
 
+/// Input dimensions of one name are taken as equal, so the second model must not bring in a name of the first by
+/// chance.
+class DimNames {
+ public:
+  DimNames(const core::Graph& first, const core::Graph& second) : first_(names_in(first)), second_(names_in(second)) {}
+
+  /// The dimensions of an input of the second model are those of what it is given.
+  void bind(const core::Type& input, const core::Type& given) {
+    if (!input.shape || !given.shape || input.rank() != given.rank()) return;
+    for (std::size_t axis = 0; axis < input.shape->size(); ++axis) {
+      const auto own = (*input.shape)[axis].name(), other = (*given.shape)[axis].name();
+      if (own && own == other) first_.erase(std::string(*own));
+    }
+  }
+
+  core::Dim in_joined_model(const core::Dim& dim) const {
+    if (dim.has_anonymous()) return {};
+    std::string name(dim.name().value_or(""));
+    if (!first_.contains(name)) return dim;
+    while (first_.contains(name) || second_.contains(name)) name += "_2";
+    return core::Dim::named(name);
+  }
+
+ private:
+  static std::set<std::string> names_in(const core::Graph& graph) {
+    std::set<std::string> names;
+    for (const core::Value* input : graph.inputs()) {
+      for (std::size_t axis = 0; axis < input->rank().value_or(0); ++axis) {
+        if (const auto name = (*input->shape())[axis].name()) names.emplace(*name);
+      }
+    }
+    return names;
+  }
+
+  std::set<std::string> first_;  // Without those that are known to mean the same in both.
+  std::set<std::string> second_;
+};
+
 /// The input of the joined model for one of the second model that nothing feeds.
-core::Value* open_input(core::Graph& graph, const core::Value& input) {
+core::Value* open_input(core::Graph& graph, const core::Value& input, const DimNames& dims) {
   const auto found = std::ranges::find(graph.inputs(), input.name(), &core::Value::name);
   if (found != graph.inputs().end()) {
     if (input.is_initializer() || (*found)->is_initializer()) refuse_clash(input.name(), input.graph());
@@ -116,15 +155,20 @@ core::Value* open_input(core::Graph& graph, const core::Value& input) {
     return *found;
   }
   if (std::ranges::count(output_names(graph), input.name()) != 0) refuse_clash(input.name(), input.graph());
-  const auto own_size = [](const core::Dim& dim) { return dim.has_anonymous() ? core::Dim() : dim; };
+  const auto own_size = [&](const core::Dim& dim) { return dims.in_joined_model(dim); };
   core::Value* added = graph.add_input(input.name(), map_dims(input.type, own_size));
   added->edit_details() = input.details();
+  if (auto& declared = added->edit_details().declared; declared && declared->type.is_tensor()) {
+    declared->type = map_dims(declared->type, own_size);
+    declared->encoded_type.clear();
+  }
   if (input.is_initializer()) graph.set_default(*added, input.tensor);
   return added;
 }
 
 void append_model(core::Graph& graph, const core::Graph& second, const std::vector<Connection>& connections) {
   core::Cloner cloner;
+  DimNames dims(graph, second);
   std::map<std::size_t, core::Value*, std::greater<>> feeding;
   for (const Connection& each : connections) {
     const std::size_t output = position_of(each.output, output_names(graph), "the first model has no output");
@@ -134,13 +178,18 @@ void append_model(core::Graph& graph, const core::Graph& second, const std::vect
       core::fail_usage("bad-argument", fmt::format("the input {} is connected twice", core::quote(each.input)));
     core::Value* value = feeding[output] = graph.outputs()[output];
     const auto& declared = graph.output_label(output).declared;
-    require_fit(declared ? refine(value->type, declared->type) : value->type, *input,
-                "the output " + core::quote(each.output));
+    const core::Type given = declared ? refine(value->type, declared->type) : value->type;
+    require_fit(given, *input, "the output " + core::quote(each.output));
+    dims.bind(input->type, given);
     cloner.map(input, value);
   }
   for (const auto& [output, value] : feeding) graph.remove_output(output);
   for (core::Value* input : second.inputs()) {
-    if (cloner.mapped(input) == input) cloner.map(input, open_input(graph, *input));
+    const auto shared = std::ranges::find(graph.inputs(), input->name(), &core::Value::name);
+    if (cloner.mapped(input) == input && shared != graph.inputs().end()) dims.bind(input->type, (*shared)->type);
+  }
+  for (core::Value* input : second.inputs()) {
+    if (cloner.mapped(input) == input) cloner.map(input, open_input(graph, *input, dims));
   }
   const core::Values results = cloner.copy_body(second, graph);
   for (std::size_t i = 0; i < results.size(); ++i) {

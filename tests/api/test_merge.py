@@ -55,6 +55,13 @@ def test_names_connect_and_inputs_of_one_name_are_one():
     assert_close(run(joined, {"x": x}), [np.exp(x) - x])
 
 
+def test_dimensions_that_share_a_name_by_chance_stay_apart():
+    text = "g (float[{},2] h, float[n,2] u) => (float[?,2] y) {{ s = Shape(u) y = Reshape(h, s) }}"
+    for connected, expected in (("m", "n_2"), ("n", "n")):
+        joined = gl.merge(unary("x", "Exp", "h"), parse(text.format(connected)))
+        assert [port.shape for port in session(joined).get_inputs()] == [["n", 2], [expected, 2]]
+
+
 def test_a_model_after_itself():
     model, x = unary("x", "Sin", "y"), np.float32([[1, 2]])
     assert_close(run(gl.merge(model, model), {"x": x}), [np.sin(np.sin(x))])
