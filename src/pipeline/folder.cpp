@@ -52,8 +52,8 @@ void require_replaceable(const fs::path& output, const Listing& input) {
   if (!fs::is_directory(output))
     fail("write-failed", "the result of a folder is a folder, and this is a file", output.string());
   for (const fs::path& file : list_folder(output, /*with_history=*/true).files) {
-    if (input.files.contains(file.extension() == ".data" ? fs::path(file).replace_extension() : file) ||
-        input.files.contains(file))
+    const bool is_weights = file.extension() == ".data" && file.stem().extension() == ".onnx";
+    if (input.files.contains(file) || (is_weights && input.files.contains(fs::path(file).replace_extension())))
       continue;
     fail("write-failed", fmt::format("the folder holds {}, which would be lost", quote(file.string())), output.string(),
          {"give a new folder, an empty one, or one that an earlier run wrote"});
@@ -146,6 +146,11 @@ Summary ship_folder(const fs::path& input, const fs::path& output, const ShipOpt
   };
   if (lies_in(destination, settled(input)))
     fail_usage("bad-argument", "the result cannot lie within the input's folder");
+  // The shell would be left in a deleted folder, where all files seem lost.
+  if (const fs::path here = settled("."); here == destination || lies_in(here, destination)) {
+    fail_usage("bad-argument", "the result replaces its folder, so that cannot be or hold the current one",
+               {"run the command from outside that folder"});
+  }
   if (!options.report.empty() && lies_in(settled(options.report), destination))
     fail_usage("bad-argument", "the report cannot lie within the result's folder");
   require_replaceable(destination, listing);

@@ -76,6 +76,20 @@ def test_other_files_are_never_lost(cli, export, tmp_path):
     assert contents(tmp_path) == before
 
 
+def test_only_a_model_has_data_beside_it(cli, export, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/config.json.data").write_text("mine")
+    assert "config.json.data" in cli("simplify", export, "-o", tmp_path / "out", status=1).stderr
+
+
+def test_the_current_folder_is_not_replaced(cli, export, tmp_path):
+    before = contents(tmp_path)
+    for here in (export, export / "onnx"):
+        assert "from outside" in cli("simplify", export, "-o", export, cwd=here, status=2).stderr
+    assert contents(tmp_path) == before
+    cli("simplify", ".", "-o", "../out", cwd=export)
+
+
 def test_links_of_a_model_cache_become_files(cli, export, tmp_path):
     (tmp_path / "snapshot").mkdir()
     (tmp_path / "snapshot/model.onnx").symlink_to(export / MODELS[1])
