@@ -108,7 +108,9 @@ void reduce_precision(Compiled& compiled, const target::Legality& legality, cons
   if (asked.quantize) {
     std::optional<Bench> bench;
     if (examiner != nullptr) bench.emplace(Bench{examiner->verifier.worker(), *floats, std::nullopt});
-    if (bench && examiner->original.format == Format::Onnx) bench->original = examiner->original;
+    // The samples have the result's sizes, which the user's file must take too.
+    if (bench && examiner->original.format == Format::Onnx && !asked.dynamic_batch && !examiner->verifier.has_resized())
+      bench->original = examiner->original;
     quantization.emplace(model, options, kept, legality, bench ? &*bench : nullptr).plan();
     if (bench) compiled.simulation = quantization->simulate();
     const auto successors = quantization->apply();

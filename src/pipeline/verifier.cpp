@@ -80,7 +80,8 @@ Verdict Verifier::compare(const Original& original, const Candidate& candidate) 
   const auto resized =
       may_resize ? simplify::fix_input_shapes(*model, options_.input_shapes) : simplify::Resized::Nothing;
   std::optional<TransientModel> files;
-  if (resized != simplify::Resized::Nothing) files.emplace(*model, SaveOptions());
+  has_resized_ = resized != simplify::Resized::Nothing;
+  if (has_resized_) files.emplace(*model, SaveOptions());
 
   Json request = request_for("compare", files ? Original{files->candidate()} : original, candidate);
   if (resized == simplify::Resized::Batch) request.set("with_own_batch", Worker::path(original.files.path));

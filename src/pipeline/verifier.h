@@ -38,6 +38,9 @@ class Verifier {
   /// Where the options change fixed sizes, the candidate is held against the original with that change alone.
   Verdict compare(const Original& original, const Candidate& candidate);
 
+  /// Whether the last comparison was such a one.
+  bool has_resized() const { return has_resized_; }
+
   /// Holds each rounded constant of a simulation against the float model's, and then the quantised candidate against
   /// the simulation. With `takes_data`, the user's data fits those models.
   Verdict compare_quantized(const Candidate& floats, const quantize::Simulation& simulation, const Candidate& candidate,
@@ -56,6 +59,7 @@ class Verifier {
 
   VerifyOptions options_;
   Math math_;
+  bool has_resized_ = false;
   std::optional<Worker> worker_;
 };
 

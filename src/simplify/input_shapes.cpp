@@ -174,6 +174,8 @@ Resized change_fixed_sizes(Model& model, const GivenShapes& given, bool distinct
     resized = Resized::OtherSizes;
   }
   model.remarks.push_back(fmt::format("changed fixed sizes of the inputs, and repaired {}", counted(repaired, "node")));
+  if (resized == Resized::OtherSizes)
+    model.remarks.emplace_back("which constants stood for the old sizes is a guess, so try the result on real inputs");
   return resized;
 }
 
@@ -201,7 +203,7 @@ Resized fix_input_shapes(Model& model, const std::vector<InputShape>& shapes, bo
 }
 
 void make_batch_dynamic(Model& model, bool distinct_dims) {
-  const Values inputs = batched_inputs(model.graph());
+  auto [inputs, possible] = batched_inputs(model.graph());
   if (inputs.empty()) {
     model.remarks.emplace_back("no input has a fixed first dimension, so --dynamic-batch changed nothing");
     return;
@@ -209,7 +211,15 @@ void make_batch_dynamic(Model& model, bool distinct_dims) {
   require_rewritable(model);
   inline_functions(model);
   gather_constants(model);
-  const std::size_t repaired = free_batch(model, inputs, distinct_dims);
+  std::size_t repaired = 0;
+  try {
+    repaired = free_batch(model, inputs, distinct_dims);
+  } catch (const Error& error) {
+    if (error.code() != "batch-mixed" || possible.empty()) throw;
+    // The others cannot serve all samples, so they have the batch too.
+    inputs.insert(inputs.end(), possible.begin(), possible.end());
+    repaired = free_batch(model, inputs, distinct_dims);
+  }
   forget_stored_sizes(model);
   std::vector<std::string> names;
   for (const Value* input : inputs) names.push_back(quote(input->name()));

@@ -18,6 +18,10 @@ std::int64_t product_of(std::span<const std::int64_t> sizes) {
   return element_count(to_shape({sizes.begin(), sizes.end()})).number().value_or(0);
 }
 
+/// A value's rank, and one of its axes.
+using Position = std::pair<std::size_t, std::size_t>;
+constexpr Position kAnywhere = {0, 0};
+
 class Resizer {
  public:
   explicit Resizer(const Model& model) : old_(model.value_id_limit()) {
@@ -39,7 +43,9 @@ class Resizer {
       for (std::size_t first = 0; first < after->size(); ++first) {
         for (std::size_t end = first + 1; end <= after->size(); ++end) {
           const auto run = [&](const Ints& dims) { return Ints(&dims[first], dims.data() + end); };
-          if (run(*before) != run(*after)) became_[run(*before)] = run(*after);
+          if (run(*before) == run(*after)) continue;
+          became_[{run(*before), Position(after->size(), first)}] = run(*after);
+          became_[{run(*before), kAnywhere}] = run(*after);
         }
       }
     }
@@ -56,11 +62,12 @@ class Resizer {
     Ints wanted = *stated;
     if (node.is(Op::Reshape) && *after != *before) {
       wanted = regrouped(*before, *after, *result, *stated);
-    } else if (node.is(Op::Expand) || (node.is(Op::Resize) && node.attribute("axes") == nullptr)) {
-      for (std::size_t from_end = 1; from_end <= wanted.size(); ++from_end) {
-        std::int64_t& size = wanted[wanted.size() - from_end];
-        const bool is_kept = from_end <= before->size() && size == (*before)[before->size() - from_end];
-        size = is_kept ? (*after)[after->size() - from_end] : size > 1 ? successor_of({size}).front() : size;
+    } else if (node.is(Op::Expand) || node.is(Op::Resize)) {
+      const Ints sizes = stretched(*before, *after, *result), axes = node.get_ints("axes");
+      for (std::size_t i = 0; i < wanted.size(); ++i) {
+        const std::int64_t from_end = static_cast<std::int64_t>(i) - std::ssize(wanted);
+        const auto axis = ops::front_axis(i < axes.size() ? axes[i] : from_end, result->size());
+        if (axis && wanted[i] == (*result)[*axis]) wanted[i] = sizes[*axis];
       }
     } else if (node.is(Op::Slice)) {
       const Ints axes = ops::ints_of(node, "axes", 3).value_or(Ints());
@@ -82,9 +89,34 @@ class Resizer {
     return dims ? &*dims : nullptr;
   }
 
-  Ints successor_of(const Ints& sizes) const {
-    const auto found = became_.find(sizes);
+  /// What the axes `first` to `end` of `dims` have become. Where sizes are equal, only their position tells them apart.
+  Ints successor_of(const Ints& dims, std::size_t first, std::size_t end) const {
+    const Ints sizes(dims.data() + first, dims.data() + end);
+    auto found = became_.find({sizes, Position(dims.size(), first)});
+    if (found == became_.end()) found = became_.find({sizes, kAnywhere});
     return found != became_.end() ? found->second : sizes;
+  }
+
+  /// The new result of an Expand or a Resize. An axis that it left alone follows the input, and the others follow an
+  /// earlier value, together if one had them all.
+  Ints stretched(const Ints& before, const Ints& after, const Ints& result) const {
+    Ints sizes = result;
+    std::vector<std::size_t> others;
+    for (std::size_t axis = 0; axis < result.size(); ++axis) {
+      const std::size_t from_end = result.size() - axis;
+      if (from_end <= before.size() && result[axis] == before[before.size() - from_end]) {
+        sizes[axis] = after[after.size() - from_end];
+      } else if (result[axis] > 1) {
+        others.push_back(axis);
+      }
+    }
+    if (others.empty()) return sizes;
+    const std::size_t first = others.front();
+    const Ints run = successor_of(result, first, others.back() + 1);
+    const bool was_seen = !std::equal(run.begin(), run.end(), result.data() + first);
+    for (const std::size_t axis : others)
+      sizes[axis] = was_seen ? run[axis - first] : successor_of(result, axis, axis + 1).front();
+    return sizes;
   }
 
   /// Axes of the input and of the result that hold the same elements form a group, which must go on doing so.
@@ -99,21 +131,24 @@ class Resizer {
       while (inputs(before) != product_of(outputs())) ++(inputs(before) < product_of(outputs()) ? in_end : out_end);
       if (in_end == before.size() || out_end == result.size())
         std::tie(in_end, out_end) = std::pair(before.size(), result.size());
-      const Ints group = filled(outputs(), inputs(after), std::span(stated).subspan(out, out_end - out));
+      const Ints group = filled(result, out, inputs(after), std::span(stated).subspan(out, out_end - out));
       sizes.insert(sizes.end(), group.begin(), group.end());
       std::tie(in, out) = std::pair(in_end, out_end);
     }
     return sizes.size() == result.size() ? sizes : stated;
   }
 
-  /// Sizes for `count` elements: those that the same axes of an earlier value became; or else one axis takes the
-  /// change, that of the target's -1 or the first.
-  Ints filled(Ints sizes, std::int64_t count, std::span<const std::int64_t> stated) const {
+  /// Sizes for `count` elements in the `stated` axes of `result`, which begin at `start`: those that the same axes of
+  /// an earlier value became; or else one axis takes the change, that of the target's -1 or the first.
+  Ints filled(const Ints& result, std::size_t start, std::int64_t count, std::span<const std::int64_t> stated) const {
+    Ints sizes(result.data() + start, result.data() + start + stated.size());
     if (product_of(sizes) == count) return sizes;
     const auto is_long = [](std::int64_t size) { return size != 1; };
     const auto first = std::ranges::find_if(sizes, is_long);
     if (first != sizes.end()) {
-      const Ints seen = successor_of(Ints(first, std::find_if(sizes.rbegin(), sizes.rend(), is_long).base()));
+      const auto axis_at = [&](Ints::iterator at) { return start + static_cast<std::size_t>(at - sizes.begin()); };
+      const auto end = std::find_if(sizes.rbegin(), sizes.rend(), is_long).base();
+      const Ints seen = successor_of(result, axis_at(first), axis_at(end));
       if (product_of(seen) == count) {
         std::ranges::copy(seen, first);
         return sizes;
@@ -128,8 +163,8 @@ class Resizer {
     return sizes;
   }
 
-  std::vector<std::optional<Ints>> old_;  // By value id.
-  std::map<Ints, Ints> became_;           // What neighbouring sizes have last become.
+  std::vector<std::optional<Ints>> old_;              // By value id.
+  std::map<std::pair<Ints, Position>, Ints> became_;  // What neighbouring sizes have last become.
 };
 
 }  // namespace

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import oracle
 import pytest
+from verifying import normal, with_weights
 
 import graphlathe as gl
 
@@ -83,6 +84,34 @@ def test_an_export_with_a_batch_of_two():
     assert_as_one_by_one(original, gl.simplify(original, dynamic_batch=True), samples=6, size=2)
 
 
+@pytest.mark.parametrize(
+    ("size", "text"),
+    [
+        (1, "<float[1,2] s = {0.1, 0.2}> { y = QuantizeLinear<block_size = 2>(x, s) }"),
+        (2, "<float[2,4] s = {1, 2, 3, 4, 1, 2, 3, 4}> { y = LayerNormalization(x, s) }"),
+    ],
+)
+def test_parameters_that_may_have_the_batch(size, text):
+    kind = "uint8" if "Quantize" in text else "float"
+    original = oracle.parse(f"g (float[{size},4] x) => ({kind}[{size},?] y) {text}", opset=21)
+    assert_as_one_by_one(original, gl.simplify(original, dynamic_batch=True), samples=3 * size, size=size)
+
+
+def test_a_dynamic_input_that_is_no_batch_serves_all_samples():
+    original = oracle.parse("""g (float[1,2] x, float[n,2] points) => (float[1,n] y) { t = Transpose(points)
+      s = Shape<end = 1>(points) c = Cast<to = 1>(s) d = Div(t, c) y = MatMul(x, d) }""")
+    x, points = np.float32([[1, 2], [3, 4], [5, 6]]), np.float32([[1, 0], [2, 3]])
+    expected = np.concatenate([oracle.run(original, {"x": row[None], "points": points})[0] for row in x])
+    oracle.assert_close(oracle.run(gl.simplify(original, dynamic_batch=True), {"x": x, "points": points}), [expected])
+
+
+def test_a_dynamic_input_apart_from_the_batch_keeps_its_size():
+    original = oracle.parse("""g (float[1,2] x, float[n] t) => (float[1,2] y, float[n] z)
+      { y = Neg(x) s = Shape(t) c = Cast<to = 1>(s) z = Div(t, c) }""")
+    feed = {"x": np.float32([[1, 2]]), "t": np.float32([1, 2, 3])}
+    oracle.assert_close(oracle.run(gl.simplify(original, dynamic_batch=True), feed), oracle.run(original, feed))
+
+
 def test_a_constant_that_differs_by_sample_is_refused():
     model = oracle.parse("g (float[2,2] x) => (float[2,2] y) <float[2,2] c = {1, 2, 3, 4}> { y = Add(x, c) }")
     with pytest.raises(gl.Error, match="Add reads a constant that differs from sample to sample"):
@@ -106,6 +135,18 @@ def test_ship_verifies_a_batch(cli, tmp_path):
     summary = cli.json("ship", "in.onnx", "-o", "out.onnx", "--dynamic-batch", cwd=tmp_path)
     assert "a batch of 3 gave the results of its samples, run one by one" in summary["verification"]["remarks"]
     assert_as_one_by_one(original, tmp_path / "out.onnx")
+
+
+@pytest.mark.parametrize("change", [{"dynamic_batch": True}, {"input_shapes": {"x": [3, 64]}}])
+def test_it_is_quantised_and_measured_too(change, tmp_path):
+    model = with_weights("g (float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
+    summary = gl.ship(model, tmp_path / "out.onnx", quantize="int8-weights", **change)
+    assert 0 < summary.quantization.comparison.error < 1e-3
+
+
+def test_compare_keeps_to_the_batch_of_the_original():
+    original = oracle.parse("g " + FREED["a flattening"])
+    assert gl.compare(original, gl.simplify(original, dynamic_batch=True)).error == 0
 
 
 def test_data_may_have_any_batch(tmp_path):
@@ -136,13 +177,25 @@ RESIZED = {
         {{ p = GlobalAveragePool(x) y = Expand(p, s) }}""",
     "a skip connection": """(float[1,2,{h},{w}] x) => (float[1,2,{h},{w}] y) <int64[4] s = {{1, 2, {h}, {w}}}>
         {{ p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) u = Resize(p, , , s) y = Add(x, u) }}""",
+    "a Resize with axes": """(float[1,2,{h},{w}] x) => (float[1,2,{h},{w}] y) <int64[2] s = {{{h}, {w}}}>
+        {{ p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) y = Resize<axes = [2, 3]>(p, , , s) }}""",
 }
 
 
+@pytest.mark.parametrize("exported", [(4, 6), (4, 4), (8, 8)])
 @pytest.mark.parametrize("text", RESIZED.values(), ids=RESIZED)
-def test_other_fixed_sizes(text):
-    old, new = (oracle.parse("g " + text.format(h=h, w=w, area=h * w)) for h, w in ((4, 6), (8, 10)))
-    assert_as_one_by_one(new, gl.simplify(old, input_shapes={"x": [3, 2, 8, 10]}))
+def test_other_fixed_sizes(text, exported):
+    old, new = (oracle.parse("g " + text.format(h=h, w=w, area=h * w)) for h, w in (exported, (8, 10)))
+    result = gl.simplify(old, input_shapes={"x": [3, 2, 8, 10]})
+    assert_as_one_by_one(new, result)
+    assert "is a guess" in str(result.summary)
+
+
+def test_equal_sizes_are_told_apart_by_their_axes():
+    text = """g (float[1,4,{w},4] x) => (float[1,4,{w},4] y) <int64[3] s = {{1, {area}, 4}},
+      int64[4] t = {{1, 4, {w}, 4}}> {{ r = Reshape(x, s) p = Softmax<axis = 1>(r) y = Reshape(p, t) }}"""
+    old, new = (oracle.parse(text.format(w=w, area=4 * w)) for w in (4, 6))
+    assert_as_one_by_one(new, gl.simplify(old, input_shapes={"x": [1, 4, 6, 4]}), samples=1)
 
 
 def test_a_size_that_the_weights_fix_is_refused():

@@ -1,6 +1,6 @@
 """A result whose batch was freed or changed: a whole batch against its samples, run one by one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,9 @@ def batches_of(original: Sequence[Port], result: Sequence[Port]) -> dict[str, tu
 
 def freed_batches(original: Sequence[Port], result: Sequence[Port]) -> dict[str, int]:
     """The original's batch, for each input in which the result has freed it. One that had it free goes with those."""
-    sizes = {name: old for name, (old, new) in batches_of(original, result).items() if new is None}
+    twins = {port.name: port for port in result}
+    changed = batches_of(original, [twins[port.name] for port in original])
+    sizes = {name: old for name, (old, new) in changed.items() if new is None}
     if not sizes:
         return {}
     name = next(port.shape[0] for port in result if port.name in sizes and port.shape)
@@ -32,8 +34,11 @@ def freed_batches(original: Sequence[Port], result: Sequence[Port]) -> dict[str,
     return dict.fromkeys(alike, min(sizes.values())) | sizes
 
 
-def with_free_batch(ports: Sequence[Port], names: Sequence[str]) -> list[Port]:
-    return [replace(each, shape=(None, *(each.shape or ())[1:])) if each.name in names else each for each in ports]
+def with_batch(ports: Sequence[Port], sizes: Mapping[str, int | None]) -> list[Port]:
+    return [
+        replace(each, shape=(sizes[each.name], *(each.shape or ())[1:])) if each.name in sizes else each
+        for each in ports
+    ]
 
 
 def in_parts(feed: Values, names: Sequence[str], size: int) -> list[Values]:

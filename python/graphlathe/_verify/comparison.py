@@ -11,7 +11,7 @@ import numpy as np
 
 from . import onnx_graph
 from .adapter import Adapter, Changes
-from .batches import batches_of, compare_batch, freed_batches, in_parts, varied_batch, with_free_batch
+from .batches import batches_of, compare_batch, freed_batches, in_parts, varied_batch, with_batch
 from .cases import GIVE_DATA, Cases
 from .data import read_data
 from .empty_tensors import EmptyTensors, ExcusedError, aborting_operators, emptied_in
@@ -192,7 +192,7 @@ class Comparison:
     def _compare_on_data(self) -> None:
         defaults = [port for port in self.result.result.ports_with_defaults if port.name in self._overridable()]
         freed = self._freed_batches()
-        feeds = read_data(self.request.data, with_free_batch(self.result.common_inputs(), list(freed)), defaults)
+        feeds = read_data(self.request.data, with_batch(self.result.common_inputs(), dict.fromkeys(freed)), defaults)
         if freed:
             feeds = [part for feed in feeds for part in in_parts(feed, list(freed), min(freed.values()))]
         for case in [feeds] if self.original.states else [[feed] for feed in feeds]:
@@ -343,8 +343,7 @@ class Comparison:
         return trials
 
     def _freed_batches(self) -> dict[str, int]:
-        twins = {port.name: port for port in self.result.inputs}
-        return freed_batches(self.original.inputs, [twins[port.name] for port in self.original.inputs])
+        return freed_batches(self.original.inputs, self.result.inputs)
 
     def _run_batch(self) -> None:
         """The result has just been verified on one sample, so that stands for the original, whatever its format."""

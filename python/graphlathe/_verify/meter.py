@@ -11,6 +11,7 @@ import onnx
 
 from . import onnx_graph
 from .adapter import Adapter, Changes
+from .batches import freed_batches, with_batch
 from .cases import Cases
 from .comparison import Request, open_original
 from .divergence import Divergences, find_scores
@@ -76,7 +77,8 @@ class Meter:
         """Errors are measured on a part of `calibration`, or else on the request's data, or else on made-up inputs."""
         original, result = _open(request)
         file = (original if isinstance(original, OnnxRunner) else result.result).file
-        self._ports, self._outputs, self._metric = result.common_inputs(), list(original.outputs), metric
+        self._ports = with_batch(result.common_inputs(), freed_batches(original.inputs, result.inputs))
+        self._outputs, self._metric = list(original.outputs), metric
         self._roles = find_roles(file, self._ports)
         self._roles.sizes |= result.tied_sizes()
         self._is_made_up = not (calibration or request.data)

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <utility>
 
@@ -260,15 +261,39 @@ std::optional<std::int64_t> fixed_batch(const Values& inputs) {
   return std::nullopt;
 }
 
+bool is_called_batch(const Dim& size) {
+  const std::string_view name = size.name().value_or("");
+  return std::ranges::any_of(std::array{"batch", "Batch", "BATCH"},
+                             [&](const char* word) { return name.find(word) != std::string_view::npos; });
+}
+
+bool is_later_axis(const Graph& graph, const Dim& size) {
+  return std::ranges::any_of(graph.inputs(), [&](const Value* x) {
+    return x->rank() > 1 && std::count(x->shape()->begin() + 1, x->shape()->end(), size) != 0;
+  });
+}
+
 }  // namespace
 }  // namespace batch
 
-Values batched_inputs(const Graph& graph) {
+BatchedInputs batched_inputs(const Graph& graph) {
   Values inputs = graph.inputs();
   std::erase_if(inputs, [](const Value* x) { return x->is_initializer() || !x->type.is_tensor() || !(x->rank() > 0); });
   const auto samples = batch::fixed_batch(inputs);
-  std::erase_if(inputs, [&](const Value* x) { return !samples || never_equal(x->shape()->front(), *samples); });
-  return inputs;
+  if (!samples) return {};
+  BatchedInputs found;
+  bool is_named = false;
+  for (Value* input : inputs) {
+    const Dim& size = input->shape()->front();
+    is_named |= batch::is_called_batch(size);
+    if (size == *samples || batch::is_called_batch(size)) {
+      found.certain.push_back(input);
+    } else if (!size.is_number() && !batch::is_later_axis(graph, size)) {
+      found.possible.push_back(input);
+    }
+  }
+  if (is_named) found.possible.clear();
+  return found;
 }
 
 std::size_t free_batch(Model& model, const Values& inputs, bool distinct_dims) {

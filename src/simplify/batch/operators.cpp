@@ -39,7 +39,24 @@ void from_axis_on(const Step& s) { keeping(s, mixing(s, 0, own_axis(s), SIZE_MAX
 void softmax_step(const Step& s) { s.node.model().opset() < 13 ? from_axis_on(s) : along_axis(s); }
 void on_matrices(const Step& s) { keeping(s, mixing(s, 0, std::max<std::size_t>(s.rank(0), 2) - 2, SIZE_MAX)); }
 
-void quantizing(const Step& s) { element_count(s.shape(1)) == 1 ? keeping(s, labels_for(s.rank(0))) : along_axis(s); }
+/// The later inputs have the last axes of the first, and so may have been exported with its batch.
+void with_parameters(const Step& s, const std::string& labels, bool broadcast) {
+  std::vector<Labelled> inputs = {{0, labels}};
+  for (std::size_t port = 1; port < s.node.inputs().size(); ++port) {
+    if (s.node.input(port) == nullptr) continue;
+    if (s.rank(port) > labels.size()) loses_batch("its inputs differ in rank");
+    inputs.push_back({port, labels.substr(labels.size() - s.rank(port)), broadcast});
+  }
+  s.follow(inputs, {labels});
+}
+
+void normalizing(const Step& s) { with_parameters(s, mixing(s, 0, own_axis(s), SIZE_MAX), /*broadcast=*/true); }
+
+void quantizing(const Step& s) {
+  if (s.node.get_int("block_size", 0) > 0)
+    return with_parameters(s, mixing(s, 0, own_axis(s), own_axis(s)), /*broadcast=*/false);
+  element_count(s.shape(1)) == 1 ? keeping(s, labels_for(s.rank(0))) : along_axis(s);
+}
 
 void accumulating(const Step& s) {
   const Ints axes = ops::ints_of(*s.node.input(1)).value_or(Ints());
@@ -264,7 +281,7 @@ const StepRow kStepRows[] = {
     {as_first_input, {Op::CastLike, Op::Identity, Op::RandomNormalLike, Op::RandomUniformLike, Op::Bernoulli}},
     {element_by_element, {Op::Dropout, Op::GeGLU, Op::SwiGLU}},
     {along_axis, {Op::LpNormalization, Op::Split, Op::TopK}},
-    {from_axis_on, {Op::LayerNormalization, Op::RMSNormalization}},
+    {normalizing, {Op::LayerNormalization, Op::RMSNormalization}},
     {softmax_step, {Op::Hardmax, Op::LogSoftmax, Op::Softmax}},
     {on_matrices, {Op::Trilu}},
     {quantizing, {Op::DequantizeLinear, Op::QuantizeLinear}},
