@@ -112,6 +112,17 @@ def test_a_dynamic_input_apart_from_the_batch_keeps_its_size():
     oracle.assert_close(oracle.run(gl.simplify(original, dynamic_batch=True), feed), oracle.run(original, feed))
 
 
+def test_a_loop_that_was_exported_with_a_batch_of_two():
+    text = """g (float[2,2] x) => (float[2,2] y) <int64 n = {{3}}, bool t = {{1}}, float[2,2] z = {{1, 2, {}}},
+      float[2,2] k = {{1, 2, {}}}> {{ y = Loop(n, t, z) <body = b (int64 i, bool c, float[2,2] h) =>
+      (bool d, float[2,2] o) {{ d = Identity(c) s = Sin(h) a = Add(s, x) o = Mul(a, k) }}> }}"""
+    original = oracle.parse(text.format("1, 2", "1, 2"))
+    assert_as_one_by_one(original, gl.simplify(original, dynamic_batch=True), samples=6, size=2)
+    for rows in (("1, 2", "3, 4"), ("3, 4", "1, 2")):
+        with pytest.raises(gl.Error, match="differs from sample to sample"):
+            gl.simplify(oracle.parse(text.format(*rows)), dynamic_batch=True)
+
+
 def test_a_constant_that_differs_by_sample_is_refused():
     model = oracle.parse("g (float[2,2] x) => (float[2,2] y) <float[2,2] c = {1, 2, 3, 4}> { y = Add(x, c) }")
     with pytest.raises(gl.Error, match="Add reads a constant that differs from sample to sample"):

@@ -23,7 +23,7 @@ namespace {
 /// value's.
 constexpr std::size_t kRecentChoices = 8;
 constexpr int kMostChanged = 3;
-/// A loop's body may be traced twice, and so may each loop within it.
+/// A loop's body may be traced three times, and so may each loop within it.
 constexpr int kDeepestLoop = 6;
 
 struct Failure {
@@ -95,6 +95,7 @@ class Tracer {
 
   std::optional<Failure> trace_from(std::size_t first, std::size_t last) {
     while (!choices_.empty() && choices_.back().position >= first) choices_.pop_back();
+    is_tentative_ = false;
     try {
       for (position_ = first; position_ <= last; ++position_) visit(*order_[position_], 0);
     } catch (Failure& failure) {
@@ -129,7 +130,7 @@ class Tracer {
     for (const Value* output : node.outputs()) {
       if (output != nullptr) axes_[output->id()].reset();
     }
-    return {node, samples_, axes_, plan};
+    return {node, samples_, axes_, plan, is_tentative_};
   }
 
   void visit(const Node& node, int depth) {
@@ -194,6 +195,7 @@ class Tracer {
     const auto argument = [&](std::size_t i) -> auto& { return axes_[body.inputs()[i + 2]->id()]; };
     for (std::size_t i = 0; i < carried; ++i) argument(i) = step.at(i + 2);
     // A value that starts as a constant gets the batch in the first iteration.
+    const bool was_tentative = std::exchange(is_tentative_, samples_ > 1);
     for (bool has_grown = true; std::exchange(has_grown, false);) {
       const Step end = visit_body(body, depth + 1);
       for (std::size_t i = 0; i < carried; ++i) {
@@ -202,6 +204,7 @@ class Tracer {
         has_grown = true;
       }
     }
+    if (std::exchange(is_tentative_, was_tentative) && !was_tentative) visit_body(body, depth + 1);
     const Step end = start(body.sink());
     if (end.at(0)) mixes_samples();
     for (std::size_t port = 0; port < step.node.outputs().size(); ++port) {
@@ -222,6 +225,7 @@ class Tracer {
   std::vector<Node*> order_;
   std::vector<Choice> choices_;
   std::size_t position_ = 0;
+  bool is_tentative_ = false;
   std::size_t stale_from_ = SIZE_MAX;  // The first node whose choice has been tried otherwise.
 };
 

@@ -87,7 +87,7 @@ void Step::need(std::size_t port, const BatchAxis& where, bool broadcast) const 
   if (where.axis >= rank(port)) mixes_samples();
   const Dim& size = shape(port)[where.axis];
   if (broadcast && size == 1) return;
-  if (samples > 1 && !is_same_for_all_samples(input, where, samples)) {
+  if (samples > 1 && !is_tentative_ && !is_same_for_all_samples(input, where, samples)) {
     target::refuse("reads a constant that differs from sample to sample", "export the model with a batch of 1");
   }
   if (where.outer != 1 && !(where.outer.is_number() && size.is_number()))

@@ -79,8 +79,8 @@ std::string labels_for(std::size_t rank);
 
 class Step {
  public:
-  Step(const Node& traced, std::int64_t exported, BatchAxes& axes, Plan& its_plan)
-      : node(traced), samples(exported), plan(its_plan), axes_(axes) {}
+  Step(const Node& traced, std::int64_t exported, BatchAxes& axes, Plan& its_plan, bool is_tentative)
+      : node(traced), samples(exported), plan(its_plan), axes_(axes), is_tentative_(is_tentative) {}
 
   const Node& node;
   const std::int64_t samples;
@@ -104,6 +104,7 @@ class Step {
 
  private:
   BatchAxes& axes_;
+  bool is_tentative_;  // Within a loop, an input without the batch may yet turn out to have it.
 };
 
 [[noreturn]] void mixes_samples();
