@@ -95,18 +95,24 @@ class Cases:
     def _padded(self, padding: Padding) -> Padding:
         return Padding.NONE if self.first.padding == Padding.NONE else padding
 
-    def try_sizes(self, longest_window: int) -> None:
+    def try_sizes(self) -> None:
         plan, dimensions = self.first.plan, self._dimensions
         other = Style.POSITIVE if self.first.style == Style.SIGNED else self.first.style
         self._try(dimensions.smallest(plan), (1, 3, 4), style=other, padding=Padding.NONE)
         self._try(dimensions.larger(plan), (2, 4), padding=self._padded(Padding.LEFT))
-        windows = self._maker.roles.windows
+
+    def try_long_sizes(self, longest_window: int) -> None:
+        plan, dimensions, windows = self.first.plan, self._dimensions, self._maker.roles.windows
         for length in dict.fromkeys((max([_LONG, *(each for each in windows if each <= longest_window)]), _LONG)):
             plans = (each for each in dimensions.past(plan, length) if self._elements(each) <= _MOST_LONG_ELEMENTS)
             if length < plan.extent or self._try(plans, (4,)):
                 break
         if beyond := [str(each) for each in windows if each > longest_window and dimensions.free]:
             self.remarks.append(f"no input was longer than these lengths, which the graph names: {some(beyond)}")
+
+    def try_remaining_sizes(self) -> None:
+        """Another one for each dimension that has had only one, and an empty cache."""
+        plan, dimensions = self.first.plan, self._dimensions
         for symbol in self._fixed_symbols()[:_MOST_VARIED]:
             self._try(
                 (each for each in dimensions.varied(plan, symbol) if self._elements(each) <= _MOST_ELEMENTS), (4,)

@@ -31,6 +31,7 @@ from .tolerance import RELATIVE, Tolerance, describe_inputs, is_inexact, leaves
 
 _RUNS_WITH_STATE = 5
 _MOST_OVERRIDES = 16
+_MOST_BEFORE_LONG_HALVES = 1 << 29  # Elements. Comparing 16-bit floats takes five times as long.
 _FIRST_TIME_LIMIT = 120  # Seconds for a run of the original on guessed inputs, on which a loop may not end.
 _LEAST_TIME_LIMIT, _TIME_LIMIT_FACTOR = 2, 20  # Seconds, and times the longest comparison so far.
 _SMALL_MODEL = 1 << 24  # Bytes of weights. Longer inputs and further runs of such a model cost next to nothing.
@@ -215,7 +216,12 @@ class Comparison:
         runs_in_a_row = _RUNS_WITH_STATE if self.original.states else 1
         self.context.time_limit = self.original.time_limit = _FIRST_TIME_LIMIT
         self._cases = cases = Cases(InputMaker(ports, roles), runs_in_a_row, self._attempt)
-        cases.try_sizes(_LONGEST_WINDOWS[self.result.result.file.weight_bytes > _SMALL_MODEL])
+        cases.try_sizes()
+        if self.context.is_narrowed and self.context.compared_elements > _MOST_BEFORE_LONG_HALVES:
+            self.remarks[f"no long input was tried in {self.context.coarsest.name}, which would take very long"] = None
+        else:
+            cases.try_long_sizes(_LONGEST_WINDOWS[self.result.result.file.weight_bytes > _SMALL_MODEL])
+        cases.try_remaining_sizes()
         cases.try_values()
         if self._with_nan - self._with_numbers or len(self.trials) < 2:
             cases.try_positive_values()

@@ -53,6 +53,7 @@ class Context:
     time_limit: float | None = None
     """For a run of the original on guessed inputs, where a loop may not end."""
     all: list["Segments"] = field(default_factory=list)
+    compared_elements: int = 0
     ignores_nan: bool = False
     """Whether the result may give anything where the original gives NaN."""
     rounds_to_steps: bool = False
@@ -314,6 +315,7 @@ class _Walk:
         twin = self.original.values[self.pairing.twins[name]]
         expected, coarsest = self.twin_value(name), self._coarsest(step, name)
         actual = self.context.where_defined(expected, actual)
+        self.context.compared_elements += getattr(expected, "size", 0)
         if self._is_redrawn(step, name):
             self.segments.judged.add(name)
             return compare_draws(label(name), expected, actual)
