@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -35,6 +36,12 @@ class Command:
     def json(self, *arguments, **options):
         """Runs it with `--json`, and returns what it printed."""
         return json.loads(self(*arguments, "--json", **options).stdout)
+
+
+@pytest.fixture(autouse=True)
+def same_operands_in_any_order():
+    if operands := sys.modules.get("tflite_operands"):  # It needs LiteRT, so it is not imported here.
+        operands.restart()
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,11 @@ RNG = np.random.default_rng(0)
 BOOL, INT32, INT64, FLOAT = Spec("bool"), Spec("int32"), Spec("int64"), Spec()
 
 
+def restart():
+    """So that what is drawn does not depend on which tests ran, or were imported, before."""
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def like(spec):
     return Spec(spec.dtype, scale=spec.scale, zero=spec.zero)
 

@@ -1,10 +1,13 @@
 """Single TFLite operators, across their options and element types."""
 
+from tflite_operands import restart
+
 from . import arithmetic, arrays, layers, quantized
 from .case import CASES
 
 __all__ = ["CASES"]
 
+restart()
 for family in (
     *(arithmetic.elementwise, arithmetic.binary, arithmetic.reductions, arrays.slices, arrays.rearrangements),
     *(layers.feed_forward, layers.recurrent, layers.suppression),
