@@ -35,15 +35,16 @@ LAYERS = with_weights(
 )
 
 
-def outcome_on(target, model, original, folder):
+def outcome_on(target, model, original):
     """Why the runtime does not give for `model` what ONNX Runtime gives for `original`; empty if it does."""
     feed = oracle.random_feed(original)
     encoded = oracle.to_proto(model).SerializeToString()
     case = backend.Case("", encoded, list(feed.values()), oracle.run(original, feed), 1e-3, 1e-5)
-    return probing.failure(target, case, folder / "case.onnx")
+    (outcome,) = probing.failures(target, [case])  # What a runtime lacks may crash it.
+    return outcome
 
 
-def assert_is_rewritten(target, text, opset, folder):
+def assert_is_rewritten(target, text, opset):
     original = oracle.parse("g " + text, opset)
     (error, *_) = gl.check(original, target=target).errors
     assert error.code == "target-refuses" and "node" in error.place and "rewrites it" in error.notes[0]
@@ -51,7 +52,7 @@ def assert_is_rewritten(target, text, opset, folder):
     assert gl.check(result, target=target).ok and not result.summary.diagnostics
     oracle.assert_same_results(original, result)
     if target != "tensorrt":
-        assert outcome_on(target, original, original, folder) and not outcome_on(target, result, original, folder)
+        assert outcome_on(target, original, original) and not outcome_on(target, result, original)
 
 
 OPENCV_LACKS = [
@@ -67,14 +68,14 @@ OPENCV_LACKS = [
 
 @pytest.mark.parametrize("target", [OPENCV])
 @pytest.mark.parametrize("text", OPENCV_LACKS)
-def test_what_opencv_lacks_is_rewritten(text, target, tmp_path):
-    assert_is_rewritten(target, text, 23, tmp_path)
+def test_what_opencv_lacks_is_rewritten(text, target):
+    assert_is_rewritten(target, text, 23)
 
 
 @pytest.mark.parametrize("target", [OPENVINO])
-def test_what_openvino_lacks_is_rewritten(target, tmp_path):
+def test_what_openvino_lacks_is_rewritten(target):
     text = "(float[n,4] x) => (float[n,4] y) <float d = {1.5}> { y = Mod(x, d) }"
-    assert_is_rewritten(target, text, 28, tmp_path)
+    assert_is_rewritten(target, text, 28)
 
 
 @pytest.mark.parametrize(
@@ -84,8 +85,8 @@ def test_what_openvino_lacks_is_rewritten(target, tmp_path):
         "(uint8[n,4] x, uint8[n,4] z) => (uint8[n,4] y) { y = Max(x, z) }",
     ],
 )
-def test_what_tensorrt_lacks_is_rewritten(text, tmp_path):
-    assert_is_rewritten("tensorrt", text, 18, tmp_path)
+def test_what_tensorrt_lacks_is_rewritten(text):
+    assert_is_rewritten("tensorrt", text, 18)
 
 
 def test_what_cannot_be_rewritten_is_named_with_its_mend(cli, tmp_path):
