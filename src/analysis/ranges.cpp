@@ -28,7 +28,7 @@ Range capped(const Range& x, double size) {
   return {std::clamp(x.low, -size, size), std::clamp(x.high, -size, size), x.may_be_nan};
 }
 
-std::optional<Range> of_shape_values(const std::vector<Dim>& dims) {
+std::optional<Range> of_shape_values(const Shape& dims) {
   std::optional<Range> range;
   for (const Dim& dim : dims) {
     const auto low = dim.lower_bound();
@@ -348,8 +348,13 @@ class Ranges::Transfer {
 };
 
 Ranges::Entry& Ranges::entry(const Value& value) {
-  if (value.id() >= entries_.size()) entries_.resize(value.graph().model().value_id_limit() * 5 / 4 + 1);
-  return entries_[value.id()];
+  if (value.id() >= places_.size()) places_.resize(value.graph().model().value_id_limit() * 5 / 4 + 1);
+  std::uint32_t& place = places_[value.id()];
+  if (place == 0) {
+    entries_.emplace_back();
+    place = static_cast<std::uint32_t>(entries_.size());
+  }
+  return entries_[place - 1];
 }
 
 Facts Ranges::facts(const Value& value) {

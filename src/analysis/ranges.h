@@ -3,6 +3,7 @@
 // What the elements of a value can be.
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <vector>
 
@@ -47,7 +48,10 @@ class Ranges {
   std::optional<double> uniform_value(const Value& value);
 
   /// Drops what was kept, so that what has been learnt of the graph since counts.
-  void forget() { entries_.clear(); }
+  void forget() {
+    places_.clear();
+    entries_.clear();
+  }
 
  private:
   class Transfer;
@@ -60,7 +64,9 @@ class Ranges {
   Entry& entry(const Value& value);
 
   Assume assume_;
-  std::vector<Entry> entries_;  // By value id.
+  std::vector<std::uint32_t>
+      places_;  // By value id: its place in `entries_`, from 1. Most values are never asked about.
+  std::deque<Entry> entries_;
 };
 
 }  // namespace lathe::core::analysis

@@ -20,6 +20,7 @@ namespace {
 using core::Ints;
 using core::quote;
 using core::ops::AttributeType;
+using PublicInts = std::vector<std::int64_t>;
 
 /// ONNX has one type for text and bytes. Bytes are told apart by their `doc_string`, which is field 13.
 constexpr std::string_view kBytesMark = "\x6a\x10graphlathe:bytes";
@@ -49,8 +50,8 @@ struct Overloaded : Cases... {
 template <typename... Cases>
 Overloaded(Cases...) -> Overloaded<Cases...>;
 
-template <typename To, typename From, typename Convert>
-std::vector<To> each(const std::vector<From>& items, const Convert& convert) {
+template <typename To, typename List, typename Convert>
+std::vector<To> each(const List& items, const Convert& convert) {
   std::vector<To> converted;
   converted.reserve(items.size());
   for (const auto& item : items) converted.push_back(convert(item));
@@ -87,12 +88,13 @@ core::AttributeValue to_core(Session& session, const AttributeValue& value) {
                  [&](const std::vector<Graph>& items) { return each<core::Graph*>(items, graph); },
                  [&](const std::vector<Bytes>& items) { return each<std::string>(items, data); },
                  [&](const std::vector<ElementType>& items) { return each<ElementType>(items, element); },
+                 [](const std::vector<PublicInts>& lists) { return std::vector<Ints>(lists.begin(), lists.end()); },
                  [](const auto& same) { return same; }},
       value);
 }
 
 /// A dialect's attribute that is a shape, with -1 for an unknown dimension.
-std::optional<Ints> to_ints(const core::TypeAttribute& shape) {
+std::optional<PublicInts> to_ints(const core::TypeAttribute& shape) {
   if (shape.type.element != ElementType::Undefined || !shape.type.shape) return std::nullopt;
   return each<std::int64_t>(*shape.type.shape, [](const core::Dim& dim) { return dim.number().value_or(-1); });
 }
@@ -118,10 +120,11 @@ std::optional<AttributeValue> to_public(Session& session, const core::Attribute&
                  [](const core::TypeAttribute& item) -> Result { return to_ints(item); },
                  [](const std::vector<core::TypeAttribute>& items) -> Result {
                    if (!std::all_of(items.begin(), items.end(), to_ints)) return std::nullopt;
-                   return each<Ints>(items,
-                                     [](const core::TypeAttribute& item) { return to_ints(item).value_or(Ints()); });
+                   return each<PublicInts>(
+                       items, [](const core::TypeAttribute& item) { return to_ints(item).value_or(PublicInts()); });
                  },
-                 [](std::monostate) { return Ints(); },
+                 [](std::monostate) { return PublicInts(); }, [](const Ints& items) { return PublicInts(items); },
+                 [](const std::vector<Ints>& lists) { return std::vector<PublicInts>(lists.begin(), lists.end()); },
                  [](const auto& other) -> Result {
                    if constexpr (std::is_constructible_v<AttributeValue, decltype(other)>) return other;
                    return std::nullopt;

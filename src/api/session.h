@@ -29,11 +29,11 @@ class Session : public std::enable_shared_from_this<Session> {
   Node wrap(core::Node& node) { return Access::handle<Node>(weak_from_this(), &node); }
   Value wrap(core::Value& value) { return Access::handle<Value>(weak_from_this(), &value); }
   /// Leaves out null pointers.
-  template <typename T>
-  auto wrap_all(const std::vector<T*>& items) {
+  template <typename List>
+  auto wrap_all(const List& items) {
     std::vector<decltype(wrap(*items[0]))> handles;
     handles.reserve(items.size());
-    for (T* item : items) {
+    for (auto* item : items) {
       if (item != nullptr) handles.push_back(wrap(*item));
     }
     return handles;

@@ -32,13 +32,13 @@ std::vector<DynamicDimension> dynamic_dimensions(const Graph& graph) {
 }
 
 /// Differences of sizes that must be 0 for the node to run.
-std::vector<Dim> demands_of(const Node& node) {
+Shape demands_of(const Node& node) {
   const Shape* first = node.input(0) != nullptr ? node.input(0)->shape() : nullptr;
   if (first == nullptr) return {};
   if (node.is(Op::Reshape) && node.output() != nullptr && node.output()->shape() != nullptr) {
     return {element_count(*first) - element_count(*node.output()->shape())};
   }
-  std::vector<Dim> demands;
+  Shape demands;
   for (std::size_t axis = 0; node.is(Op::Concat) && axis < first->size(); ++axis) {
     const auto rank = static_cast<std::int64_t>(first->size());
     if (static_cast<std::int64_t>(axis) == (node.get_int("axis", 0) + rank) % rank) continue;

@@ -7,9 +7,7 @@
 namespace lathe::core::formats {
 namespace {
 
-enum WireType { kVarint = 0, kFixed64 = 1, kBytes = 2, kGroupStart = 3, kGroupEnd = 4, kFixed32 = 5 };
-
-std::uint64_t take_varint(std::string_view& bytes) {
+std::uint64_t take_long_varint(std::string_view& bytes) {
   const char* position = bytes.data();
   try {
     const std::uint64_t value = protozero::decode_varint(&position, bytes.data() + bytes.size());
@@ -22,6 +20,13 @@ std::uint64_t take_varint(std::string_view& bytes) {
   }
 }
 
+inline std::uint64_t take_varint(std::string_view& bytes) {
+  if (bytes.empty() || (bytes[0] & 0x80) != 0) return take_long_varint(bytes);
+  const auto value = static_cast<std::uint8_t>(bytes[0]);
+  bytes.remove_prefix(1);
+  return value;
+}
+
 template <typename T>
 T load(std::string_view bytes) {
   T value;
@@ -31,8 +36,7 @@ T load(std::string_view bytes) {
 
 }  // namespace
 
-bool WireReader::next() {
-  if (rest_.empty()) return false;
+bool WireReader::next_of_any_form() {
   take_field();
   if (wire_type_ == kGroupEnd) throw WireError{encoded_.data(), false, "a group ends that never began"};
   if (wire_type_ == kGroupStart) skip_group();
@@ -79,11 +83,10 @@ void WireReader::take_field() {
   encoded_ = {start, static_cast<std::size_t>(rest_.data() - start)};
 }
 
-void WireReader::expect(int wire_type) const {
-  if (wire_type_ == wire_type) return;
+void WireReader::fail_wire_type(int expected) const {
   throw WireError{encoded_.data(), false,
                   "field " + std::to_string(field_) + " has wire type " + std::to_string(wire_type_) + ", not " +
-                      std::to_string(wire_type)};
+                      std::to_string(expected)};
 }
 
 std::int64_t WireReader::integer() const {
@@ -103,12 +106,7 @@ std::uint64_t WireReader::fixed64() const {
 
 float WireReader::real32() const { return std::bit_cast<float>(fixed32()); }
 
-std::string_view WireReader::bytes() const {
-  expect(kBytes);
-  return payload_;
-}
-
-void WireReader::append_integers(std::vector<std::int64_t>& list) const {
+void WireReader::append_integers(Ints& list) const {
   if (!is_bytes()) return list.push_back(integer());
   for (std::string_view packed = payload_; !packed.empty();)
     list.push_back(static_cast<std::int64_t>(take_varint(packed)));

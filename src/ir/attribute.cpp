@@ -8,9 +8,9 @@
 namespace lathe::core {
 namespace {
 
-template <typename T>
-std::string_view bytes_of(const std::vector<T>& list) {
-  return {reinterpret_cast<const char*>(list.data()), list.size() * sizeof(T)};
+template <typename List>
+std::string_view bytes_of(const List& list) {
+  return {reinterpret_cast<const char*>(list.data()), list.size() * sizeof(list[0])};
 }
 
 }  // namespace

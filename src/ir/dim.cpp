@@ -64,8 +64,8 @@ std::optional<Term> divide(const Term& a, const Term& b) {
 
 /// floor((k*q + r) / k) = q + floor(r / k), for a number k > 1.
 Dim floor_div_by_number(const Dim& a, std::int64_t divisor) {
-  std::vector<Term> whole;
-  std::vector<Term> rest;
+  Terms whole;
+  Terms rest;
   std::int64_t offset = 0;
   std::int64_t common = divisor;
   for (Term& term : DimAlgebra::terms(a)) {
@@ -129,8 +129,9 @@ double largest_magnitude(const Term& term) {
 }  // namespace
 
 Dim Dim::substitute(const std::function<Dim(const Dim&)>& symbol) const {
-  if (!polynomial_) return *this;
-  const auto value_of = [&](const std::shared_ptr<const Atom>& atom) {
+  const Polynomial* polynomial = DimAlgebra::polynomial(*this);
+  if (polynomial == nullptr) return *this;
+  const auto value_of = [&](const Shared<Atom>& atom) {
     if (atom->kind == Kind::Symbol) return symbol(DimAlgebra::of(atom));
     const Dim a = atom->a.substitute(symbol);
     const Dim b = atom->b.substitute(symbol);
@@ -138,7 +139,7 @@ Dim Dim::substitute(const std::function<Dim(const Dim&)>& symbol) const {
     return atom->kind == Kind::Min ? min(a, b) : atom->kind == Kind::Max ? max(a, b) : broadcast(a, b);
   };
   Dim total = 0;
-  for (const Term& term : polynomial_->terms) {
+  for (const Term& term : polynomial->terms) {
     Dim product = term.coefficient;
     for (const auto& atom : term.factors) product = product * value_of(atom);
     total = total + product;
@@ -150,7 +151,7 @@ Dim operator+(const Dim& a, const Dim& b) {
   if (!a.is_known() || !b.is_known()) return {};
   if (a.is_number() && b.is_number()) return from(checked_add(*a.number(), *b.number()));
   if (a == 0 || b == 0) return a == 0 ? b : a;
-  std::vector<Term> terms = DimAlgebra::terms(a);
+  Terms terms = DimAlgebra::terms(a);
   for (Term& term : DimAlgebra::terms(b)) terms.push_back(std::move(term));
   return DimAlgebra::sum(std::move(terms));
 }
@@ -159,12 +160,16 @@ Dim operator-(const Dim& a) { return a * -1; }
 Dim operator-(const Dim& a, const Dim& b) { return a == b ? Dim(0) : a + -b; }
 
 Dim operator*(const Dim& a, const Dim& b) {
-  if (a == 0 || b == 0) return 0;
-  if (!a.is_known() || !b.is_known()) return {};
   if (a.is_number() && b.is_number()) return from(checked_mul(*a.number(), *b.number()));
-  if (a == 1 || b == 1) return a == 1 ? b : a;
-  std::vector<Term> terms;
-  const std::vector<Term> right = DimAlgebra::terms(b);
+  if (a.is_number() || b.is_number()) {
+    const std::int64_t factor = a.is_number() ? *a.number() : *b.number();
+    const Dim& other = a.is_number() ? b : a;
+    if (factor == 0) return 0;
+    return factor == 1 || !other.is_known() ? other : DimAlgebra::scaled(*DimAlgebra::polynomial(other), factor);
+  }
+  if (!a.is_known() || !b.is_known()) return {};
+  Terms terms;
+  const Terms right = DimAlgebra::terms(b);
   for (const Term& x : DimAlgebra::terms(a)) {
     for (const Term& y : right) {
       const auto coefficient = checked_mul(x.coefficient, y.coefficient);
@@ -179,6 +184,10 @@ Dim operator*(const Dim& a, const Dim& b) {
 Dim exact_div(const Dim& a, const Dim& b) {
   if (!a.is_known() || !b.is_known() || b == 0) return {};
   if (b == 1 || a == b) return b == 1 ? a : Dim(1);
+  if (a.is_number() && b.is_number()) {
+    const auto quotient = divide({*a.number(), {}}, {*b.number(), {}});
+    return quotient ? Dim(quotient->coefficient) : Dim();
+  }
   const Term lead = DimAlgebra::terms(b).front();
   Dim quotient = 0;
   Dim rest = a;
@@ -223,6 +232,7 @@ Dim max(const Dim& a, const Dim& b) {
 
 Dim broadcast(const Dim& a, const Dim& b) {
   if (a == 1) return b;
+  if (b == 1) return a;
   if (b.is_number() && b != 1) return b;
   if (Dim merged = DimAlgebra::merge_namesakes(a, b); merged.is_known()) return merged;
   if (absorbs(a, b)) return a;
@@ -256,25 +266,40 @@ bool never_equal(const Dim& a, const Dim& b) {
   return a != b && (at_most(a + 1, b) || at_most(b + 1, a));
 }
 
-Shape to_shape(const std::vector<std::int64_t>& dims) { return {dims.begin(), dims.end()}; }
+Shape to_shape(const Ints& dims) { return {dims.begin(), dims.end()}; }
 
-std::optional<std::vector<std::int64_t>> to_numbers(const Shape& shape) {
-  if (!std::all_of(shape.begin(), shape.end(), [](const Dim& dim) { return dim.is_number(); })) return std::nullopt;
-  std::vector<std::int64_t> numbers;
-  numbers.reserve(shape.size());
-  for (const Dim& dim : shape) numbers.push_back(*dim.number());
+std::optional<Ints> to_numbers(const Shape& shape) {
+  std::optional<Ints> numbers(std::in_place);
+  for (const Dim& dim : shape) {
+    if (!dim.is_number()) return std::nullopt;
+    numbers->push_back(*dim.number());
+  }
   return numbers;
 }
 
 Dim element_count(const Shape& shape) {
   // Numbers first, so that a symbolic product is built once.
-  Dim numbers = 1;
+  std::int64_t numbers = 1;
+  bool overflows = false;
   Dim symbols = 1;
   for (const Dim& dim : shape) {
-    Dim& part = dim.is_number() ? numbers : symbols;
-    part = part * dim;
+    const auto number = dim.number();
+    if (number == 0) return 0;
+    if (number) overflows |= __builtin_mul_overflow(numbers, *number, &numbers);
+    if (!number) symbols = symbols * dim;
   }
-  return symbols * numbers;
+  return overflows ? Dim() : symbols * numbers;
+}
+
+std::optional<std::int64_t> known_count(const Shape& shape) {
+  std::int64_t count = 1;
+  bool is_known = true;
+  for (const Dim& dim : shape) {
+    const auto number = dim.number();
+    if (number == 0) return 0;
+    is_known = is_known && number && !__builtin_mul_overflow(count, *number, &count);
+  }
+  return is_known ? std::optional(count) : std::nullopt;
 }
 
 std::optional<Shape> broadcast(const Shape& a, const Shape& b) {

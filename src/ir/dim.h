@@ -7,11 +7,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
+#include <utility>
+
+#include "base/ints.h"
+#include "base/shared.h"
 
 namespace lathe::core {
-
-struct Polynomial;
 
 /// Counts the times that two dimensions of the inputs were found equal only because they share a name.
 using NameReliance = std::atomic<std::uint64_t>;
@@ -22,9 +23,24 @@ using NameReliance = std::atomic<std::uint64_t>;
 /// unknown, or that overflows or grows too long, gives unknown.
 class Dim {
  public:
+  using Relocatable = void;
+
   /// Unknown.
   Dim() = default;
-  Dim(std::int64_t number) : number_(number), is_number_(true) {}  // NOLINT(google-explicit-constructor)
+  Dim(std::int64_t number)  // NOLINT(google-explicit-constructor)
+      : bits_(number == (number << 1) >> 1 ? static_cast<std::uint64_t>(number) << 1 | kSmallNumber : box(number)) {}
+  Dim(const Dim& other) : bits_(other.bits_) {
+    if (is_pointer()) count()->take();
+  }
+  Dim(Dim&& other) noexcept : bits_(std::exchange(other.bits_, 0)) {}
+  Dim& operator=(Dim other) noexcept {
+    std::swap(bits_, other.bits_);
+    return *this;
+  }
+  ~Dim() {
+    if (is_pointer()) drop(count());
+  }
+
   /// Equal to every other symbol of that name.
   static Dim named(std::string_view name);
   /// The same, for one of several dimensions that have the name. Finding it equal to another counts in `reliance`.
@@ -32,9 +48,12 @@ class Dim {
   /// Equal only to itself. `Model::new_symbol` hands these out.
   static Dim anonymous(std::uint64_t id);
 
-  bool is_known() const { return is_number_ || polynomial_ != nullptr; }
-  bool is_number() const { return is_number_; }
-  std::optional<std::int64_t> number() const { return is_number_ ? std::optional(number_) : std::nullopt; }
+  bool is_known() const { return bits_ != 0; }
+  bool is_number() const { return (bits_ & (kSmallNumber | kLargeNumber)) != 0; }
+  std::optional<std::int64_t> number() const {
+    if ((bits_ & kSmallNumber) != 0) return static_cast<std::int64_t>(bits_) >> 1;
+    return is_number() ? std::optional(unbox()) : std::nullopt;
+  }
   /// The name, if this is one named symbol and nothing more.
   std::optional<std::string_view> name() const;
   /// Whether an anonymous symbol takes part.
@@ -52,15 +71,26 @@ class Dim {
   /// Provably equal. An unknown equals nothing, not even itself, so `!=` proves nothing: see `never_equal`.
   bool operator==(const Dim& other) const { return is_known() && identical(other); }
   /// The same knowledge: as `==`, but two unknowns are identical.
-  bool identical(const Dim& other) const;
+  bool identical(const Dim& other) const {
+    return bits_ == other.bits_ || (((bits_ | other.bits_) & kSmallNumber) == 0 && has_terms_of(other));
+  }
   std::uint64_t hash() const;
 
  private:
   friend class DimAlgebra;
 
-  std::shared_ptr<const Polynomial> polynomial_;
-  std::int64_t number_ = 0;
-  bool is_number_ = false;
+  // The tags in `bits_`. With neither it points to a Polynomial, or is 0 for unknown.
+  static constexpr std::uint64_t kSmallNumber = 1;  // The other 63 bits are the number.
+  static constexpr std::uint64_t kLargeNumber = 2;  // It points to a Polynomial that has only a constant term.
+
+  static std::uint64_t box(std::int64_t number);
+  std::int64_t unbox() const;
+  static void drop(const ShareCount* polynomial);
+  bool is_pointer() const { return (bits_ & kSmallNumber) == 0 && bits_ != 0; }
+  const ShareCount* count() const { return reinterpret_cast<const ShareCount*>(bits_ & ~kLargeNumber); }
+  bool has_terms_of(const Dim& other) const;
+
+  std::uint64_t bits_ = 0;
 };
 
 Dim operator+(const Dim& a, const Dim& b);
@@ -93,12 +123,14 @@ bool never_equal(const Dim& a, const Dim& b);
 /// `12`, `batch*12`, `(h+1)/2`; `?` for unknown and `?7` for an anonymous symbol.
 std::string to_string(const Dim& dim);
 
-using Shape = std::vector<Dim>;
+using Shape = SmallVector<Dim, 4>;
 
-Shape to_shape(const std::vector<std::int64_t>& dims);
+Shape to_shape(const Ints& dims);
 /// Nothing unless every dimension is a number.
-std::optional<std::vector<std::int64_t>> to_numbers(const Shape& shape);
+std::optional<Ints> to_numbers(const Shape& shape);
 Dim element_count(const Shape& shape);
+/// The same where it is a number, at no cost where it is not.
+std::optional<std::int64_t> known_count(const Shape& shape);
 /// By numpy's rules; nothing if two numbers cannot agree.
 std::optional<Shape> broadcast(const Shape& a, const Shape& b);
 /// Whether broadcasting `small` against `shape` provably gives `shape`.

@@ -43,7 +43,6 @@ void Graph::unlink(Node& node) {
 Node* Graph::add_node(Op op, const Values& inputs, std::size_t output_count, Node* before) {
   Node* node = model_->allocate_node(*this);
   node->op_ = op;
-  node->type_ = to_string(op);
   link(*node, before);
   if (model_->listener != nullptr) model_->listener->node_added(*node);
   node->set_inputs(inputs);
@@ -54,8 +53,7 @@ Node* Graph::add_node(Op op, const Values& inputs, std::size_t output_count, Nod
 Node* Graph::add_node(std::string_view domain, std::string_view type, const Values& inputs, std::size_t output_count,
                       Node* before) {
   Node* node = add_node(is_default_domain(domain) ? op_from_name(type) : Op::Other, inputs, output_count, before);
-  if (node->is(Op::Other)) node->type_ = model_->intern(type);
-  if (!domain.empty()) node->domain_ = model_->intern(domain);
+  if (node->is(Op::Other) || !domain.empty()) node->other_name_ = model_->intern({domain, type});
   return node;
 }
 
@@ -141,7 +139,7 @@ void Graph::freeze_initializers() {
     input->is_input_ = false;
     if (input->tensor) input->type = Type::of(input->tensor);
   }
-  std::erase_if(inputs_, [](const Value* input) { return !input->is_input_; });
+  erase_if(inputs_, [](const Value* input) { return !input->is_input_; });
 }
 
 Values Graph::initializers() const {
@@ -178,10 +176,24 @@ void Graph::move_initializer(Value& initializer) {
   LATHE_ASSERT(initializer.is_initializer_ && !initializer.is_input_);
   if (initializer.graph_ == this) return;
   // Its entry in the old list is stale from here on, and must not come to life if it moves back.
-  if (initializer.has_moved_) std::erase(initializers_, &initializer);
+  if (initializer.has_moved_) core::erase(initializers_, &initializer);
   initializer.has_moved_ = true;
   initializer.graph_ = this;
   initializers_.push_back(&initializer);
+}
+
+void Graph::make_initializer(Node& constant, Tensor tensor) {
+  LATHE_ASSERT(constant.outputs_.size() == 1 && model_->listener == nullptr);
+  Value* value = std::exchange(constant.outputs_[0], nullptr);
+  constant.graph().erase(constant);
+  value->graph_ = this;
+  value->producer_ = nullptr;
+  value->is_initializer_ = true;
+  value->details_ = nullptr;
+  value->type = Type::of(tensor);
+  value->shape_values = nullptr;
+  value->tensor = std::move(tensor);
+  initializers_.push_back(value);
 }
 
 void Graph::erase(Value& initializer) {
@@ -196,9 +208,7 @@ void Graph::add_output(Value* value, std::string_view output_name) {
 }
 
 void Graph::remove_output(std::size_t index) {
-  Values remaining = outputs();
-  remaining.erase(remaining.begin() + static_cast<std::ptrdiff_t>(index));
-  sink_->set_inputs(remaining);
+  sink_->remove_input(index);
   output_labels_.erase(output_labels_.begin() + static_cast<std::ptrdiff_t>(index));
 }
 

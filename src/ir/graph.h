@@ -23,7 +23,7 @@ class Model;
 class Node;
 class Value;
 
-using Values = std::vector<Value*>;
+using Values = SmallVector<Value*, 2>;
 
 /// One place where a value is read. A graph's outputs are the inputs of its sink node.
 struct Use {
@@ -64,7 +64,7 @@ class Value {
   /// Dense within the model, in order of creation: an index for side tables.
   std::uint32_t id() const { return id_; }
   /// A label. Only the writer makes names unique.
-  std::string_view name() const { return name_; }
+  std::string_view name() const { return {name_, name_size_}; }
   void set_name(std::string_view name);
   Graph& graph() const { return *graph_; }
   bool erased() const { return erased_; }
@@ -87,7 +87,7 @@ class Value {
   void replace_uses_with(Value* other);
 
   /// What this value always is, or null. An initializer that the caller may override is no constant.
-  const Tensor* constant() const;
+  const Tensor* constant() const { return tensor && !(is_input_ && is_overridable()) ? &tensor : nullptr; }
   /// The elements of an integer or bool constant.
   std::optional<Ints> constant_ints() const;
   /// The number that every element of a constant is.
@@ -99,7 +99,7 @@ class Value {
   std::optional<std::size_t> rank() const { return type.rank(); }
 
   bool has_details() const { return details_ != nullptr; }
-  const ValueDetails& details() const;
+  const ValueDetails& details() const { return details_ ? *details_ : kNoDetails; }
   ValueDetails& edit_details();
 
   /// What is known to hold. Readers set it on the model's inputs and on initializers; inference does the rest.
@@ -107,17 +107,22 @@ class Value {
   /// An initializer's data. On a node's output: the constant that inference found it to be, if any.
   Tensor tensor;
   /// The elements, in row-major order, of a small integer or bool tensor that is computed from shapes.
-  std::optional<std::vector<Dim>> shape_values;
+  Shared<Shape> shape_values;
 
  private:
   friend class Graph;
   friend class Node;
 
+  static const ValueDetails kNoDetails;
+
+  bool is_overridable() const;
+
   Graph* graph_;
   Node* producer_ = nullptr;
-  std::vector<Use> uses_;
-  std::string_view name_;
+  SmallVector<Use, 1> uses_;
   std::unique_ptr<ValueDetails> details_;
+  const char* name_ = nullptr;
+  std::uint32_t name_size_ = 0;
   std::uint32_t id_;
   std::uint32_t port_ = 0;
   bool is_input_ = false;
@@ -134,6 +139,13 @@ struct NodeDetails {
   std::string extra;  // Encoded ONNX fields that we carry through.
 };
 
+/// What an operator is called, where its `Op` does not say.
+struct QualifiedName {
+  std::string_view domain;
+  std::string_view type;
+  auto operator<=>(const QualifiedName&) const = default;
+};
+
 class Node {
  public:
   Node(Graph& graph, std::uint32_t id) : id_(id), graph_(&graph) {}
@@ -145,8 +157,8 @@ class Node {
   bool is(Op op) const { return op_ == op; }
   /// Whether this is the node whose inputs are its graph's outputs. It is not among the graph's nodes.
   bool is_sink() const;
-  std::string_view type() const { return type_; }
-  std::string_view domain() const { return domain_; }
+  std::string_view type() const { return other_name_ != nullptr ? other_name_->type : to_string(op_); }
+  std::string_view domain() const { return other_name_ != nullptr ? other_name_->domain : std::string_view(); }
   std::string_view name() const { return name_; }
   void set_name(std::string_view name);
   Graph& graph() const { return *graph_; }
@@ -162,6 +174,8 @@ class Node {
   /// Grows the inputs as needed.
   void set_input(std::size_t port, Value* value);
   void set_inputs(const Values& values);
+  /// Later ones move up.
+  void remove_input(std::size_t port);
 
   /// An omitted output is null.
   const Values& outputs() const { return outputs_; }
@@ -173,7 +187,12 @@ class Node {
   /// Removes an output that has no uses; later ones move up.
   void remove_output(std::size_t port);
   /// Whether no output has a use.
-  bool is_unused() const;
+  bool is_unused() const {
+    for (const Value* value : outputs_) {
+      if (value != nullptr && value->is_used()) return false;
+    }
+    return true;
+  }
 
   const Attributes& attributes() const { return attributes_; }
   const Attribute* attribute(std::string_view name) const;
@@ -204,14 +223,17 @@ class Node {
   void add_control_input(Node& predecessor);
   void remove_control_input(Node& predecessor);
 
-  const NodeDetails& details() const;
+  const NodeDetails& details() const { return details_ ? *details_ : kNoDetails; }
   NodeDetails& edit_details();
 
  private:
   friend class Graph;
   friend class Value;
 
+  static const NodeDetails kNoDetails;
+
   std::vector<Graph*> list_subgraphs() const;
+  void add_use(std::size_t port, Value* value);
   void drop_use(std::size_t port);
   void changed();
 
@@ -226,10 +248,9 @@ class Node {
   Values inputs_;
   Values outputs_;
   Attributes attributes_;
-  std::vector<std::uint32_t> use_indices_;  // Where each input's use stands in that value's list.
+  SmallVector<std::uint32_t, 2> use_indices_;  // Where each input's use stands in that value's list.
   Node* previous_ = nullptr;
-  std::string_view type_;
-  std::string_view domain_;
+  const QualifiedName* other_name_ = nullptr;
   std::string_view name_;
 };
 
@@ -289,6 +310,8 @@ class Graph {
   void set_default(Value& input, Tensor tensor);
   /// Takes an initializer that is no input out of whichever graph of this model it is in.
   void move_initializer(Value& initializer);
+  /// Erases a node of any graph of this model, and keeps its one output, with its uses, as an initializer of this one.
+  void make_initializer(Node& constant, Tensor tensor);
   /// It must have no uses, and be no input.
   void erase(Value& initializer);
 

@@ -1,15 +1,14 @@
 #include "ir/model.h"
 
 #include <algorithm>
-#include <deque>
 #include <memory_resource>
 #include <mutex>
+#include <set>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 #include "base/hash.h"
-#include "base/platform.h"
+#include "base/pool.h"
 #include "ir/clone.h"
 
 namespace lathe::core {
@@ -27,26 +26,11 @@ std::uint64_t function_hash(std::string_view domain, std::string_view name, std:
 }  // namespace
 
 struct Model::Arena {
-  /// Walking a graph of a million nodes on small pages mostly waits for their translation.
-  class HugePages : public std::pmr::memory_resource {
-    void* do_allocate(std::size_t size, std::size_t alignment) override {
-      void* block = std::pmr::new_delete_resource()->allocate(size, alignment);
-      prefer_huge_pages(block, size);
-      return block;
-    }
-    void do_deallocate(void* block, std::size_t size, std::size_t alignment) override {
-      std::pmr::new_delete_resource()->deallocate(block, size, alignment);
-    }
-    bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
-  };
-
-  HugePages pages;
-  std::pmr::monotonic_buffer_resource objects{&pages};
   std::pmr::monotonic_buffer_resource text;
-  std::pmr::deque<Node> nodes{&objects};
-  std::pmr::deque<Value> values{&objects};
-  std::pmr::deque<Graph> graphs{&objects};
-  std::unordered_set<std::string_view> interned;
+  Pool<Node> nodes;
+  Pool<Value> values;
+  Pool<Graph> graphs;
+  std::set<QualifiedName> interned;
 
   /// The positions in `functions`, by `function_hash`. It is made anew when their number has changed.
   std::unordered_multimap<std::uint64_t, std::size_t> function_index;
@@ -56,18 +40,9 @@ struct Model::Arena {
 Model::Model() : arena_(std::make_unique<Arena>()), graph_(new_graph()) {}
 Model::~Model() = default;
 
-Graph* Model::new_graph() { return &arena_->graphs.emplace_back(*this); }
-
-Node* Model::allocate_node(Graph& graph) {
-  return &arena_->nodes.emplace_back(graph, static_cast<std::uint32_t>(node_id_limit()));
-}
-
-Value* Model::allocate_value(Graph& graph) {
-  return &arena_->values.emplace_back(graph, static_cast<std::uint32_t>(value_id_limit()));
-}
-
-std::size_t Model::node_id_limit() const { return arena_->nodes.size(); }
-std::size_t Model::value_id_limit() const { return arena_->values.size(); }
+Graph* Model::new_graph() { return arena_->graphs.add(*this); }
+Node* Model::allocate_node(Graph& graph) { return arena_->nodes.add(graph, node_count_++); }
+Value* Model::allocate_value(Graph& graph) { return arena_->values.add(graph, value_count_++); }
 
 std::string_view Model::keep(std::string_view text) {
   if (text.empty()) return {};
@@ -76,16 +51,17 @@ std::string_view Model::keep(std::string_view text) {
   return {copy, text.size()};
 }
 
-std::string_view Model::intern(std::string_view text) {
-  const auto found = arena_->interned.find(text);
-  return found != arena_->interned.end() ? *found : *arena_->interned.insert(keep(text)).first;
+const QualifiedName* Model::intern(const QualifiedName& name) {
+  const auto found = arena_->interned.find(name);
+  return &*(found != arena_->interned.end() ? found
+                                            : arena_->interned.insert({keep(name.domain), keep(name.type)}).first);
 }
 
-int Model::opset(std::string_view domain) const {
+int Model::find_opset(std::string_view domain) const {
   // Of repeated imports, runtimes take the last.
   for (auto import = opsets.rbegin(); import != opsets.rend(); ++import) {
-    if (same_domain(import->domain, domain))
-      return static_cast<int>(std::clamp<std::int64_t>(import->version, 0, 1 << 30));
+    if ((domain.empty() && import->domain.empty()) || same_domain(import->domain, domain))
+      return clamped(import->version);
   }
   return 0;
 }

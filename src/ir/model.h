@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -82,7 +83,11 @@ class Model {
   Graph* new_graph();
 
   /// The version imported for `domain`; 0 if there is none.
-  int opset(std::string_view domain = {}) const;
+  int opset(std::string_view domain = {}) const {
+    // Each step on each node asks, and most models import nothing else.
+    const bool is_last = domain.empty() && !opsets.empty() && opsets.back().domain.empty();
+    return is_last ? clamped(opsets.back().version) : find_opset(domain);
+  }
   void set_opset(std::string_view domain, int version);
   /// The function that `call` calls, or null.
   const Function* function(const Node& call) const;
@@ -95,8 +100,8 @@ class Model {
   /// The id that the next symbol will have.
   std::uint64_t symbol_count() const { return symbol_count_; }
   /// One more than the largest id so far.
-  std::size_t node_id_limit() const;
-  std::size_t value_id_limit() const;
+  std::size_t node_id_limit() const { return node_count_; }
+  std::size_t value_id_limit() const { return value_count_; }
 
   /// A copy that shares only tensors, which are immutable.
   std::unique_ptr<Model> clone() const;
@@ -134,12 +139,16 @@ class Model {
 
   Node* allocate_node(Graph& graph);
   Value* allocate_value(Graph& graph);
+  int find_opset(std::string_view domain) const;
+  static int clamped(std::int64_t version) { return static_cast<int>(std::clamp<std::int64_t>(version, 0, 1 << 30)); }
   /// A copy that lives as long as the model.
   std::string_view keep(std::string_view text);
-  /// As `keep`, with one copy for equal texts.
-  std::string_view intern(std::string_view text);
+  /// As `keep`, with one copy for equal names.
+  const QualifiedName* intern(const QualifiedName& name);
 
   std::unique_ptr<Arena> arena_;
+  std::uint32_t node_count_ = 0;
+  std::uint32_t value_count_ = 0;
   Graph* graph_;
   std::uint64_t symbol_count_ = 1;
 };

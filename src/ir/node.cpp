@@ -41,6 +41,10 @@ void Node::set_input(std::size_t port, Value* value) {
     use_indices_.resize(port + 1);
   }
   drop_use(port);
+  add_use(port, value);
+}
+
+void Node::add_use(std::size_t port, Value* value) {
   if (value == nullptr) return;
   LATHE_ASSERT(!value->erased_);
   inputs_[port] = value;
@@ -49,11 +53,26 @@ void Node::set_input(std::size_t port, Value* value) {
 }
 
 void Node::set_inputs(const Values& values) {
-  if (values.size() != inputs_.size()) changed();
+  if (values == inputs_) return;
+  changed();
   for (std::size_t port = values.size(); port < inputs_.size(); ++port) drop_use(port);
   inputs_.resize(values.size());
   use_indices_.resize(values.size());
-  for (std::size_t port = 0; port < values.size(); ++port) set_input(port, values[port]);
+  for (std::size_t port = 0; port < values.size(); ++port) {
+    if (inputs_[port] == values[port]) continue;
+    if (inputs_[port] != nullptr) drop_use(port);
+    add_use(port, values[port]);
+  }
+}
+
+void Node::remove_input(std::size_t port) {
+  changed();
+  drop_use(port);
+  inputs_.erase(inputs_.begin() + port);
+  use_indices_.erase(use_indices_.begin() + port);
+  for (; port < inputs_.size(); ++port) {
+    if (inputs_[port] != nullptr) inputs_[port]->uses_[use_indices_[port]].port = static_cast<std::uint32_t>(port);
+  }
 }
 
 Value* Node::add_output() {
@@ -76,11 +95,6 @@ void Node::remove_output(std::size_t port) {
   for (; port < outputs_.size(); ++port) {
     if (outputs_[port] != nullptr) outputs_[port]->port_ = static_cast<std::uint32_t>(port);
   }
-}
-
-bool Node::is_unused() const {
-  return std::none_of(outputs_.begin(), outputs_.end(),
-                      [](Value* value) { return value != nullptr && value->is_used(); });
 }
 
 const Attribute* Node::attribute(std::string_view name) const {
@@ -178,10 +192,7 @@ void Node::remove_control_input(Node& predecessor) {
   }
 }
 
-const NodeDetails& Node::details() const {
-  static const NodeDetails none;
-  return details_ ? *details_ : none;
-}
+const NodeDetails Node::kNoDetails;
 
 NodeDetails& Node::edit_details() {
   if (!details_) details_ = std::make_unique<NodeDetails>();

@@ -1,7 +1,8 @@
 #include "ir/op.h"
 
-#include <algorithm>
 #include <array>
+
+#include "base/name_table.h"
 
 namespace lathe::core {
 namespace {
@@ -17,8 +18,13 @@ constexpr std::array<std::string_view, kOpCount> kNames{
 std::string_view to_string(Op op) { return op == Op::Other ? "?" : kNames[static_cast<std::size_t>(op)]; }
 
 Op op_from_name(std::string_view name) {
-  const auto* found = std::lower_bound(kNames.begin(), kNames.end(), name);
-  return found != kNames.end() && *found == name ? static_cast<Op>(found - kNames.begin()) : Op::Other;
+  static const NameTable<Op> table = [] {
+    NameTable<Op> ops(kNames.size());
+    for (std::size_t i = 0; i < kNames.size(); ++i) ops.insert(kNames[i], static_cast<Op>(i));
+    return ops;
+  }();
+  const Op* found = table.find(name);
+  return found != nullptr ? *found : Op::Other;
 }
 
 std::span<const std::string_view> op_names() { return kNames; }

@@ -18,6 +18,10 @@ Interval widened(Interval range) {
           range.high >= kExact ? HUGE_VAL : std::max(range.high, 1 - kExact)};
 }
 
+Interval exactly(std::int64_t number) { return widened({static_cast<double>(number), static_cast<double>(number)}); }
+
+std::uint64_t bits_of(const ShareCount* polynomial) { return reinterpret_cast<std::uintptr_t>(polynomial); }
+
 Interval product(Interval a, Interval b) {
   const auto times = [](double x, double y) { return x == 0 || y == 0 ? 0 : x * y; };
   const auto corners = {times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)};
@@ -38,7 +42,7 @@ bool same_factors(const Factors& a, const Factors& b) {
                     [](const auto& x, const auto& y) { return DimAlgebra::identical(*x, *y); });
 }
 
-bool by_hash(const std::shared_ptr<const Atom>& a, const std::shared_ptr<const Atom>& b) { return a->hash < b->hash; }
+bool by_hash(const Shared<Atom>& a, const Shared<Atom>& b) { return a->hash < b->hash; }
 
 /// Graded lexicographic order, which multiplying both sides by a term preserves, as long division needs.
 bool leads(const Term& a, const Term& b) {
@@ -95,42 +99,56 @@ std::string to_string(const Term& term) {
 
 }  // namespace
 
-std::vector<Term> DimAlgebra::terms(const Dim& dim) {
-  if (dim.polynomial_) return dim.polynomial_->terms;
-  return dim.number_ == 0 ? std::vector<Term>() : std::vector<Term>{{dim.number_, {}}};
+Terms DimAlgebra::terms(const Dim& dim) {
+  if (const Polynomial* own = polynomial(dim)) return own->terms;
+  const std::int64_t number = dim.number().value_or(0);
+  return number == 0 ? Terms() : Terms{{number, {}}};
 }
 
-Dim DimAlgebra::sum(std::vector<Term> terms) {
-  for (Term& term : terms) std::sort(term.factors.begin(), term.factors.end(), by_hash);
-  std::sort(terms.begin(), terms.end(), leads);
-  Polynomial result;
+Dim DimAlgebra::sum(Terms terms) {
   for (Term& term : terms) {
-    if (result.terms.empty() || !same_factors(result.terms.back().factors, term.factors)) {
-      result.terms.push_back(std::move(term));
-    } else if (const auto total = checked_add(result.terms.back().coefficient, term.coefficient)) {
-      result.terms.back().coefficient = *total;
+    if (term.factors.size() > 1) std::sort(term.factors.begin(), term.factors.end(), by_hash);
+  }
+  if (terms.size() > 1) std::sort(terms.begin(), terms.end(), leads);
+  Terms merged;
+  for (Term& term : terms) {
+    if (merged.empty() || !same_factors(merged.back().factors, term.factors)) {
+      merged.push_back(std::move(term));
+    } else if (const auto total = checked_add(merged.back().coefficient, term.coefficient)) {
+      merged.back().coefficient = *total;
     } else {
       return {};
     }
   }
-  std::erase_if(result.terms, [](const Term& term) { return term.coefficient == 0; });
-  if (result.terms.empty()) return 0;
-  if (result.terms.front().factors.empty()) return result.terms.front().coefficient;
+  erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  if (merged.empty()) return 0;
+  return merged.front().factors.empty() ? merged.front().coefficient : expression(std::move(merged));
+}
 
-  for (const Term& term : result.terms) {
-    Interval part = range(term.coefficient);
-    result.hash = hash_combine(result.hash, static_cast<std::uint64_t>(term.coefficient));
-    result.size += 1;
+Dim DimAlgebra::scaled(const Polynomial& polynomial, std::int64_t factor) {
+  Terms terms = polynomial.terms;
+  for (Term& term : terms) {
+    if (__builtin_mul_overflow(term.coefficient, factor, &term.coefficient)) return {};
+  }
+  return expression(std::move(terms));
+}
+
+Dim DimAlgebra::expression(Terms terms) {
+  std::unique_ptr<Polynomial> result(new Polynomial{{}, std::move(terms)});
+  for (const Term& term : result->terms) {
+    Interval part = exactly(term.coefficient);
+    result->hash = hash_combine(result->hash, static_cast<std::uint64_t>(term.coefficient));
+    result->size += 1;
     for (const auto& atom : term.factors) {
       part = product(part, atom->range);
-      result.hash = hash_combine(result.hash, atom->hash);
-      result.size += atom->size;
-      result.newest_anonymous = std::max(result.newest_anonymous, atom->newest_anonymous);
+      result->hash = hash_combine(result->hash, atom->hash);
+      result->size += atom->size;
+      result->newest_anonymous = std::max(result->newest_anonymous, atom->newest_anonymous);
     }
-    result.range = widened({result.range.low + part.low, result.range.high + part.high});
+    result->range = widened({result->range.low + part.low, result->range.high + part.high});
   }
   Dim dim;
-  if (result.size <= kMaxExpressionSize) dim.polynomial_ = std::make_shared<Polynomial>(std::move(result));
+  if (result->size <= kMaxExpressionSize) dim.bits_ = bits_of(result.release());
   return dim;
 }
 
@@ -142,18 +160,19 @@ Dim DimAlgebra::apply(Atom::Kind kind, const Dim& a, const Dim& b) {
   atom.hash = hash_combine(hash_combine(static_cast<std::uint64_t>(kind), atom.a.hash()), atom.b.hash());
   atom.size = 1 + size_of(a) + size_of(b);
   atom.range = range_of(kind, range(a), range(b));
-  return of(std::make_shared<Atom>(std::move(atom)));
+  return of(share(std::move(atom)));
 }
 
 const Atom* DimAlgebra::atom(const Dim& dim) {
-  if (!dim.polynomial_ || dim.polynomial_->terms.size() != 1) return nullptr;
-  const Term& term = dim.polynomial_->terms.front();
+  const Polynomial* own = polynomial(dim);
+  if (own == nullptr || own->terms.size() != 1) return nullptr;
+  const Term& term = own->terms.front();
   return term.coefficient == 1 && term.factors.size() == 1 ? term.factors.front().get() : nullptr;
 }
 
 Interval DimAlgebra::range(const Dim& dim) {
-  if (dim.polynomial_) return dim.polynomial_->range;
-  return dim.is_number_ ? widened({static_cast<double>(dim.number_), static_cast<double>(dim.number_)}) : kAnything;
+  if (const Polynomial* own = polynomial(dim)) return own->range;
+  return dim.is_number() ? exactly(*dim.number()) : kAnything;
 }
 
 bool DimAlgebra::identical(const Atom& a, const Atom& b) {
@@ -170,19 +189,19 @@ Dim DimAlgebra::merge_namesakes(const Dim& a, const Dim& b) {
   if (second == nullptr || !second->reliance || first->name != second->name) return {};
   const std::uint64_t both = first->occurrences | second->occurrences;
   if (both == first->occurrences || both == second->occurrences) return both == first->occurrences ? a : b;
-  const auto merged = std::make_shared<Atom>(*first);
-  merged->occurrences = both;
-  return of(merged);
+  Atom merged = *first;
+  merged.occurrences = both;
+  return of(share(std::move(merged)));
 }
 
-Dim Dim::named(std::string_view name) { return DimAlgebra::of(std::make_shared<Atom>(symbol(name, 0))); }
-Dim Dim::anonymous(std::uint64_t id) { return DimAlgebra::of(std::make_shared<Atom>(symbol({}, id))); }
+Dim Dim::named(std::string_view name) { return DimAlgebra::of(share(symbol(name, 0))); }
+Dim Dim::anonymous(std::uint64_t id) { return DimAlgebra::of(share(symbol({}, id))); }
 
 Dim Dim::shared(std::string_view name, std::size_t occurrence, std::shared_ptr<NameReliance> reliance) {
-  const auto atom = std::make_shared<Atom>(symbol(name, 0));
-  atom->occurrences = std::uint64_t{1} << std::min<std::size_t>(occurrence, 63);
-  atom->reliance = std::move(reliance);
-  return DimAlgebra::of(atom);
+  Atom atom = symbol(name, 0);
+  atom.occurrences = std::uint64_t{1} << std::min<std::size_t>(occurrence, 63);
+  atom.reliance = std::move(reliance);
+  return DimAlgebra::of(share(std::move(atom)));
 }
 
 std::optional<std::string_view> Dim::name() const {
@@ -195,30 +214,37 @@ bool Dim::has_anonymous() const { return newest_anonymous(*this) != 0; }
 bool Dim::has_anonymous_since(std::uint64_t id) const { return has_anonymous() && newest_anonymous(*this) >= id; }
 
 std::optional<std::int64_t> Dim::lower_bound() const {
-  if (is_number_) return number_;
+  if (is_number()) return number();
   const double low = DimAlgebra::range(*this).low;
   return std::isinf(low) ? std::nullopt : std::optional(static_cast<std::int64_t>(low));
 }
 
 std::optional<std::int64_t> Dim::upper_bound() const {
-  if (is_number_) return number_;
+  if (is_number()) return number();
   const double high = DimAlgebra::range(*this).high;
   return std::isinf(high) ? std::nullopt : std::optional(static_cast<std::int64_t>(high));
 }
 
-bool Dim::identical(const Dim& other) const {
-  if (!polynomial_ || !other.polynomial_ || polynomial_ == other.polynomial_) {
-    return polynomial_ == other.polynomial_ && is_number_ == other.is_number_ && number_ == other.number_;
-  }
-  const auto& [a, b] = std::tie(polynomial_->terms, other.polynomial_->terms);
-  return polynomial_->hash == other.polynomial_->hash &&
-         std::equal(a.begin(), a.end(), b.begin(), b.end(), [](const Term& x, const Term& y) {
-           return x.coefficient == y.coefficient && same_factors(x.factors, y.factors);
-         });
+std::uint64_t Dim::box(std::int64_t number) { return bits_of(new Polynomial{{}, {{number, {}}}}) | kLargeNumber; }
+std::int64_t Dim::unbox() const { return static_cast<const Polynomial*>(count())->terms.front().coefficient; }
+
+void Dim::drop(const ShareCount* polynomial) {
+  if (polynomial->drop()) delete static_cast<const Polynomial*>(polynomial);
+}
+
+bool Dim::has_terms_of(const Dim& other) const {
+  const auto* a = static_cast<const Polynomial*>(count());
+  const auto* b = static_cast<const Polynomial*>(other.count());
+  const auto same = [](const Term& x, const Term& y) {
+    return x.coefficient == y.coefficient && same_factors(x.factors, y.factors);
+  };
+  return a != nullptr && b != nullptr && a->hash == b->hash &&
+         std::equal(a->terms.begin(), a->terms.end(), b->terms.begin(), b->terms.end(), same);
 }
 
 std::uint64_t Dim::hash() const {
-  return polynomial_ ? polynomial_->hash : hash_combine(is_number_ ? 1 : 2, static_cast<std::uint64_t>(number_));
+  if (const Polynomial* polynomial = DimAlgebra::polynomial(*this)) return polynomial->hash;
+  return hash_combine(is_number() ? 1 : 2, static_cast<std::uint64_t>(number().value_or(0)));
 }
 
 std::string to_string(const Dim& dim) {

@@ -4,7 +4,6 @@
 
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "ir/dim.h"
 
@@ -33,15 +32,19 @@ struct Atom {
   std::shared_ptr<NameReliance> reliance;
 };
 
-using Factors = std::vector<std::shared_ptr<const Atom>>;
+using Factors = SmallVector<Shared<Atom>, 2>;
 
 struct Term {
+  using Relocatable = void;
+
   std::int64_t coefficient;
   Factors factors;  // Ordered by hash. None for the constant term.
 };
 
-struct Polynomial {
-  std::vector<Term> terms;  // Highest degree first.
+using Terms = SmallVector<Term, 2>;
+
+struct Polynomial : ShareCount {
+  Terms terms;  // Highest degree first.
   std::uint64_t newest_anonymous = 0;
   std::uint64_t hash = 0;
   std::size_t size = 0;
@@ -51,18 +54,27 @@ struct Polynomial {
 class DimAlgebra {
  public:
   /// Of a known dimension; none for 0.
-  static std::vector<Term> terms(const Dim& dim);
+  static Terms terms(const Dim& dim);
   /// The sum of `terms`, which may come in any order.
-  static Dim sum(std::vector<Term> terms);
+  static Dim sum(Terms terms);
+  /// An expression times a number that is not 0.
+  static Dim scaled(const Polynomial& polynomial, std::int64_t factor);
   static Dim apply(Atom::Kind kind, const Dim& a, const Dim& b);
-  static Dim of(std::shared_ptr<const Atom> atom) { return sum({{1, {std::move(atom)}}}); }
+  static Dim of(Shared<Atom> atom) { return sum({{1, {std::move(atom)}}}); }
   /// The atom that `dim` is, or null.
   static const Atom* atom(const Dim& dim);
-  static const Polynomial* polynomial(const Dim& dim) { return dim.polynomial_.get(); }
+  /// Null for a number or an unknown.
+  static const Polynomial* polynomial(const Dim& dim) {
+    return dim.is_number() ? nullptr : static_cast<const Polynomial*>(dim.count());
+  }
   static Interval range(const Dim& dim);
   static bool identical(const Atom& a, const Atom& b);
   /// What two dimensions that share a name broadcast to, which relies on nothing yet; unknown for any other two.
   static Dim merge_namesakes(const Dim& a, const Dim& b);
+
+ private:
+  /// Of terms that are canonical, and not all constant.
+  static Dim expression(Terms terms);
 };
 
 }  // namespace lathe::core

@@ -37,16 +37,16 @@ Tensor encode_all(ElementType type, Ints dims, std::span<const T> values, Encode
   return {type, std::move(dims), data};
 }
 
-template <typename T>
-std::vector<T> decode_all(const Tensor& tensor, T (*decode)(ElementType, std::uint64_t)) {
+template <typename List, typename T>
+List decode_all(const Tensor& tensor, T (*decode)(ElementType, std::uint64_t)) {
   LATHE_ASSERT(tensor.is_real());
   const Buffer data = tensor.load();
   const ElementType type = tensor.type();
   if (type == kElementTypeOf<T>) return {data.as<T>().begin(), data.as<T>().end()};
   if (type == ElementType::Float32 && kElementTypeOf<T> == ElementType::Float64) {
-    return std::vector<T>(data.as<float>().begin(), data.as<float>().end());
+    return List(data.as<float>().begin(), data.as<float>().end());
   }
-  std::vector<T> values(static_cast<std::size_t>(tensor.count()));
+  List values(static_cast<std::size_t>(tensor.count()));
   const int width = bit_width(type);
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = decode(type, load_bits(data.data(), i, width));
   return values;
@@ -59,7 +59,11 @@ Tensor scannable(const Tensor& tensor) {
 
 }  // namespace
 
-Buffer::Buffer(std::size_t size) : data_(new std::byte[size]), size_(size) { prefer_huge_pages(data(), size); }
+Buffer::Buffer(std::size_t size) {
+  if (size > PTRDIFF_MAX) throw std::bad_alloc();
+  header_ = new (::operator new(sizeof(Header) + size)) Header{{}, size};
+  prefer_huge_pages(data(), size);
+}
 
 Buffer Buffer::zeros(std::size_t size) {
   Buffer buffer(size);
@@ -73,11 +77,10 @@ Buffer Buffer::copy_of(std::span<const std::byte> bytes) {
   return buffer;
 }
 
-/// One of: `memory`, `strings`, `range`, `produce`, `compute`.
+/// One of: `strings`, `range`, `produce`, `compute`.
 struct Tensor::Storage {
   std::uint64_t size = 0;
   std::uint64_t granule = 1;
-  Buffer memory;
   std::vector<std::string> strings;
   FileRange range;
   Producer produce;
@@ -85,32 +88,26 @@ struct Tensor::Storage {
   std::uint64_t steps = 1;  // The computations that one read of a deferred tensor sets off.
 };
 
-struct Tensor::State {
-  ElementType type;
-  Ints dims;
-  std::int64_t count;
-  std::shared_ptr<const Storage> storage;
-  std::shared_ptr<const TensorSpelling> spelling;
-};
-
-Tensor::Tensor(ElementType type, Ints dims, std::shared_ptr<const Storage> storage) {
+Tensor::Tensor(ElementType type, Ints dims, Buffer memory, std::shared_ptr<const Storage> storage) {
   const auto count = checked_count(dims);
   LATHE_ASSERT(count.has_value());
   if (type == ElementType::String) {
-    LATHE_ASSERT(storage->strings.size() == static_cast<std::size_t>(*count));
+    LATHE_ASSERT((storage ? storage->strings.size() : 0) == static_cast<std::size_t>(*count));
   } else {
-    LATHE_ASSERT(storage->size == data_size(type, dims));
+    LATHE_ASSERT(packed_size(type, *count) == static_cast<std::int64_t>(storage ? storage->size : memory.size()));
   }
-  state_ = std::make_shared<State>(State{type, std::move(dims), *count, std::move(storage), nullptr});
+  state_ = Shared<State>::make(type, std::move(dims), *count, std::move(memory), std::move(storage), nullptr);
 }
 
-Tensor::Tensor(ElementType type, Ints dims, Buffer data)
-    : Tensor(type, std::move(dims), std::make_shared<Storage>(Storage{.size = data.size(), .memory = data})) {}
+Tensor::Tensor(ElementType type, Ints dims, Storage storage)
+    : Tensor(type, std::move(dims), Buffer(), std::make_shared<Storage>(std::move(storage))) {}
+
+Tensor::Tensor(ElementType type, Ints dims, Buffer data) : Tensor(type, std::move(dims), std::move(data), nullptr) {}
 
 Tensor::Tensor(Ints dims, std::vector<std::string> strings) {
-  auto storage = std::make_shared<Storage>();
-  for (const std::string& text : strings) storage->size += text.size();
-  storage->strings = std::move(strings);
+  Storage storage;
+  for (const std::string& text : strings) storage.size += text.size();
+  storage.strings = std::move(strings);
   *this = Tensor(ElementType::String, std::move(dims), std::move(storage));
 }
 
@@ -122,23 +119,24 @@ Tensor Tensor::in_file(ElementType type, Ints dims, FileRange range) {
     range.file->read(range.offset, data.bytes());
     return {type, std::move(dims), data};
   }
-  return {type, std::move(dims), std::make_shared<Storage>(Storage{.size = size, .range = std::move(range)})};
+  return {type, std::move(dims), Storage{.size = size, .range = std::move(range)}};
 }
 
 Tensor Tensor::streamed(ElementType type, Ints dims, std::uint64_t granule, Producer produce) {
   const std::uint64_t size = data_size(type, dims);
   if (size == 0) return {type, std::move(dims), Buffer(0)};
   LATHE_ASSERT(granule > 0 && size % granule == 0);
-  const Tensor tensor(
-      type, dims, std::make_shared<Storage>(Storage{.size = size, .granule = granule, .produce = std::move(produce)}));
-  return size <= kSmall ? Tensor(type, std::move(dims), tensor.load()) : tensor;
+  if (size > kSmall)
+    return {type, std::move(dims), Storage{.size = size, .granule = granule, .produce = std::move(produce)}};
+  const Buffer data(size);
+  produce(0, data.bytes());
+  return {type, std::move(dims), data};
 }
 
 Tensor Tensor::deferred(ElementType type, Ints dims, std::function<Tensor()> compute) {
   const std::uint64_t size = data_size(type, dims);
   if (size <= kSmall) return {type, std::move(dims), compute().load()};
-  return {type, std::move(dims),
-          std::make_shared<Storage>(Storage{.size = size, .granule = size, .compute = std::move(compute)})};
+  return {type, std::move(dims), Storage{.size = size, .granule = size, .compute = std::move(compute)}};
 }
 
 Tensor Tensor::from_reals(ElementType type, Ints dims, std::span<const double> values) {
@@ -149,22 +147,27 @@ Tensor Tensor::from_ints(ElementType type, Ints dims, std::span<const std::int64
   return encode_all(type, std::move(dims), values, [type](std::int64_t value) { return encode_integer(type, value); });
 }
 
-ElementType Tensor::type() const { return state_->type; }
-const Ints& Tensor::dims() const { return state_->dims; }
-std::int64_t Tensor::count() const { return state_->count; }
-std::uint64_t Tensor::byte_size() const { return state_->storage->size; }
-std::uint64_t Tensor::granule() const { return state_->storage->granule; }
-bool Tensor::is_deferred() const { return state_->storage->produce || state_->storage->compute; }
+std::uint64_t Tensor::byte_size() const { return state_->storage ? state_->storage->size : state_->memory.size(); }
+std::uint64_t Tensor::granule() const { return state_->storage ? state_->storage->granule : 1; }
+bool Tensor::is_deferred() const { return state_->storage && (state_->storage->produce || state_->storage->compute); }
 bool Tensor::in_memory() const { return !is_deferred() && file_range() == nullptr; }
-const FileRange* Tensor::file_range() const { return state_->storage->range.file ? &state_->storage->range : nullptr; }
-const std::vector<std::string>& Tensor::strings() const { return state_->storage->strings; }
+
+const FileRange* Tensor::file_range() const {
+  return state_->storage && state_->storage->range.file ? &state_->storage->range : nullptr;
+}
+
+const std::vector<std::string>& Tensor::strings() const {
+  static const std::vector<std::string> none;
+  return state_->storage ? state_->storage->strings : none;
+}
+
 const TensorSpelling* Tensor::spelling() const { return state_->spelling.get(); }
 bool Tensor::is_real() const { return is_float(type()) || is_integer(type()) || type() == ElementType::Bool; }
 
 Buffer Tensor::load() const {
   LATHE_ASSERT(type() != ElementType::String);
+  if (!state_->storage) return state_->memory;
   const Storage& storage = *state_->storage;
-  if (in_memory()) return storage.memory;
   if (storage.compute) {
     Buffer data = storage.compute().load();
     LATHE_ASSERT(data.size() == storage.size);
@@ -176,18 +179,18 @@ Buffer Tensor::load() const {
 }
 
 void Tensor::read(std::uint64_t offset, std::span<std::byte> out) const {
-  const Storage& storage = *state_->storage;
-  LATHE_ASSERT(fits(offset, out.size(), storage.size));
+  LATHE_ASSERT(fits(offset, out.size(), byte_size()));
   if (out.empty()) return;
   if (const FileRange* range = file_range()) {
     range->file->require_unchanged();
     return range->file->read(range->offset + offset, out);
   }
-  if (!storage.produce) {
+  if (!state_->storage || !state_->storage->produce) {
     const Buffer data = load();
     std::memcpy(out.data(), data.data() + offset, out.size());
     return;
   }
+  const Storage& storage = *state_->storage;
   const std::uint64_t lead = offset % storage.granule;
   const bool aligned = reinterpret_cast<std::uintptr_t>(out.data()) % std::clamp(bit_width(type()) / 8, 1, 8) == 0;
   if (aligned && lead == 0 && out.size() % storage.granule == 0) return storage.produce(offset, out);
@@ -196,8 +199,8 @@ void Tensor::read(std::uint64_t offset, std::span<std::byte> out) const {
   std::memcpy(out.data(), whole.data() + lead, out.size());
 }
 
-std::vector<double> Tensor::to_reals() const { return decode_all(*this, decode_real); }
-Ints Tensor::to_ints() const { return decode_all(*this, decode_integer); }
+std::vector<double> Tensor::to_reals() const { return decode_all<std::vector<double>>(*this, decode_real); }
+Ints Tensor::to_ints() const { return decode_all<Ints>(*this, decode_integer); }
 
 void Tensor::for_each_part(const std::function<void(std::span<const std::byte>)>& visit) const {
   constexpr std::uint64_t kPartBytes = std::uint64_t{256} << 10U;
@@ -234,25 +237,25 @@ std::optional<double> Tensor::splat() const {
 
 Tensor Tensor::derived_from(std::span<const Tensor> sources) const {
   if (!is_deferred()) return *this;
-  auto storage = std::make_shared<Storage>(*state_->storage);
+  Storage storage = *state_->storage;
   for (const Tensor& source : sources) {
     if (!source || !source.is_deferred()) continue;
     if (source.state_->storage == state_->storage) return *this;
-    storage->steps += source.state_->storage->steps;
+    storage.steps += source.state_->storage->steps;
   }
-  return storage->steps > kMostSteps ? Tensor(type(), dims(), load()) : Tensor(type(), dims(), std::move(storage));
+  return storage.steps > kMostSteps ? Tensor(type(), dims(), load()) : Tensor(type(), dims(), std::move(storage));
 }
 
 Tensor Tensor::reshaped(Ints dims) const {
   LATHE_ASSERT(checked_count(dims) == count());
-  return {type(), std::move(dims), state_->storage};
+  return {type(), std::move(dims), state_->memory, state_->storage};
 }
 
 Tensor Tensor::with_spelling(TensorSpelling spelling) const {
-  auto state = std::make_shared<State>(*state_);
-  state->spelling = std::make_shared<TensorSpelling>(std::move(spelling));
+  State state = *state_;
+  state.spelling = share(std::move(spelling));
   Tensor result;
-  result.state_ = std::move(state);
+  result.state_ = share(std::move(state));
   return result;
 }
 
@@ -264,7 +267,7 @@ std::uint64_t Tensor::sampled_hash() const {
     return hash;
   }
   if (is_deferred()) return hash_combine(hash, reinterpret_cast<std::uintptr_t>(state_->storage.get()));
-  if (byte_size() <= kSmall) return hash_combine(hash, hash_bytes(state_->storage->memory.chars()));
+  if (byte_size() <= kSmall) return hash_combine(hash, hash_bytes(state_->memory.chars()));
   std::array<char, kSmall / 2> sample;
   for (const std::uint64_t offset : {std::uint64_t{0}, byte_size() / 2, byte_size() - sample.size()}) {
     read(offset, std::as_writable_bytes(std::span(sample)));
@@ -276,9 +279,9 @@ std::uint64_t Tensor::sampled_hash() const {
 bool Tensor::operator==(const Tensor& other) const {
   if (!state_ || !other.state_) return state_ == other.state_;
   if (type() != other.type() || dims() != other.dims()) return false;
-  if (state_->storage == other.state_->storage) return true;
+  if (state_->storage == other.state_->storage && state_->memory.data() == other.state_->memory.data()) return true;
   if (type() == ElementType::String) return strings() == other.strings();
-  if (in_memory() && other.in_memory()) return load().chars() == other.load().chars();
+  if (in_memory() && other.in_memory()) return state_->memory.chars() == other.state_->memory.chars();
   const Tensor a = scannable(*this);
   const Tensor b = scannable(other);
   const Buffer part_a(std::min(kScanPart, byte_size()));

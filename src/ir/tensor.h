@@ -9,13 +9,13 @@
 #include <string>
 #include <vector>
 
+#include "base/ints.h"
+#include "base/shared.h"
 #include "ir/element_type.h"
 
 namespace lathe::core {
 
 class InputFile;
-
-using Ints = std::vector<std::int64_t>;
 
 /// Shared bytes in memory, aligned for any element type. Whoever allocates them fills them; after that they stay.
 class Buffer {
@@ -23,24 +23,40 @@ class Buffer {
   Buffer() = default;
   /// Uninitialised.
   explicit Buffer(std::size_t size);
+  Buffer(const Buffer& other) : header_(other.header_) {
+    if (header_ != nullptr) header_->count.take();
+  }
+  Buffer(Buffer&& other) noexcept : header_(std::exchange(other.header_, nullptr)) {}
+  Buffer& operator=(Buffer other) noexcept {
+    std::swap(header_, other.header_);
+    return *this;
+  }
+  ~Buffer() {
+    if (header_ != nullptr && header_->count.drop()) ::operator delete(header_);
+  }
   static Buffer zeros(std::size_t size);
   static Buffer copy_of(std::span<const std::byte> bytes);
 
-  std::size_t size() const { return size_; }
-  std::byte* data() const { return data_.get(); }
-  std::span<std::byte> bytes() const { return {data(), size_}; }
-  std::string_view chars() const { return {reinterpret_cast<const char*>(data()), size_}; }
+  std::size_t size() const { return header_ != nullptr ? header_->size : 0; }
+  std::byte* data() const { return header_ != nullptr ? reinterpret_cast<std::byte*>(header_ + 1) : nullptr; }
+  std::span<std::byte> bytes() const { return {data(), size()}; }
+  std::string_view chars() const { return {reinterpret_cast<const char*>(data()), size()}; }
   /// A view that lives as long as this buffer, which therefore has a name.
   template <typename T>
   std::span<T> as() const& {
-    return {reinterpret_cast<T*>(data()), size_ / sizeof(T)};
+    return {reinterpret_cast<T*>(data()), size() / sizeof(T)};
   }
   template <typename T>
   std::span<T> as() const&& = delete;
 
  private:
-  std::shared_ptr<std::byte[]> data_;
-  std::size_t size_ = 0;
+  /// The bytes follow it, in the same allocation.
+  struct Header {
+    ShareCount count;
+    std::size_t size;
+  };
+
+  Header* header_ = nullptr;
 };
 
 /// Bytes that lie in a file.
@@ -60,6 +76,7 @@ struct TensorSpelling {
 /// file, or is deferred: computed whenever it is read. Only `load`, `read` and what is built on them touch the data.
 class Tensor {
  public:
+  using Relocatable = void;
   /// Fills `out` with the bytes from `offset` on. It may be called from any thread, and many times.
   using Producer = std::function<void(std::uint64_t offset, std::span<std::byte> out)>;
 
@@ -78,6 +95,9 @@ class Tensor {
   static Tensor of(Ints dims, const std::vector<T>& values) {
     return {kElementTypeOf<T>, std::move(dims), Buffer::copy_of(std::as_bytes(std::span(values)))};
   }
+  static Tensor of(Ints dims, const Ints& values) {
+    return {ElementType::Int64, std::move(dims), Buffer::copy_of(std::as_bytes(std::span(values)))};
+  }
   /// `values`, converted to any real type.
   static Tensor from_reals(ElementType type, Ints dims, std::span<const double> values);
   static Tensor from_ints(ElementType type, Ints dims, std::span<const std::int64_t> values);
@@ -85,11 +105,11 @@ class Tensor {
   static Tensor vector(const Ints& values) { return of({static_cast<std::int64_t>(values.size())}, values); }
   static Tensor scalar(ElementType type, double value) { return from_reals(type, {}, {&value, 1}); }
 
-  explicit operator bool() const { return state_ != nullptr; }
-  ElementType type() const;
-  const Ints& dims() const;
+  explicit operator bool() const { return static_cast<bool>(state_); }
+  ElementType type() const { return state_->type; }
+  const Ints& dims() const { return state_->dims; }
   std::size_t rank() const { return dims().size(); }
-  std::int64_t count() const;
+  std::int64_t count() const { return state_->count; }
   /// For strings, the sum of their lengths.
   std::uint64_t byte_size() const;
 
@@ -132,10 +152,18 @@ class Tensor {
 
  private:
   struct Storage;
-  struct State;
-  Tensor(ElementType type, Ints dims, std::shared_ptr<const Storage> storage);
+  struct State {
+    ElementType type;
+    Ints dims;
+    std::int64_t count;
+    Buffer memory;
+    std::shared_ptr<const Storage> storage;  // Null where the data is `memory`.
+    Shared<TensorSpelling> spelling;
+  };
+  Tensor(ElementType type, Ints dims, Buffer memory, std::shared_ptr<const Storage> storage);
+  Tensor(ElementType type, Ints dims, Storage storage);
 
-  std::shared_ptr<const State> state_;
+  Shared<State> state_;
 };
 
 /// A tensor given by its non-zero elements. We carry these through, and compute nothing from them.

@@ -3,7 +3,7 @@
 namespace lathe::core {
 namespace {
 
-Type holder(Type::Kind kind, Type item) { return {.kind = kind, .inner = std::make_shared<Type>(std::move(item))}; }
+Type holder(Type::Kind kind, Type item) { return {.kind = kind, .inner = share(std::move(item))}; }
 
 }  // namespace
 
@@ -41,7 +41,7 @@ Type refine(const Type& preferred, const Type& other) {
   Type result = preferred;
   if (preferred.kind != other.kind) return result;
   if (result.element == ElementType::Undefined) result.element = other.element;
-  if (result.inner && other.inner) result.inner = std::make_shared<Type>(refine(*result.inner, *other.inner));
+  if (result.inner && other.inner) result.inner = share(refine(*result.inner, *other.inner));
   if (!result.shape) {
     result.shape = other.shape;
   } else if (other.rank() == result.rank()) {
@@ -57,7 +57,7 @@ Type refine(const Type& preferred, const Type& other) {
 Type either(const Type& a, const Type& b) {
   if (a.kind != b.kind) return {};
   Type result{.kind = a.kind, .element = a.element == b.element ? a.element : ElementType::Undefined};
-  if (a.inner && b.inner) result.inner = std::make_shared<Type>(either(*a.inner, *b.inner));
+  if (a.inner && b.inner) result.inner = share(either(*a.inner, *b.inner));
   if (a.shape && a.rank() == b.rank()) {
     result.shape = Shape(a.shape->size());
     for (std::size_t i = 0; i < a.shape->size(); ++i) {
@@ -69,7 +69,7 @@ Type either(const Type& a, const Type& b) {
 
 Type map_dims(const Type& type, const std::function<Dim(const Dim&)>& change) {
   Type result = type;
-  if (result.inner) result.inner = std::make_shared<Type>(map_dims(*result.inner, change));
+  if (result.inner) result.inner = share(map_dims(*result.inner, change));
   if (result.shape) {
     for (Dim& dim : *result.shape) dim = change(dim);
   }

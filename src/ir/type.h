@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 
@@ -12,12 +11,13 @@ namespace lathe::core {
 
 /// What is known of a value's type. Each part may be unknown.
 struct Type {
+  using Relocatable = void;
   enum class Kind : std::uint8_t { Unknown, Tensor, Sequence, Optional, Map, SparseTensor, Opaque };
 
   Kind kind = Kind::Unknown;
   ElementType element = ElementType::Undefined;  // Of a tensor, or of a map's keys.
   std::optional<Shape> shape;                    // Nothing where the rank is unknown.
-  std::shared_ptr<const Type> inner;             // What a sequence, an optional or a map holds; never null for those.
+  Shared<Type> inner;                            // What a sequence, an optional or a map holds; never null for those.
 
   static Type tensor(ElementType element, std::optional<Shape> shape = std::nullopt);
   static Type of(const Tensor& tensor);

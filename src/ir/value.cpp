@@ -1,11 +1,16 @@
 #include <algorithm>
 
+#include "base/failure.h"
 #include "ir/graph.h"
 #include "ir/model.h"
 
 namespace lathe::core {
 
-void Value::set_name(std::string_view name) { name_ = graph_->model().keep(name); }
+void Value::set_name(std::string_view name) {
+  if (name.size() > UINT32_MAX) fail("limit", "a value's name is longer than 4 GB", graph_->model().source_name);
+  name_ = graph_->model().keep(name).data();
+  name_size_ = static_cast<std::uint32_t>(name.size());
+}
 
 Node* Value::sole_user() const {
   return uses_.size() == 1 && !uses_.front().node->is_sink() ? uses_.front().node : nullptr;
@@ -20,11 +25,8 @@ void Value::replace_uses_with(Value* other) {
   while (!uses_.empty()) uses_.back().node->set_input(uses_.back().port, other);
 }
 
-const Tensor* Value::constant() const {
-  // Before IR version 4 every initializer had to be listed as an input, which therefore meant nothing.
-  const bool overridable = is_input_ && (graph_->model().ir_version >= 4 || graph_->parent() != nullptr);
-  return tensor && !overridable ? &tensor : nullptr;
-}
+/// Before IR version 4 every initializer had to be listed as an input, which therefore meant nothing.
+bool Value::is_overridable() const { return graph_->model().ir_version >= 4 || graph_->parent() != nullptr; }
 
 std::optional<Ints> Value::constant_ints() const {
   const Tensor* data = constant();
@@ -37,10 +39,7 @@ std::optional<double> Value::constant_splat() const {
   return data != nullptr ? data->splat() : std::nullopt;
 }
 
-const ValueDetails& Value::details() const {
-  static const ValueDetails none;
-  return details_ ? *details_ : none;
-}
+constinit const ValueDetails Value::kNoDetails;
 
 ValueDetails& Value::edit_details() {
   if (!details_) details_ = std::make_unique<ValueDetails>();

@@ -62,6 +62,26 @@ class Visits {
   std::unordered_map<const Node*, Visit> by_node_;
 };
 
+/// Whether each node of the list already follows what it depends on, as in nearly every file.
+bool is_sorted(const Graph& graph) {
+  Visits visits(graph);
+  std::vector<Node*> dependencies;
+  const auto is_done = [&](const Node* node) { return visits[node] == Visit::Done; };
+  for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) {
+    if (node->has_subgraphs() || !node->details().control_inputs.empty()) {
+      dependencies.clear();
+      append_dependencies(*node, dependencies);
+      if (!std::all_of(dependencies.begin(), dependencies.end(), is_done)) return false;
+    }
+    for (const Value* input : node->inputs()) {
+      const Node* producer = input != nullptr ? input->producer() : nullptr;
+      if (producer != nullptr && &input->graph() == &graph && !is_done(producer)) return false;
+    }
+    visits[node] = Visit::Done;
+  }
+  return true;
+}
+
 std::string attribute_holding(const Node& node, const Graph& graph) {
   for (const Attribute& attribute : node.attributes()) {
     if (const auto* one = attribute.get<Graph*>(); one != nullptr && *one == &graph) return printable(attribute.name);
@@ -82,6 +102,7 @@ std::string within(const std::string& outer, const std::string& inner) {
 void for_each_graph(Graph& graph, const std::function<void(Graph&)>& visit) {
   visit(graph);
   for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) {
+    if (!node->has_subgraphs()) continue;
     for (Graph* inner : node->subgraphs()) for_each_graph(*inner, visit);
   }
 }
@@ -89,6 +110,7 @@ void for_each_graph(Graph& graph, const std::function<void(Graph&)>& visit) {
 void for_each_node(const Graph& graph, const std::function<void(Node&)>& visit) {
   for (Node* node = graph.first_node(); node != nullptr; node = node->next()) {
     if (!node->erased()) visit(*node);
+    if (!node->has_subgraphs()) continue;
     for (const Graph* inner : node->subgraphs()) for_each_node(*inner, visit);
   }
 }
@@ -116,6 +138,7 @@ Order topological_order(const Graph& graph) {
     std::size_t first;  // Its dependencies are the end of `pending`, from here on.
     std::size_t next;
   };
+  if (is_sorted(graph)) return {graph.nodes(), {}};
   Order order;
   order.nodes.reserve(graph.node_count());
   Visits visits(graph);
@@ -150,9 +173,9 @@ Order topological_order(const Graph& graph) {
 }
 
 void sort_nodes(Graph& graph) {
+  if (is_sorted(graph)) return;
   const Order order = topological_order(graph);
   LATHE_ASSERT(order.cycle.empty());
-  if (order.nodes == graph.nodes()) return;
   for (Node* node : order.nodes) graph.move_node(*node);
 }
 

@@ -40,9 +40,16 @@ std::optional<Ints> reduced_axes(const Node& reduction) {
 std::optional<Ints> perm_of(const Node& transpose) {
   const auto rank = data_rank(transpose);
   if (!rank) return std::nullopt;
-  const Ints axes = all_axes(*rank);
-  Ints perm = transpose.get_ints("perm", Ints(axes.rbegin(), axes.rend()));
-  return std::is_permutation(perm.begin(), perm.end(), axes.begin(), axes.end()) ? std::optional(perm) : std::nullopt;
+  const Ints* perm = transpose.get<Ints>("perm");
+  if (perm == nullptr) {
+    const Ints axes = all_axes(*rank);
+    return Ints(axes.rbegin(), axes.rend());
+  }
+  SmallVector<bool, 8> is_listed(*rank);
+  for (const std::int64_t axis : *perm) {
+    if (static_cast<std::uint64_t>(axis) >= *rank || std::exchange(is_listed[axis], true)) return std::nullopt;
+  }
+  return perm->size() == *rank ? std::optional(*perm) : std::nullopt;
 }
 
 std::optional<Ints> pads_of(const Node& pad) {

@@ -34,9 +34,9 @@ inline bool is_identity(const Ints& perm) { return std::is_sorted(perm.begin(), 
 Ints inverse(const Ints& perm);
 
 /// `items` as a Transpose by `perm` orders them. Transposing by p and then by q is transposing by `permuted(p, q)`.
-template <typename T>
-std::vector<T> permuted(const std::vector<T>& items, const Ints& perm) {
-  std::vector<T> result;
+template <typename List>
+List permuted(const List& items, const Ints& perm) {
+  List result;
   for (const std::int64_t axis : perm) result.push_back(items[static_cast<std::size_t>(axis)]);
   return result;
 }

@@ -114,20 +114,20 @@ Tensor evaluate(Op op, const std::vector<Tensor>& inputs, Attributes attributes)
   return results ? results->front() : Tensor();
 }
 
-std::optional<std::vector<Dim>> values_of(const Value& value) {
+std::optional<Shape> values_of(const Value& value) {
   if (!is_integer(value.element()) && value.element() != ElementType::Bool) return std::nullopt;
   if (const Tensor* constant = value.constant()) {
     if (constant->count() > static_cast<std::int64_t>(kMaxShapeValues)) return std::nullopt;
-    std::vector<Dim> values = to_shape(constant->to_ints());
+    Shape values = to_shape(constant->to_ints());
     for (Dim& element : values) {
       if (constant->type() == ElementType::UInt64 && *element.number() < 0) element = Dim();
     }
     return values;
   }
-  if (value.shape_values) return value.shape_values;
-  const auto count = value.shape() != nullptr ? element_count(*value.shape()).number() : std::nullopt;
+  if (value.shape_values) return *value.shape_values;
+  const auto count = value.shape() != nullptr ? known_count(*value.shape()) : std::nullopt;
   if (!count || *count > static_cast<std::int64_t>(kMaxShapeValues)) return std::nullopt;
-  return std::vector<Dim>(static_cast<std::size_t>(*count));
+  return Shape(static_cast<std::size_t>(*count));
 }
 
 std::optional<Ints> ints_of(const Value& value) {

@@ -19,21 +19,22 @@ constexpr std::size_t kMaxFaults = 1000;
 /// A constant of up to so many elements may decide a shape, so inference computes it.
 constexpr std::int64_t kSmallConstant = 64;
 
-Type implied_type(const Node& node, const Signature& signature, std::size_t port) {
+/// The element type of an output that its signature shows to be a tensor, or Undefined; nothing for other outputs.
+std::optional<ElementType> implied_element(const Node& node, const Signature& signature, std::size_t port) {
   const Parameter* output = signature.output(port);
-  if (output == nullptr) return {};
+  if (output == nullptr) return std::nullopt;
   const AllowedTypes& allowed = output->allowed;
   const bool only_tensors =
       (allowed.sequence | allowed.optional_tensor | allowed.optional_sequence) == 0 && !allowed.others;
   if (only_tensors && std::has_single_bit(allowed.tensor)) {
-    return Type::tensor(static_cast<ElementType>(std::countr_zero(allowed.tensor)));
+    return static_cast<ElementType>(std::countr_zero(allowed.tensor));
   }
   for (std::size_t i = 0; i < node.inputs().size() && output->type_variable >= 0; ++i) {
     const Parameter* input = signature.input(i);
     if (input == nullptr || input->type_variable != output->type_variable || node.input(i) == nullptr) continue;
-    if (node.input(i)->element() != ElementType::Undefined) return Type::tensor(node.input(i)->element());
+    if (node.input(i)->element() != ElementType::Undefined) return node.input(i)->element();
   }
-  return only_tensors ? Type::tensor(ElementType::Undefined) : Type();
+  return only_tensors ? std::optional(ElementType::Undefined) : std::nullopt;
 }
 
 bool has_required_inputs(const Node& node, const Signature& signature) {
@@ -89,7 +90,7 @@ void take_declared(Inference& inference) {
 /// Other domains change without a new version, so a node that our shape function does not follow is not at fault.
 void infer_other_domain(const Operator* known, Inference& inference) {
   if (known != nullptr) {
-    const std::vector<Inference::Output> implied = inference.outputs;
+    const auto implied = inference.outputs;
     try {
       known->infer(inference);
     } catch (const Rejection&) {
@@ -145,10 +146,10 @@ void require_possible(const Inference& inference) {
   }
 }
 
-bool record_values(Value& value, std::vector<Dim> values) {
+bool record_values(Value& value, Shape&& values) {
   const bool tracked = is_integer(value.element()) || value.element() == ElementType::Bool;
   if (!tracked || value.shape() == nullptr) return false;
-  if (element_count(*value.shape()) != static_cast<std::int64_t>(values.size())) return false;
+  if (known_count(*value.shape()) != std::ssize(values)) return false;
   if (value.shape_values && value.shape_values->size() == values.size()) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       const Dim& old = (*value.shape_values)[i];
@@ -156,12 +157,13 @@ bool record_values(Value& value, std::vector<Dim> values) {
     }
     if (identical(values, *value.shape_values)) return false;
   }
-  value.shape_values = std::move(values);
+  value.shape_values = share(std::move(values));
   return true;
 }
 
-bool record(Value& value, Inference::Output output) {
-  Type type = value.type.kind == Type::Kind::Unknown ? std::move(output.type) : refine(output.type, value.type);
+bool record(Value& value, Inference::Output&& output) {
+  Type& type = output.type;
+  if (value.type.kind != Type::Kind::Unknown && !identical(type, value.type)) type = refine(type, value.type);
   if (type.is_tensor() && type.shape) {
     for (Dim& dim : *type.shape) {
       if (!dim.is_known()) dim = value.graph().model().new_symbol();
@@ -188,7 +190,15 @@ void compute_small_constants(Node& node) {
   };
   if (!std::all_of(node.inputs().begin(), node.inputs().end(), is_small_constant)) return;
   if (!std::all_of(node.outputs().begin(), node.outputs().end(), is_small)) return;
-  if (node.output() == nullptr || node.output()->tensor) return;
+  Value* first = node.output();
+  if (first == nullptr || first->tensor) return;
+  // Most of these are sizes, which the shape function has worked out.
+  const auto sizes =
+      node.outputs().size() == 1 && first->element() == ElementType::Int64 ? ints_of(*first) : std::nullopt;
+  if (const auto dims = sizes ? first->type.static_dims() : std::nullopt) {
+    first->tensor = Tensor::of(*dims, *sizes);
+    return;
+  }
   auto results = evaluate(node);
   for (std::size_t port = 0; results && port < node.outputs().size(); ++port) {
     if (node.output(port) != nullptr) node.output(port)->tensor = std::move((*results)[port]);
@@ -198,7 +208,7 @@ void compute_small_constants(Node& node) {
 void forget_value(Value* value) {
   if (value == nullptr) return;
   value->type = {};
-  value->shape_values.reset();
+  value->shape_values = nullptr;
   if (!value->is_initializer()) value->tensor = {};
 }
 
@@ -206,13 +216,16 @@ void forget_value(Value* value) {
 
 bool infer(Node& node, std::vector<Diagnostic>* faults) {
   Inference inference(node, node.model().opset(), faults);
-  const Signature* signature = find_signature(node);
+  const Signature* signature = node.is(Op::Other) ? find_signature(node) : find_signature(node.op(), inference.opset);
   const Operator* known = node.is(Op::Other) || knows_opset(inference.opset) ? find_operator(node) : nullptr;
   Premises& premises = node.model().premises;
   const std::uint64_t name_comparisons = premises.name_comparisons();
   if (signature != nullptr && !has_required_inputs(node, *signature)) return false;
   for (std::size_t port = 0; signature != nullptr && port < inference.outputs.size(); ++port) {
-    inference.outputs[port].type = implied_type(node, *signature, port);
+    const auto element = implied_element(node, *signature, port);
+    if (!element) continue;
+    inference.outputs[port].type.kind = Type::Kind::Tensor;
+    inference.outputs[port].type.element = *element;
   }
   try {
     if (node.is(Op::Other)) {

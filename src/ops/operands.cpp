@@ -90,7 +90,7 @@ void require_broadcast(const Inference& in, std::size_t port, const Shape& targe
 
 Type without_shapes(Type type) {
   type.shape.reset();
-  if (type.inner) type.inner = std::make_shared<const Type>(without_shapes(*type.inner));
+  if (type.inner) type.inner = share(without_shapes(*type.inner));
   return type;
 }
 
@@ -122,9 +122,9 @@ std::optional<Shape> listed_sizes(const Inference& in, std::size_t port) {
 bool carries_values(const Inference::Output& output) {
   const Type& type = output.type;
   if (!is_integer(type.element) && type.element != ElementType::Bool) return false;
-  const auto dims = type.static_dims();
-  const auto count = dims ? checked_count(*dims) : std::nullopt;
-  return count && *count <= static_cast<std::int64_t>(kMaxShapeValues);
+  if (!type.shape || !std::ranges::all_of(*type.shape, &Dim::is_number)) return false;
+  const auto count = known_count(*type.shape);
+  return count && *count >= 0 && *count <= static_cast<std::int64_t>(kMaxShapeValues);
 }
 
 std::vector<Tensor> only(Tensor result) {
@@ -134,9 +134,9 @@ std::vector<Tensor> only(Tensor result) {
 
 std::size_t from_front(std::int64_t axis, std::size_t rank) { return front_axis(axis, rank).value_or(rank); }
 
-std::vector<std::size_t> distinct_axes(const Inference& in, const Ints& axes, std::size_t rank) {
-  std::vector<std::size_t> result;
-  std::vector<bool> seen(rank);
+SmallVector<std::size_t, 4> distinct_axes(const Inference& in, const Ints& axes, std::size_t rank) {
+  SmallVector<std::size_t, 4> result;
+  SmallVector<bool, 8> seen(rank);
   for (const std::int64_t axis : axes) {
     result.push_back(in.axis(axis, rank));
     if (seen[result.back()]) in.reject(fmt::format("axis {} is repeated in {}", result.back(), to_string(axes)));

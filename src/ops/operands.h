@@ -56,7 +56,7 @@ ElementType element_attribute(const Inference& in, std::string_view name, Elemen
 /// An axis that the shape function has accepted, counted from the front.
 std::size_t from_front(std::int64_t axis, std::size_t rank);
 /// `axes` counted from the front. None may be out of range or repeated.
-std::vector<std::size_t> distinct_axes(const Inference& in, const Ints& axes, std::size_t rank);
+SmallVector<std::size_t, 4> distinct_axes(const Inference& in, const Ints& axes, std::size_t rank);
 
 /// An input's name in the operator's signature, for messages.
 std::string input_name(const Inference& in, std::size_t port);

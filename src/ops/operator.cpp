@@ -18,7 +18,7 @@ const Type& Inference::type(std::size_t port) const {
   return has(port) ? node.input(port)->type : unknown;
 }
 
-std::optional<std::vector<Dim>> Inference::values(std::size_t port) const {
+std::optional<Shape> Inference::values(std::size_t port) const {
   return has(port) ? values_of(*node.input(port)) : std::nullopt;
 }
 
@@ -52,7 +52,7 @@ void Inference::set_type(std::size_t port, Type type) {
   if (port < outputs.size()) outputs[port].type = std::move(type);
 }
 
-void Inference::set_values(std::size_t port, std::vector<Dim> values) {
+void Inference::set_values(std::size_t port, Shape values) {
   if (port < outputs.size() && values.size() <= kMaxShapeValues) outputs[port].values = std::move(values);
 }
 

@@ -35,7 +35,7 @@ class Inference {
   const Shape* shape(std::size_t port) const { return has(port) ? node.input(port)->shape() : nullptr; }
   const Tensor* constant(std::size_t port) const { return has(port) ? node.input(port)->constant() : nullptr; }
   /// The elements of a small integer or bool input whose size is known: numbers, expressions or unknowns.
-  std::optional<std::vector<Dim>> values(std::size_t port) const;
+  std::optional<Shape> values(std::size_t port) const;
   /// The same, where all are numbers.
   std::optional<Ints> ints(std::size_t port) const;
   /// A list that is the attribute `name` in some opsets and the input `port` in others. Empty where neither is
@@ -54,18 +54,20 @@ class Inference {
   void set_element(std::size_t port, ElementType element);
   void set_type(std::size_t port, Type type);
   /// The elements of an integer or bool output, whose shape must be set too.
-  void set_values(std::size_t port, std::vector<Dim> values);
+  void set_values(std::size_t port, Shape values);
   void set_constant(std::size_t port, Tensor tensor);
 
   /// The node cannot run, whatever the inputs. `message` gives expected against found.
   [[noreturn]] void reject(std::string message) const;
 
   struct Output {
+    using Relocatable = void;
+
     Type type;
-    std::optional<std::vector<Dim>> values;
+    std::optional<Shape> values;
     Tensor constant;
   };
-  std::vector<Output> outputs;
+  SmallVector<Output, 1> outputs;
 };
 
 /// What `Inference::reject` throws.

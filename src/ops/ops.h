@@ -35,7 +35,7 @@ std::optional<std::vector<Tensor>> evaluate(const Node& node);
 Tensor evaluate(Op op, const std::vector<Tensor>& inputs, Attributes attributes = {});
 
 /// The elements of a small integer or bool value whose size is known: numbers, expressions or unknowns.
-std::optional<std::vector<Dim>> values_of(const Value& value);
+std::optional<Shape> values_of(const Value& value);
 
 /// The elements of an integer or bool value, where all are known numbers.
 std::optional<Ints> ints_of(const Value& value);

@@ -43,15 +43,7 @@ const Signature* in_force(Versions versions, int opset) {
   return nullptr;
 }
 
-const Parameter* parameter_at(std::span<const Parameter> parameters, std::size_t port) {
-  if (port < parameters.size()) return &parameters[port];
-  return !parameters.empty() && parameters.back().arity == Variadic ? &parameters.back() : nullptr;
-}
-
 }  // namespace
-
-const Parameter* Signature::input(std::size_t port) const { return parameter_at(inputs, port); }
-const Parameter* Signature::output(std::size_t port) const { return parameter_at(outputs, port); }
 
 const AttributeSignature* Signature::attribute(std::string_view attribute_name) const {
   for (const AttributeSignature& candidate : attributes) {

@@ -65,6 +65,11 @@ struct AttributeSignature {
   std::string_view text;
 };
 
+inline const Parameter* parameter_at(std::span<const Parameter> parameters, std::size_t port) {
+  if (port < parameters.size()) return &parameters[port];
+  return !parameters.empty() && parameters.back().arity == Parameter::Variadic ? &parameters.back() : nullptr;
+}
+
 struct Signature {
   std::string_view domain;
   std::string_view name;
@@ -79,8 +84,8 @@ struct Signature {
   std::span<const AttributeSignature> attributes;
 
   /// The parameter that a port belongs to, or null.
-  const Parameter* input(std::size_t port) const;
-  const Parameter* output(std::size_t port) const;
+  const Parameter* input(std::size_t port) const { return parameter_at(inputs, port); }
+  const Parameter* output(std::size_t port) const { return parameter_at(outputs, port); }
   const AttributeSignature* attribute(std::string_view attribute_name) const;
 };
 

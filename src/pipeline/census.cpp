@@ -138,13 +138,4 @@ ModelInfo take_census(const Model& model) {
   return info;
 }
 
-ModelInfo figures_of(const Model& model) {
-  if (model.format != Format::Onnx) return take_census(model);
-  const std::unique_ptr<Model> copy = model.clone();
-  ops::infer_model(*copy);
-  ModelInfo figures = take_census(*copy);
-  figures.flops = count_flops(*copy);
-  return figures;
-}
-
 }  // namespace lathe::core::pipeline

@@ -170,7 +170,7 @@ void anonymize(Model& model) {
       drop_notes(*node);
       values.insert(values.end(), node->outputs().begin(), node->outputs().end());
     }
-    std::erase(values, nullptr);
+    core::erase(values, nullptr);
     for (Value* value : values) {
       drop_notes(*value);
       if (!is_main || !value->is_input()) value->set_name(fmt::format("v{}", count++));

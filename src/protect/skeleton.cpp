@@ -94,6 +94,11 @@ class Transcript {
   void item(const Tensor& tensor) { item(tensor ? tensor_digest(tensor) : ""); }
   void item(const Value* value) { item(value != nullptr ? value->name() : ""); }
 
+  template <typename T, std::uint32_t N>
+  void item(const SmallVector<T, N>& items) {
+    item(std::vector<T>(items));
+  }
+
   template <typename T>
   void item(const std::vector<T>& items) {
     item(static_cast<std::int64_t>(items.size()));

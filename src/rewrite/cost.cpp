@@ -1,7 +1,6 @@
 #include "rewrite/cost.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "ops/ops.h"
 
@@ -47,7 +46,7 @@ Cost cost_of(std::span<Node* const> nodes, const Value* result, const Value* rep
 }
 
 Cost cost_saved(Node& root, const Value& replacement) {
-  std::vector<Node*> dying{&root};
+  SmallVector<Node*, kMaxDying> dying{&root};
   const auto is_dying = [&](const Node* node) { return std::find(dying.begin(), dying.end(), node) != dying.end(); };
   const auto is_needed = [&](const Value* value) {
     if (value == nullptr) return false;

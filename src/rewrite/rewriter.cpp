@@ -153,7 +153,7 @@ bool Rewriter::attempt(const Rewrite& rewrite, bool forced, Node& node) {
   name_after(node.name());
   const bool changed = rewrite.apply(node, *this);
   running_ = nullptr;
-  if (!changed) discard_made_nodes();
+  if (!changed && !made_.empty()) discard_made_nodes();
   for (const Node* made : made_) {
     if (changed && !made->erased()) sensitivity_->add(*made);
   }

@@ -23,6 +23,13 @@ enum class Phase : std::uint8_t {
   Algebra,    // What might break such a pattern.
 };
 
+/// A set of the sources that a node's inputs may have: constants, and operators. Several operators share a bit, so it
+/// rules out a pattern, and never proves one.
+using Sources = std::uint64_t;
+inline constexpr Sources kFromAnywhere = 1;  // Every node has this one.
+inline constexpr Sources kFromConstant = 2;
+inline constexpr Sources from_operator(Op op) { return Sources{4} << (static_cast<unsigned>(op) % 62); }
+
 /// A rule or a pass, as the worklist sees it.
 struct Rewrite {
   std::string name;     // Several may share one, and are then selected and counted together.
@@ -38,6 +45,8 @@ struct Rewrite {
   bool is_users = false;    // From a user's file: it may loop.
   /// Tried only on the sink of the main graph, at the end of its phase.
   bool whole_model = false;
+  /// It is tried only on a node that has, for each of these sets, an input from it.
+  SmallVector<Sources, 2> needs{};
 };
 
 /// What a rewrite works with, and the gate for all that it does. New nodes go before the node that it is tried on, and

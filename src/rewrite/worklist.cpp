@@ -32,13 +32,21 @@ constexpr std::uint64_t kLargeConstant = 4096;
 /// On a large graph a visit mostly waits for memory. Each step here reads what the one before it asked for earlier.
 void prefetch(const std::deque<Node*>& queue) {
   if (queue.size() <= 12) return;
-  __builtin_prefetch(queue[12]);
-  __builtin_prefetch(&queue[12]->attributes());
-  __builtin_prefetch(queue[8]->inputs().data());
-  __builtin_prefetch(queue[8]->outputs().data());
+  for (std::size_t offset = 0; offset < sizeof(Node); offset += 64)
+    __builtin_prefetch(reinterpret_cast<const char*>(queue[12]) + offset);
   const auto* output = reinterpret_cast<const char*>(queue[4]->output());
   for (std::size_t offset = 0; output != nullptr && offset < sizeof(Value); offset += 64)
     __builtin_prefetch(output + offset);
+}
+
+Sources sources_of(const Node& node) {
+  Sources sources = kFromAnywhere;
+  for (const Value* input : node.inputs()) {
+    if (input == nullptr) continue;
+    if (input->tensor) sources |= kFromConstant;
+    if (input->producer() != nullptr) sources |= from_operator(input->producer()->op());
+  }
+  return sources;
 }
 
 }  // namespace
@@ -48,10 +56,16 @@ Worklist::Worklist(Model& model, std::vector<Selected>& rewrites, const target::
     : model_(model), rewrites_(rewrites), settings_(settings), rewriter_(model, settings.math, legality) {
   if (settings.growth_limit) rewriter_.limit_growth(*settings.growth_limit);
   for (Selected& selected : rewrites_) {
-    if (selected.rewrite.whole_model) continue;
-    for (const Op root : selected.rewrite.roots) by_root_[static_cast<std::size_t>(root)].push_back(&selected);
-    if (!selected.rewrite.roots.empty()) continue;
-    for (auto& list : by_root_) list.push_back(&selected);
+    const Rewrite& rewrite = selected.rewrite;
+    if (rewrite.whole_model) continue;
+    Candidate candidate{&selected, {kFromAnywhere, kFromAnywhere}, rewrite.phase};
+    std::copy_n(rewrite.needs.begin(), std::min(rewrite.needs.size(), candidate.needs.size()), candidate.needs.begin());
+    const auto offer = [&](std::size_t root) {
+      by_root_[root].all.push_back(candidate);
+      by_root_[root].phases |= 1U << static_cast<unsigned>(rewrite.phase);
+    };
+    for (const Op root : rewrite.roots) offer(static_cast<std::size_t>(root));
+    for (std::size_t root = 0; rewrite.roots.empty() && root < by_root_.size(); ++root) offer(root);
   }
   rewrite_limit_ = kSpareRewrites + kRewritesPerNode * model.node_id_limit();
   model_.listener = this;
@@ -182,10 +196,14 @@ void Worklist::visit(Node& node, Phase phase) {
     return follow_changes();
   }
   if ((reasons & kStale) != 0 && ops::infer(node)) enqueue_users(node, kTouched | kStale);
+  const Candidates& candidates = by_root_[static_cast<std::size_t>(node.op())];
+  const bool is_touched = (reasons & kTouched) != 0;
+  if (!is_touched && (candidates.phases >> static_cast<unsigned>(phase) & 1U) == 0) return;
   const bool kept = rewriter_.is_kept(node);
-  for (Selected* selected : by_root_[static_cast<std::size_t>(node.op())]) {
-    const Phase own = selected->rewrite.phase;
-    if (own > phase || (own < phase && (reasons & kTouched) == 0)) continue;
+  const Sources sources = sources_of(node);
+  for (const auto& [selected, needs, own] : candidates.all) {
+    if ((needs[0] & sources) == 0 || (needs[1] & sources) == 0) continue;
+    if (own > phase || (own < phase && !is_touched)) continue;
     if (own == Phase::Algebra && kept && !selected->forced) continue;
     if (attempt(*selected, node)) return;
   }

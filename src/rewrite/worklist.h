@@ -60,6 +60,17 @@ class Worklist : private Listener {
     kStale = 4,    // To be inferred again.
   };
 
+  /// A rewrite, beside what rules it out at once for most nodes.
+  struct Candidate {
+    Selected* selected;
+    std::array<Sources, 2> needs;
+    Phase phase;
+  };
+  struct Candidates {
+    std::vector<Candidate> all;
+    unsigned phases = 0;  // A bit for each phase that one of them has.
+  };
+
   void node_added(Node& node) override;
   void node_changing(Node& node) override;
   void use_dropped(Value& value) override;
@@ -82,7 +93,7 @@ class Worklist : private Listener {
   std::vector<Selected>& rewrites_;
   Settings settings_;
   Rewriter rewriter_;
-  std::array<std::vector<Selected*>, kOpCount + 1> by_root_;
+  std::array<Candidates, kOpCount + 1> by_root_;
   std::deque<Node*> queue_;
   std::vector<std::uint8_t> marks_;  // By node id.
   // What the running attempt has changed. It counts only if the attempt succeeds.

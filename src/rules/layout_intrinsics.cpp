@@ -53,7 +53,7 @@ Datum keeps_order(const Call& call) {
   }
   Datum perm = ops::read_setting(node, "perm");
   auto* axes = std::get_if<Ints>(&perm);
-  if (axes != nullptr) std::erase_if(*axes, is_unit);
+  if (axes != nullptr) erase_if(*axes, is_unit);
   return truth(axes != nullptr && std::is_sorted(axes->begin(), axes->end()));
 }
 

@@ -152,6 +152,18 @@ bool apply(const Rule& rule, Types types, Node& root, rewrite::Rewriter& rewrite
                     [&attempt](const Match& match) { return attempt.fire(match); });
 }
 
+SmallVector<rewrite::Sources, 2> needs_of(const Template& pattern) {
+  SmallVector<rewrite::Sources, 2> needs;
+  for (const SlotId id : pattern.slots[0].operands) {
+    const Slot& operand = pattern.slots[id];
+    if (operand.kind == Slot::Kind::Constant) needs.push_back(rewrite::kFromConstant);
+    if (operand.kind != Slot::Kind::Operator) continue;
+    rewrite::Sources& sources = needs.emplace_back();
+    for (const Op op : operand.operation.ops) sources |= rewrite::from_operator(op);
+  }
+  return needs;
+}
+
 void offer(Rule parsed, std::vector<Rewrite>& rewrites) {
   const auto rule = std::make_shared<const Rule>(std::move(parsed));
   const auto add = [&](Math level, Types types) {
@@ -159,6 +171,7 @@ void offer(Rule parsed, std::vector<Rewrite>& rewrites) {
         {rule->name, rule->text, level, rule->phase, rule->pattern.slots[0].operation.ops,
          [rule, types](Node& root, rewrite::Rewriter& rewriter) { return apply(*rule, types, root, rewriter); },
          rule->number, rule->on_request, rule->is_users});
+    rewrites.back().needs = needs_of(rule->pattern);
   };
   LATHE_ASSERT(rule->level.has_value());
   const Math level = rule->level.value_or(Math::Fast);

@@ -289,7 +289,7 @@ class Drawing {
       if (is_listed) values_[slot.operands[port]] = input;
       if (input == nullptr || !input->is_initializer() || input->is_input()) continue;
       if (is_listed ? slots_[slot.operands[port]].kind != Slot::Kind::Variable : random_.chance(0.85)) continue;
-      input->shape_values = ops::values_of(*input);
+      if (auto values = ops::values_of(*input)) input->shape_values = share(std::move(*values));
       builder_.graph().add_input(*input);
     }
   }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/checked.h"
 #include "ir/walk.h"
 #include "ops/ops.h"
 #include "simplify/passes.h"
@@ -33,13 +34,15 @@ std::int64_t freed_bytes(const Node& node) {
 
 /// From the inferred types, so that nothing large is computed only to be thrown away. Nothing if they do not tell.
 std::optional<std::int64_t> result_bytes(const Node& node) {
-  Dim total = 0;
+  std::optional<std::int64_t> total = 0;
   for (const Value* output : node.outputs()) {
     if (output == nullptr || !output->is_used()) continue;
     if (output->shape() == nullptr || output->element() == ElementType::String) return std::nullopt;
-    total = total + ceil_div(element_count(*output->shape()) * bit_width(output->element()), 8);
+    const auto count = known_count(*output->shape());
+    const auto bytes = count ? packed_size(output->element(), *count) : std::nullopt;
+    total = total && bytes ? checked_add(*total, *bytes) : std::nullopt;
   }
-  return total.number();
+  return total;
 }
 
 /// A result that inference has worked out, also from inputs that are no constants: the Shape of a static tensor, or a
@@ -50,7 +53,8 @@ Tensor known_result(const Value& value) {
   const Shape* shape = value.shape();
   const bool is_empty =
       shape != nullptr && std::count(shape->begin(), shape->end(), Dim(0)) > 0 && bit_width(value.element()) > 0;
-  const auto numbers = is_empty ? Ints() : value.shape_values ? to_numbers(*value.shape_values) : std::nullopt;
+  if (!is_empty && !value.shape_values) return {};
+  const auto numbers = is_empty ? Ints() : to_numbers(*value.shape_values);
   const auto dims = numbers ? value.type.static_dims() : std::nullopt;
   return dims ? Tensor::from_ints(value.element(), *dims, *numbers) : Tensor();
 }
@@ -83,9 +87,10 @@ bool fold(Node& node, Rewriter& rewriter) {
   }
   const bool from_constants = has_only_constants(node);
   if (results.empty() && !from_constants) return false;
-  const auto expected = result_bytes(node);
-  if (from_constants && !node.is(Op::Constant) && expected && !rewriter.can_spend(*expected - freed_bytes(node)))
-    return false;
+  const bool may_grow = from_constants && !node.is(Op::Constant);
+  const std::int64_t freed = may_grow ? freed_bytes(node) : 0;
+  const auto expected = may_grow ? result_bytes(node) : std::nullopt;
+  if (expected && !rewriter.can_spend(*expected - freed)) return false;
   if (results.empty()) {
     // Many copies of a long string are large too.
     const auto is_huge = [](const Value* output) {
@@ -102,7 +107,7 @@ bool fold(Node& node, Rewriter& rewriter) {
     if (node.output(port) == nullptr || !node.output(port)->is_used()) results[port] = {};
     if (results[port]) added += static_cast<std::int64_t>(results[port].byte_size());
   }
-  if (from_constants && !node.is(Op::Constant) && !rewriter.spend(added - freed_bytes(node))) return false;
+  if (may_grow && !rewriter.spend(added - freed)) return false;
   Values constants;
   for (Tensor& result : results) constants.push_back(result ? rewriter.constant(std::move(result)) : nullptr);
   return rewriter.replace(node, constants);
@@ -149,16 +154,15 @@ void gather_constants(Model& model) {
     const auto* given = node.get<Tensor>("value");
     if (given == nullptr) ops::infer(node);
     Tensor tensor = given != nullptr ? *given : node.output()->tensor;
-    if (!tensor) return;
-    node.output()->replace_uses_with(main.add_initializer(node.output()->name(), std::move(tensor)));
-    node.graph().erase(node);
+    if (tensor) main.make_initializer(node, std::move(tensor));
   });
 }
 
 Rewrite equal_weights() {
   return {.name = "equal-weights",
           .summary = "Constants of one type, shape and content become one",
-          .apply = merge_equal_inputs};
+          .apply = merge_equal_inputs,
+          .needs = {rewrite::kFromConstant}};
 }
 
 Rewrite constant_folding() {

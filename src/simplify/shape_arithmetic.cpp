@@ -40,7 +40,7 @@ class Sizes {
   }
 
   static void remember(Values& list, Value* value) {
-    std::erase_if(list, [&](const Value* old) {
+    erase_if(list, [&](const Value* old) {
       return !old->graph().encloses(value->graph()) && !value->graph().encloses(old->graph());
     });
     if (list.size() < kRemembered && std::count(list.begin(), list.end(), value) == 0) list.push_back(value);
@@ -80,7 +80,8 @@ class Sizes {
   /// The earlier value of `type` that holds `sizes`, or null.
   Value* find(const Shape& sizes, const Type& type, const Graph& scope) {
     for (Value* earlier : computed_[hash_of(sizes)]) {
-      if (earlier->shape_values == sizes && identical(earlier->type, type) && earlier->graph().encloses(scope))
+      if (earlier->shape_values && *earlier->shape_values == sizes && identical(earlier->type, type) &&
+          earlier->graph().encloses(scope))
         return earlier;
     }
     return nullptr;

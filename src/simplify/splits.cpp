@@ -93,7 +93,7 @@ std::optional<Values> split_joined(const std::vector<Piece>& pieces, const Value
   if (size == 0) return std::nullopt;
   joined.erase(joined.begin() + axis);
   joined[static_cast<std::size_t>(axis)] = Dim(size) * std::ssize(pieces);
-  std::erase(*perm, axis);
+  core::erase(*perm, axis);
   for (std::int64_t& other : *perm) other -= other > axis ? 1 : 0;
   Value* source = rewrite::reshaped(rewriter, *reshape->input(0), joined);
   if (source == nullptr) return std::nullopt;

@@ -22,7 +22,7 @@ constexpr int kImpossible = 1 << 20;
 constexpr std::uint64_t kLargestCopy = 1 << 14;
 
 bool quantizes(const Node& node) { return ops::has_trait(node.op(), ops::kQuantizes); }
-bool is_single(const Value& value) { return value.shape() != nullptr && element_count(*value.shape()) == 1; }
+bool is_single(const Value& value) { return value.shape() != nullptr && known_count(*value.shape()) == 1; }
 bool drops_axes(const Node& node) {
   return ops::has_trait(node.op(), ops::kReduces) && ops::get_int(node, "keepdims") == 0;
 }
@@ -36,8 +36,21 @@ std::size_t data_ports(const Node& node) {
 /// Whether a Transpose by `perm` leaves the elements in their order, since it moves only axes of size 1.
 bool keeps_order(const Shape& shape, const Ints& perm) {
   Ints moved = perm;
-  std::erase_if(moved, [&](std::int64_t axis) { return shape[static_cast<std::size_t>(axis)] == 1; });
+  erase_if(moved, [&](std::int64_t axis) { return shape[static_cast<std::size_t>(axis)] == 1; });
   return ops::is_identity(moved);
+}
+
+/// The operators that a region may have, if their settings allow.
+bool is_turnable(Op op) {
+  return ops::has_trait(op, ops::kElementwise | ops::kReduces | ops::kQuantizes) || op == Op::Concat ||
+         op == Op::Split || op == Op::Pad || op == Op::Slice || op == Op::Softmax || op == Op::LogSoftmax ||
+         op == Op::PRelu;
+}
+
+/// If not, the region around `value` has no nodes. That is so for most Transposes, and cheap to tell.
+bool touches_turnable_operator(const Value& value) {
+  return (value.producer() != nullptr && is_turnable(value.producer()->op())) ||
+         std::ranges::any_of(value.uses(), [](const Use& use) { return is_turnable(use.node->op()); });
 }
 
 class Region {
@@ -123,7 +136,7 @@ class Region {
   }
 
   bool can_turn(const Node& node) const {
-    if (node.input(0) == nullptr || node.output() == nullptr) return false;
+    if (!is_turnable(node.op()) || node.input(0) == nullptr || node.output() == nullptr) return false;
     const auto has_rank = [](const Value* input) { return input == nullptr || input->shape() != nullptr; };
     const auto data = std::span(node.inputs()).first(data_ports(node));
     if (!std::all_of(data.begin(), data.end(), has_rank)) return false;
@@ -260,7 +273,7 @@ class Region {
   void leave(Value& value, const std::vector<Use>& uses) {
     if (is_single(value)) return;
     value.type.shape = ops::permuted(*value.shape(), perm_);
-    value.shape_values.reset();
+    value.shape_values = nullptr;
     value.tensor = {};
     build_after(value);
     Value* back = nullptr;
@@ -324,6 +337,7 @@ bool turn_regions(Node& sink, Rewriter& rewriter) {
   bool changed = false;
   const auto judge = [&](Value& seed, Graph& graph, const Ints& perm) {
     if (seed.constant() != nullptr || seed.rank() != perm.size() || judged.contains({&seed, perm})) return;
+    if (!touches_turnable_operator(seed)) return;
     for (const bool with_kept : {true, false}) {
       Region region(rewriter, seed, graph, perm, with_kept);
       if (region.splits_pattern()) continue;

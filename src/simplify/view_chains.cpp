@@ -15,6 +15,7 @@ namespace {
 constexpr std::size_t kLongestChain = 8;
 constexpr std::size_t kMostSymbols = 4;
 
+using Shapes = SmallVector<Shape, 4>;
 using Chain = std::span<Node* const>;
 
 bool is_view(const Node& node) {
@@ -22,7 +23,7 @@ bool is_view(const Node& node) {
 }
 
 /// Groups of factors, each given by its index in `sizes`.
-using Groups = std::vector<Ints>;
+using Groups = SmallVector<Ints, 6>;
 
 /// The factors of the input's axes, and of the current ones. An axis of size 1 has none.
 struct Factoring {
@@ -104,7 +105,7 @@ std::optional<Ints> arrangement(const Groups& groups, const Groups& like) {
 /// What running a chain gives for some sizes.
 struct Run {
   enum { Works, Fails, Unknown } outcome = Works;
-  std::vector<Shape> shapes;  // Of the input, and after each node.
+  Shapes shapes;  // Of the input, and after each node.
 };
 
 using Substitution = std::function<Dim(const Dim&)>;
@@ -156,7 +157,7 @@ Run run_chain(Chain chain, const Substitution& sizes) {
 
 /// Inference gives up on a computed target that may be 0, since a 0 copies a dimension. Here each symbol is taken as
 /// positive, and each choice of symbols that are 0 is then shown to fail or to end in the same shape.
-std::optional<std::vector<Shape>> shapes_by_cases(Chain chain) {
+std::optional<Shapes> shapes_by_cases(Chain chain) {
   Shape symbols;
   const auto index_of = [&](const Dim& symbol) {
     return std::find(symbols.begin(), symbols.end(), symbol) - symbols.begin();
@@ -179,7 +180,7 @@ std::optional<std::vector<Shape>> shapes_by_cases(Chain chain) {
   return usual.shapes;
 }
 
-std::optional<Factoring> follow(Chain chain, const std::vector<Shape>& shapes) {
+std::optional<Factoring> follow(Chain chain, const Shapes& shapes) {
   Factoring factoring(shapes.front());
   for (std::size_t i = 0; i < chain.size(); ++i) {
     if (chain[i]->is(Op::Transpose)) {
@@ -221,9 +222,21 @@ std::vector<Plan> plans_for(const Factoring& f) {
   return plans;
 }
 
+/// Whether a Reshape and a Transpose, in either order, both have work that the other cannot do: the one changes the
+/// rank, and the other exchanges axes whose size is not 1. Attention has such a pair for each operand.
+bool is_shortest_pair(Chain chain) {
+  if (chain.size() != 2 || chain[0]->is(Op::Transpose) == chain[1]->is(Op::Transpose)) return false;
+  if (chain[0]->input(0)->rank() == chain[1]->output()->rank()) return false;
+  const Node& transpose = *chain[chain[0]->is(Op::Transpose) ? 0 : 1];
+  Ints long_axes = *ops::perm_of(transpose);
+  erase_if(long_axes, [&](std::int64_t axis) { return (*transpose.input(0)->shape())[axis] == 1; });
+  return !ops::is_identity(long_axes);
+}
+
 bool shorten(Chain chain, Rewriter& rewriter) {
+  if (is_shortest_pair(chain)) return false;
   Value* x = chain.front()->input(0);
-  std::vector<Shape> shapes{*x->shape()};
+  Shapes shapes{*x->shape()};
   for (const Node* node : chain) shapes.push_back(*node->output()->shape());
   auto factoring = follow(chain, shapes);
   const auto has_anonymous = [](const Dim& dim) { return dim.has_anonymous(); };
@@ -241,7 +254,7 @@ bool shorten(Chain chain, Rewriter& rewriter) {
 }
 
 bool shorten_chain(Node& last, Rewriter& rewriter) {
-  std::vector<Node*> chain;
+  SmallVector<Node*, kLongestChain> chain;
   for (Node* node = &last; node != nullptr && is_view(*node) && chain.size() < kLongestChain;) {
     const Value* input = node->input(0);
     if (input == nullptr || input->shape() == nullptr || node->output() == nullptr ||

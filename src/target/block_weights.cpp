@@ -42,7 +42,7 @@ bool mend_block_weight(Node& product) {
   if (dequantize == nullptr || product.input(1)->rank() != 2U || ops::get_int(*dequantize, "block_size") == 0)
     return false;
   Values operands = dequantize->inputs();
-  std::erase(operands, nullptr);
+  core::erase(operands, nullptr);
   if (!std::ranges::all_of(operands, [](const Value* operand) { return folds(*operand); })) return false;
 
   Graph& graph = product.graph();

@@ -18,6 +18,17 @@ TEST(Dim, UnknownEqualsNothing) {
   EXPECT_FALSE((Dim(INT64_MAX) + 1).is_known());
 }
 
+TEST(Dim, HoldsEveryInt64) {
+  constexpr std::int64_t kEdge = std::int64_t{1} << 62;
+  for (const std::int64_t number : {INT64_MIN + 1, -kEdge - 1, -kEdge, kEdge - 1, kEdge, INT64_MAX}) {
+    const Dim dim = number;
+    EXPECT_EQ(dim.number(), number);
+    EXPECT_TRUE(dim == Dim(number) && dim.hash() == Dim(number).hash() && dim != Dim(number - 1));
+    EXPECT_EQ((dim - 1).number(), number - 1);
+    EXPECT_EQ((kA + dim - kA).number(), number);
+  }
+}
+
 TEST(Dim, EqualExpressionsAreIdentical) {
   EXPECT_TRUE((kA + kB) * (kA - kB) == kA * kA - kB * kB);
   EXPECT_TRUE(exact_div((kA + 1) * kB * 6, kA * 2 + 2) == kB * 3);

@@ -81,7 +81,7 @@ Json facts_of(const Json& request) {
       Json elements = Json::array();
       for (const Sizes& sizes : feeds) {
         shapes.push(evaluated(value->type.shape, sizes));
-        elements.push(evaluated(value->shape_values, sizes));
+        elements.push(evaluated(value->shape_values ? std::optional(*value->shape_values) : std::nullopt, sizes));
       }
       answer.set(value->name(), Json::object({{"type", static_cast<int>(value->element())},
                                               {"proven", describe(proven.of(*value))},

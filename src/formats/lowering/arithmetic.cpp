@@ -16,7 +16,7 @@ using enum ElementType;
 
 bool never_negative(const Value* x) {
   if (is_unsigned(x->element())) return true;
-  const std::optional<std::vector<Dim>> values = ops::values_of(*x);
+  const std::optional<Shape> values = ops::values_of(*x);
   return values && std::all_of(values->begin(), values->end(), [](const Dim& value) { return at_most(0, value); });
 }
 

@@ -61,7 +61,7 @@ Ints axes_from(std::int64_t first, std::int64_t last) {
 
 std::optional<Ints> known_ints(const Value* value) {
   if (std::optional<Ints> constant = value->constant_ints()) return constant;
-  const std::optional<std::vector<Dim>> values = ops::values_of(*value);
+  const std::optional<Shape> values = ops::values_of(*value);
   return values ? to_numbers(*values) : std::nullopt;
 }
 
@@ -147,7 +147,7 @@ bool is_count(const Value* x, bool takes_narrow) {
     if (!seen.insert(value).second || value->element() == ElementType::Bool) continue;
     if (!is_integer(value->element()) || seen.size() > kMaxTracedValues) return false;
     if (takes_narrow && bit_width(value->element()) <= 16) continue;
-    if (const std::optional<std::vector<Dim>> known = ops::values_of(*value)) {
+    if (const std::optional<Shape> known = ops::values_of(*value)) {
       const auto is_small = [](const Dim& dim) {
         return dim.is_known() && dim.number().value_or(0) <= kLargest && dim.number().value_or(0) >= -kLargest;
       };

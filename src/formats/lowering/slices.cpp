@@ -16,7 +16,7 @@ constexpr std::int64_t kToStart = std::numeric_limits<std::int64_t>::min();
 
 /// Element `index` of an int64 vector, as a vector: a constant if it is known, whatever the others are.
 Value* entry(Builder& b, Value* vector, std::int64_t index) {
-  if (const std::optional<std::vector<Dim>> values = ops::values_of(*vector)) {
+  if (const std::optional<Shape> values = ops::values_of(*vector)) {
     if (index >= std::ssize(*values)) refuse("the operands differ in length");
     if (const std::optional<std::int64_t> number = (*values)[index].number()) return b.ints({*number});
   }
@@ -188,7 +188,7 @@ Value* slice(Builder& b, Value* x, Value* begin, Value* size) {
     return ranges.take(b, x);
   }
   Value* end = b.op(Op::Add, {begin, size});
-  const std::optional<std::vector<Dim>> values = ops::values_of(*size);
+  const std::optional<Shape> values = ops::values_of(*size);
   if (!values || !std::all_of(values->begin(), values->end(), [](const Dim& value) { return at_most(0, value); })) {
     end = b.op(Op::Where, {b.op(Op::Less, {size, b.ints({0})}), b.ints({kToEnd}), end});
   }

@@ -19,10 +19,13 @@ using ops::AttributeType;
 
 /// The type whose value the field `number` holds; 0 for another field.
 std::int64_t type_stored_in(std::uint32_t number) {
-  for (std::size_t type = 1; type < field::kAttributeFieldOfType.size(); ++type) {
-    if (field::kAttributeFieldOfType[type] == number) return static_cast<std::int64_t>(type);
-  }
-  return 0;
+  static constexpr auto kTypeOfField = [] {
+    std::array<std::uint8_t, std::ranges::max(field::kAttributeFieldOfType) + 1> types{};
+    for (std::uint8_t type = 1; type < field::kAttributeFieldOfType.size(); ++type)
+      types[field::kAttributeFieldOfType[type]] = type;
+    return types;
+  }();
+  return number < kTypeOfField.size() ? kTypeOfField[number] : 0;
 }
 
 /// The first line of a doc string may tell of a disguise; the rest is the attribute's own.
@@ -44,7 +47,7 @@ formats::Submessage merged(std::span<const WireReader> occurrences) {
 }
 
 template <typename Decode>
-auto each(const std::vector<WireReader>& fields, const Decode& decode) {
+auto each(std::span<const WireReader> fields, const Decode& decode) {
   std::vector<decltype(decode(std::string_view()))> list;
   list.reserve(fields.size());
   for (const WireReader& in : fields) list.push_back(decode(in.bytes()));
@@ -58,7 +61,7 @@ Attribute GraphReader::read_attribute(std::string_view message, const TensorRead
   std::int64_t type = 0;
   std::string_view reference;
   std::optional<WireReader> doc;
-  std::vector<WireReader> fields;
+  SmallVector<WireReader, 4> fields;
   for (WireReader in(message); in.next();) {
     if (in.field() == field::attribute::kName) {
       attribute.name = in.bytes();
@@ -81,7 +84,7 @@ Attribute GraphReader::read_attribute(std::string_view message, const TensorRead
     model_.diagnostics.push_back(warning("attribute-type", "the attribute does not state its type", here()));
   }
   const bool had_value = !fields.empty();
-  std::erase_if(fields, [&](const WireReader& in) { return type_stored_in(in.field()) != type; });
+  erase_if(fields, [&](const WireReader& in) { return type_stored_in(in.field()) != type; });
   if (had_value && fields.empty())
     report("attribute-type", "the attribute's value is not of the type that it states", here);
 

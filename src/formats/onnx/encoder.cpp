@@ -13,7 +13,7 @@ constexpr std::uint64_t kInlineBytes = 4096;
 
 }  // namespace
 
-void Encoder::varint(std::uint64_t value) { protozero::add_varint_to_buffer(&bytes_, value); }
+void Encoder::long_varint(std::uint64_t value) { protozero::add_varint_to_buffer(&bytes_, value); }
 
 void Encoder::integer(std::uint32_t field, std::int64_t value) {
   tag(field, 0);
@@ -48,10 +48,11 @@ Encoder::Mark Encoder::open(std::uint32_t field) {
 
 void Encoder::close(const Mark& mark) {
   const std::uint64_t length = bytes_.size() - mark.position + hole_bytes_ - mark.hole_bytes;
+  bytes_[mark.position - 1] = static_cast<char>(length);
+  if (length < kOneByte) return;
   std::array<char, protozero::max_varint_length> prefix{};
   const auto size = static_cast<std::size_t>(protozero::add_varint_to_buffer(prefix.data(), length));
   bytes_[mark.position - 1] = prefix[0];
-  if (size == 1) return;
   bytes_.insert(mark.position, prefix.data() + 1, size - 1);
   for (std::size_t i = mark.hole_count; i < holes_.size(); ++i) holes_[i].position += size - 1;
 }

@@ -22,7 +22,9 @@ class Encoder {
   /// The tensor's data, as a field of bytes.
   void data(std::uint32_t field, const Tensor& tensor);
   /// An element of a packed list.
-  void varint(std::uint64_t value);
+  void varint(std::uint64_t value) {
+    value < kOneByte ? bytes_.push_back(static_cast<char>(value)) : long_varint(value);
+  }
   /// Fields that are encoded already. They go first in a message, so that ours win over any of the same number.
   void encoded(std::string_view fields) { bytes_ += fields; }
 
@@ -37,6 +39,9 @@ class Encoder {
   Image finish() &&;
 
  private:
+  /// The varints below it are their own encoding.
+  static constexpr std::uint64_t kOneByte = 0x80;
+
   struct Mark {
     std::size_t position;
     std::size_t hole_count;
@@ -48,6 +53,7 @@ class Encoder {
   };
 
   void tag(std::uint32_t field, unsigned wire_type) { varint(std::uint64_t{field} << 3 | wire_type); }
+  void long_varint(std::uint64_t value);
   Mark open(std::uint32_t field);
   void close(const Mark& mark);
 

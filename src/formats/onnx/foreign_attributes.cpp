@@ -6,10 +6,10 @@ namespace {
 constexpr std::string_view kPrefix = "graphlathe:";
 constexpr std::string_view kHidden = "+hidden";
 
-template <typename To, typename From>
-std::vector<To> converted(const std::vector<From>& list) {
+template <typename To, typename List>
+std::vector<To> converted(const List& list) {
   std::vector<To> result;
-  for (const From item : list) result.push_back(static_cast<To>(item));
+  for (const auto item : list) result.push_back(static_cast<To>(item));
   return result;
 }
 

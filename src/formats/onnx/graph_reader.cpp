@@ -177,14 +177,15 @@ Node* GraphReader::declare_node(std::string_view message, Graph& graph) {
   std::string_view domain;
   std::string_view overload;
   std::string extra;
+  SmallVector<std::string_view, 2> outputs;
   for (WireReader in(message); in.next();) {
     switch (in.field()) {
       case field::node::kName: take_text(in, name, extra); break;
       case field::node::kType: take_text(in, type, extra); break;
       case field::node::kDomain: take_text(in, domain, extra); break;
       case field::node::kOverload: take_text(in, overload, extra); break;
+      case field::node::kOutput: outputs.push_back(in.bytes()); break;
       case field::node::kInput:
-      case field::node::kOutput:
       case field::node::kAttribute: break;
       default: extra += in.encoded();
     }
@@ -193,11 +194,10 @@ Node* GraphReader::declare_node(std::string_view message, Graph& graph) {
   node->set_name(name);
   if (!overload.empty()) node->edit_details().overload = overload;
   if (!extra.empty()) node->edit_details().extra = std::move(extra);
-  for (WireReader in(message); in.next();) {
-    if (in.field() != field::node::kOutput) continue;
+  for (const std::string_view label : outputs) {
     Value* output = node->add_output();
-    output->set_name(in.bytes());
-    if (in.bytes().empty()) {
+    output->set_name(label);
+    if (label.empty()) {
       node->omit_output(output->port());
     } else {
       define(*output, [node] { return place(*node); });
@@ -243,7 +243,10 @@ void GraphReader::read_nodes(const std::vector<std::string_view>& messages, Grap
     nodes.push_back(declare_node(message, graph));
     tensors_.stepped_over(message);
   }
-  for (std::size_t i = 0; i < nodes.size(); ++i) connect_node(messages[i], *nodes[i]);
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    connect_node(messages[i], *nodes[i]);
+    tensors_.stepped_over(messages[i]);
+  }
   scopes_.back().reading = UINT32_MAX;
   if (!scopes_.back().unsorted) return;
   if (const std::vector<Node*> cycle = topological_order(graph).cycle; !cycle.empty()) {

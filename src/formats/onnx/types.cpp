@@ -56,7 +56,7 @@ Type decode_holder(Type::Kind kind, std::string_view message, int depth) {
     if (in.field() == item_field) item.add(in.bytes());
     if (is_map && in.field() == field::map_type::kKey) type.element = decode_element(in);
   }
-  type.inner = std::make_shared<Type>(decode(item.bytes(), depth + 1));
+  type.inner = share(decode(item.bytes(), depth + 1));
   return type;
 }
 

@@ -81,6 +81,9 @@ class Writer {
     if (held.encoded.empty()) return value_info_.write_type(field, held.type);
     out_.bytes(field, held.encoded);
   }
+  void write_item(std::uint32_t field, const Ints& list) {
+    for (const std::int64_t item : list) write_item(field, item);
+  }
   template <typename T>
   void write_item(std::uint32_t field, const std::vector<T>& list) {
     for (const T& item : list) write_item(field, item);

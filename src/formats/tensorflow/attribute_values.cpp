@@ -183,10 +183,10 @@ enum ValueField : std::uint32_t {
   kFuncInList = 9,
 };
 
-template <typename T>
-std::vector<T>& list_of(AttributeValue& list) {
-  if (std::holds_alternative<std::monostate>(list)) list = std::vector<T>();
-  if (auto* items = std::get_if<std::vector<T>>(&list)) return *items;
+template <typename T, typename List = std::vector<T>>
+List& list_of(AttributeValue& list) {
+  if (std::holds_alternative<std::monostate>(list)) list = List();
+  if (auto* items = std::get_if<List>(&list)) return *items;
   throw BadValue{"is a list of mixed kinds"};
 }
 
@@ -208,7 +208,7 @@ AttributeValue parse_list(std::string_view message, const File& file, int depth)
     }
     for (const float real : reals) list_of<float>(list).push_back(real);
     for (const std::int64_t number : numbers) {
-      if (reader.field() == kInt) list_of<std::int64_t>(list).push_back(number);
+      if (reader.field() == kInt) list_of<std::int64_t, Ints>(list).push_back(number);
       if (reader.field() == kBool) list_of<bool>(list).push_back(number != 0);
       if (reader.field() == kType) list_of<ElementType>(list).push_back(parse_type(number));
     }

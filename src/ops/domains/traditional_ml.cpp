@@ -85,7 +85,7 @@ void infer_cast_map(Inference& in) {
 
 void infer_zip_map(Inference& in) {
   Type map{.kind = Type::Kind::Map, .element = list_length(in, "classlabels_strings") > 0 ? String : Int64};
-  map.inner = std::make_shared<const Type>(Type::tensor(Float32));
+  map.inner = share(Type::tensor(Float32));
   in.set_type(0, Type::sequence(std::move(map)));
 }
 

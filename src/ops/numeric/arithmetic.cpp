@@ -118,7 +118,7 @@ void infer_with(Inference& in, Symbolic symbolic) {
   in.set_shape(0, broadcast_inputs(in));
   auto operands = symbolic != nullptr ? broadcast_values(in) : std::nullopt;
   if (!operands) return;
-  std::vector<Dim>& result = operands->front();
+  Shape& result = operands->front();
   for (std::size_t i = 0; i < result.size(); ++i) {
     if (in.node.is(Op::Abs) || in.node.is(Op::Neg) || in.node.is(Op::Not)) result[i] = symbolic(result[i], {});
     for (std::size_t port = 1; port < operands->size(); ++port) result[i] = symbolic(result[i], (*operands)[port][i]);
@@ -301,7 +301,7 @@ void infer_where(Inference& in) {
   infer_broadcast(in);
   auto operands = broadcast_values(in);
   if (!operands) return;
-  std::vector<Dim>& result = operands->front();
+  Shape& result = operands->front();
   for (std::size_t i = 0; i < result.size(); ++i) {
     const Dim& yes = (*operands)[1][i];
     const Dim& no = (*operands)[2][i];

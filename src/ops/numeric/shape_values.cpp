@@ -68,11 +68,11 @@ Dim quotient(const Dim& a, const Dim& b) {
 
 bool gives_values(const Inference& in) { return !in.outputs.empty() && carries_values(in.outputs[0]); }
 
-std::optional<std::vector<std::vector<Dim>>> broadcast_values(const Inference& in) {
+std::optional<std::vector<Shape>> broadcast_values(const Inference& in) {
   if (!gives_values(in) || in.node.inputs().size() > kMaxShapeValues) return std::nullopt;
   const Ints dims = in.outputs[0].type.static_dims().value_or(Ints());
   const auto count = static_cast<std::size_t>(checked_count(dims).value_or(0));
-  std::vector<std::vector<Dim>> operands(in.node.inputs().size(), std::vector<Dim>(count));
+  std::vector<Shape> operands(in.node.inputs().size(), Shape(count));
   bool any = false;
   for (std::size_t port = 0; port < operands.size(); ++port) {
     const auto own_dims = in.type(port).static_dims();
@@ -84,7 +84,7 @@ std::optional<std::vector<std::vector<Dim>>> broadcast_values(const Inference& i
   return any ? std::optional(std::move(operands)) : std::nullopt;
 }
 
-void offer_values(Inference& in, std::vector<Dim> values) {
+void offer_values(Inference& in, Shape values) {
   for (Dim& value : values) value = value_in(in.node, in.outputs[0].type.element, value);
   if (std::any_of(values.begin(), values.end(), [](const Dim& value) { return value.is_known(); })) {
     in.set_values(0, std::move(values));

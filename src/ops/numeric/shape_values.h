@@ -20,8 +20,8 @@ Dim quotient(const Dim& a, const Dim& b);
 /// Whether the node's first output carries its elements as expressions.
 bool gives_values(const Inference& in);
 /// The elements of each input, broadcast to the output; nothing unless it carries values and some input has them.
-std::optional<std::vector<std::vector<Dim>>> broadcast_values(const Inference& in);
+std::optional<std::vector<Shape>> broadcast_values(const Inference& in);
 /// Sets those of the output's elements that its type holds, unless none is known.
-void offer_values(Inference& in, std::vector<Dim> values);
+void offer_values(Inference& in, Shape values);
 
 }  // namespace lathe::core::ops::numeric

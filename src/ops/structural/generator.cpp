@@ -60,7 +60,7 @@ void infer_constant_of_shape(Inference& in) {
   in.set_type(0, Type::tensor(fill.type(), shape));
   if (const Dim count = shape ? element_count(*shape) : Dim();
       to_numbers(shape.value_or(Shape{})) && is_tracked(fill.type(), count)) {
-    in.set_values(0, std::vector<Dim>(*count.number(), fill.to_ints()[0]));
+    in.set_values(0, Shape(*count.number(), fill.to_ints()[0]));
   }
 }
 
@@ -99,7 +99,7 @@ void infer_range(Inference& in) {
   if (at_most(delta, -1)) length = ceil_div(max(start - limit, 0), -delta);
   in.set_shape(0, Shape{length});
   if (!is_tracked(in.element(0), length)) return;
-  std::vector<Dim> values;
+  Shape values;
   for (std::int64_t i = 0; i < *length.number(); ++i) values.push_back(start + delta * i);
   in.set_values(0, std::move(values));
 }

@@ -86,8 +86,10 @@ void infer_gather(Inference& in) {
   const Shape* indices = in.shape(1);
   if (data == nullptr || indices == nullptr) return;
   const std::size_t axis = in.axis(in.get_int("axis"), data->size());
-  if (const auto size = (*data)[axis].number()) {
-    for (const std::int64_t index : in.ints(1).value_or(Ints{})) {
+  const auto size = (*data)[axis].number();
+  const auto picks = size ? in.ints(1) : std::nullopt;
+  if (picks) {
+    for (const std::int64_t index : *picks) {
       if (index < -*size || index >= *size) {
         in.reject(fmt::format("index {} is out of range for axis {} of {}", index, axis, to_string(*data)));
       }
@@ -96,7 +98,13 @@ void infer_gather(Inference& in) {
   Shape result = *data;
   result.insert(result.erase(result.begin() + static_cast<std::ptrdiff_t>(axis)), indices->begin(), indices->end());
   in.set_shape(0, std::move(result));
-  move_values(in, evaluate_gather, {0});
+  if (data->size() > 1) return move_values(in, evaluate_gather, {0});
+  // Picking sizes from a shape is so common that it does without the kernel.
+  const auto sizes = !in.outputs.empty() && carries_values(in.outputs[0]) ? in.values(0) : std::nullopt;
+  if (!sizes || !picks) return;
+  Shape picked;
+  for (const std::int64_t index : *picks) picked.push_back(sizes->at(from_front(index, sizes->size())));
+  in.set_values(0, std::move(picked));
 }
 
 /// Rejects the node unless the input at `port` has the rank of the first, which has the node's axis.

@@ -131,7 +131,16 @@ void infer_concat(Inference& in) {
   }
   result[axis] = total;
   in.set_shape(0, std::move(result));
-  move_values(in, evaluate_concat);
+  if (axis > 0) return move_values(in, evaluate_concat);
+  // Listing sizes is so common that it does without the kernel.
+  if (in.outputs.empty() || !carries_values(in.outputs[0])) return;
+  Shape listed;
+  for (std::size_t port = 0; port < count; ++port) {
+    const auto part = in.values(port);
+    if (!part) return;
+    listed.insert(listed.end(), part->begin(), part->end());
+  }
+  in.set_values(0, std::move(listed));
 }
 
 std::vector<Tensor> evaluate_split(const Evaluation& e) {

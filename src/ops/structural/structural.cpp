@@ -9,7 +9,7 @@ namespace lathe::core::ops::structural {
 namespace {
 
 /// Adds the elements of an input to `pool`, and gives their positions there; no tensor if they are not tracked.
-Tensor pooled(const Inference& in, std::size_t port, std::vector<Dim>& pool) {
+Tensor pooled(const Inference& in, std::size_t port, Shape& pool) {
   const auto values = in.values(port);
   const auto dims = in.type(port).static_dims();
   if (!values || !dims) return {};
@@ -31,7 +31,7 @@ Tensor known_tensor(const Inference& in, std::size_t port) {
 void move_values(Inference& in, Kernel kernel, std::initializer_list<std::size_t> data_ports) {
   if (in.outputs.empty() || !std::all_of(in.outputs.begin(), in.outputs.end(), carries_values)) return;
   Evaluation positions{in.node.op(), in.opset, in.node.attributes(), {}, {}};
-  std::vector<Dim> pool{0};
+  Shape pool{0};
   for (std::size_t port = 0; port < in.node.inputs().size(); ++port) {
     const bool is_data = data_ports.size() == 0 || std::count(data_ports.begin(), data_ports.end(), port) > 0;
     positions.inputs.push_back(is_data ? pooled(in, port, pool) : known_tensor(in, port));
@@ -42,7 +42,7 @@ void move_values(Inference& in, Kernel kernel, std::initializer_list<std::size_t
   }
   const std::vector<Tensor> moved = kernel(positions);
   for (std::size_t port = 0; port < moved.size(); ++port) {
-    std::vector<Dim> values;
+    Shape values;
     for (const std::int64_t position : moved[port].to_ints()) values.push_back(pool[position]);
     in.set_values(port, std::move(values));
   }

@@ -13,7 +13,8 @@ namespace lathe::core::ops::structural {
 namespace {
 
 void set_view(Inference& in, Shape shape) {
-  if (auto values = in.values(0); values && to_numbers(shape)) in.set_values(0, std::move(*values));
+  if (auto values = in.values(0); values && std::ranges::all_of(shape, &Dim::is_number))
+    in.set_values(0, std::move(*values));
   in.set_shape(0, std::move(shape));
 }
 
@@ -169,9 +170,9 @@ void infer_reshape(Inference& in) {
     const bool follows =
         known.size() + 1 == result.size() && ((*target)[open] == Dim(-1) || at_least(element_count(known), 1));
     if (follows) result[open] = remaining_dim(in, *input, known);
-    const Dim before = element_count(*input);
-    if (const Dim after = element_count(result); before.is_number() && after.is_number() && before != after) {
-      in.reject(fmt::format("the {} elements of {} do not fit the target {}", to_string(before), to_string(*input),
+    const auto before = known_count(*input);
+    if (const auto after = known_count(result); before && after && before != after) {
+      in.reject(fmt::format("the {} elements of {} do not fit the target {}", *before, to_string(*input),
                             to_string(*target)));
     }
   }
@@ -214,7 +215,7 @@ void infer_squeeze(Inference& in) {
     if (is_listed && std::count(shape->begin(), shape->end(), Dim(1)) > 0) return;
     return squeeze_all(in, *shape);
   }
-  std::vector<bool> dropped(shape->size());
+  SmallVector<bool, 8> dropped(shape->size());
   for (const std::int64_t axis : *axes) dropped[in.axis(axis, shape->size())] = true;
   Shape result;
   for (std::size_t i = 0; i < shape->size(); ++i) {
@@ -234,7 +235,7 @@ void infer_unsqueeze(Inference& in) {
     if (const auto unknown = in.values(1)) in.set_shape(0, Shape(shape->size() + unknown->size()));
     return;
   }
-  std::vector<bool> added(shape->size() + axes->size());
+  SmallVector<bool, 8> added(shape->size() + axes->size());
   for (const std::size_t axis : distinct_axes(in, *axes, added.size())) added[axis] = true;
   Shape result;
   auto next = shape->begin();

@@ -91,7 +91,7 @@ Values calibrated_values(const Model& model, const std::vector<Layer>& layers) {
   for (const Node* node : nodes_between(model, nodes, [](const Node&) { return true; }))
     wanted.insert(rounded_result(*node));
   Values values = computed_values(model);
-  std::erase_if(values, [&](const Value* value) { return !wanted.contains(value); });
+  erase_if(values, [&](const Value* value) { return !wanted.contains(value); });
   return values;
 }
 

@@ -282,7 +282,7 @@ bool is_later_axis(const Graph& graph, const Dim& size) {
 
 BatchedInputs batched_inputs(const Graph& graph) {
   Values inputs = graph.inputs();
-  std::erase_if(inputs, [](const Value* x) { return x->is_initializer() || !x->type.is_tensor() || !(x->rank() > 0); });
+  erase_if(inputs, [](const Value* x) { return x->is_initializer() || !x->type.is_tensor() || !(x->rank() > 0); });
   const auto samples = batch::fixed_batch(inputs);
   if (!samples) return {};
   BatchedInputs found;

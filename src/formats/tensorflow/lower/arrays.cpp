@@ -113,7 +113,7 @@ Value* dynamic_stitch(const Site& s) {
 Value* reverse_by_flags(const Site& s) {
   const Ints flags = ints_of(s.in(1), "the axes");
   Ints axes = axes_from(0, std::ssize(flags));
-  std::erase_if(axes, [&](std::int64_t axis) { return flags[axis] == 0; });
+  erase_if(axes, [&](std::int64_t axis) { return flags[axis] == 0; });
   return reverse(s.b, s.in(0), axes);
 }
 
@@ -158,7 +158,7 @@ Values list_difference(const Site& s) {
   // `tf.tensordot` picks its free axes so, and they must stay constants.
   const std::optional<Ints> known = known_ints(is_kept);
   Ints places = axes_from(0, known ? std::ssize(*known) : 0);
-  std::erase_if(places, [&](std::int64_t place) { return (*known)[place] == 0; });
+  erase_if(places, [&](std::int64_t place) { return (*known)[place] == 0; });
   Value* kept = known ? s.b.ints(places) : s.b.reshape(coordinates_of_nonzero(s.b, is_kept), {-1});
   return {gather(s.b, s.in(0), kept, 0), kept};
 }
