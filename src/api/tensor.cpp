@@ -58,10 +58,10 @@ Tensor Access::wrap(core::Tensor tensor) { return Tensor(std::make_shared<Tensor
 const core::Tensor& Access::unwrap(const Tensor& tensor) { return tensor.state_->tensor; }
 
 Tensor::Tensor(ElementType type, std::vector<std::int64_t> shape, std::span<const std::byte> data)
-    : Tensor(Access::wrap(copy_of(type, std::move(shape), data))) {}
+    : Tensor(Access::wrap(copy_of(type, shape, data))) {}
 
 Tensor::Tensor(std::vector<std::int64_t> shape, std::vector<std::string> strings)
-    : Tensor(Access::wrap(copy_of(std::move(shape), std::move(strings)))) {}
+    : Tensor(Access::wrap(copy_of(shape, std::move(strings)))) {}
 
 ElementType Tensor::element_type() const { return state_->tensor.type(); }
 std::vector<std::int64_t> Tensor::shape() const { return state_->tensor.dims(); }

@@ -27,6 +27,7 @@ class SmallVectorBase {
   explicit SmallVectorBase(std::uint32_t capacity) : capacity_(capacity) {}
   /// Moves the items to a new block for at least `wanted` of them, and frees the old one if it `is_allocated`.
   void* grow(void* items, bool is_allocated, std::size_t wanted, std::size_t item_size);
+  static void relocate(void* to, const void* from, std::size_t bytes) { std::memmove(to, from, bytes); }
   [[noreturn]] static void fail_index();
 
   std::uint32_t size_ = 0;
@@ -155,7 +156,7 @@ class SmallVector : private SmallVectorBase {
     assert(begin() <= first && first <= last && last <= end());
     T* gap = begin() + (first - begin());
     std::destroy_n(gap, last - first);
-    std::memmove(static_cast<void*>(gap), last, static_cast<std::size_t>(end() - last) * sizeof(T));
+    relocate(gap, last, static_cast<std::size_t>(end() - last) * sizeof(T));
     size_ -= static_cast<std::uint32_t>(last - first);
     return gap;
   }
@@ -181,7 +182,7 @@ class SmallVector : private SmallVectorBase {
     if (size_ > 0) std::destroy(begin(), end());
     if (is_allocated()) ::operator delete(allocated_);
   }
-  void copy_bytes(const SmallVector& other) { std::memcpy(static_cast<void*>(this), &other, sizeof other); }
+  void copy_bytes(const SmallVector& other) { relocate(this, &other, sizeof other); }
   void take(SmallVector& other) {
     copy_bytes(other);
     other.size_ = 0;
@@ -200,7 +201,7 @@ class SmallVector : private SmallVectorBase {
     assert(index <= size_);
     reserve(size() + count);
     T* gap = begin() + index;
-    if (index < size_) std::memmove(static_cast<void*>(gap + count), gap, (size_ - index) * sizeof(T));
+    if (index < size_) relocate(gap + count, gap, (size_ - index) * sizeof(T));
     size_ += static_cast<std::uint32_t>(count);
     return gap;
   }

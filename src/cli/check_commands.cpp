@@ -57,7 +57,7 @@ Status run_extract(const Arguments& arguments) {
 
 std::vector<Command> check_commands() {
   const Flags check_flags = {
-      {"MODEL", "", "An ONNX, TensorFlow or TFLite model", Count::Required},
+      {"MODEL", "", "An ONNX, TensorFlow, Keras or TFLite model", Count::Required},
       {"--target", "TARGET",
        "Also list what it refuses: onnxruntime, openvino, opencv, tensorrt, nnapi-1.0 to nnapi-1.3"}};
   const Flags extract_flags = {

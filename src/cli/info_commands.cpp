@@ -71,7 +71,7 @@ Status run_info(const Arguments& arguments) {
 }  // namespace
 
 std::vector<Command> info_commands() {
-  const Flags models = {{"MODEL", "", "An ONNX, TensorFlow or TFLite model", Count::Required},
+  const Flags models = {{"MODEL", "", "An ONNX, TensorFlow, Keras or TFLite model", Count::Required},
                         {"OTHER", "", "A second model, to show beside the first"}};
   return {{"info", "Show inputs, outputs, operators, size and FLOPs", "graphlathe info model.onnx small.onnx",
            models + load_flags() + endpoint_flags() + key_flags(), run_info}};

@@ -238,9 +238,10 @@ Status run_compare(const Arguments& arguments) {
 
 std::vector<Command> pipeline_commands() {
   const Flags any_model = {
-      {"MODEL", "", "An ONNX, TensorFlow or TFLite model, or a folder of ONNX models", Count::Required}, output_flag()};
+      {"MODEL", "", "An ONNX, TensorFlow, Keras or TFLite model, or a folder of ONNX models", Count::Required},
+      output_flag()};
   const Flags onnx_model = {{"MODEL", "", "An ONNX model, or a folder of them", Count::Required}, output_flag()};
-  const Flags two_models = {{"ORIGINAL", "", "An ONNX, TensorFlow or TFLite model", Count::Required},
+  const Flags two_models = {{"ORIGINAL", "", "An ONNX, TensorFlow, Keras or TFLite model", Count::Required},
                             {"RESULT", "", "The ONNX model that was made of it", Count::Required}};
   const Flags conversion = interface_flags() + Flags{{"--dequantize", "", "Make a quantised TFLite model a float one"}};
   const Flags on_request =
@@ -259,7 +260,7 @@ std::vector<Command> pipeline_commands() {
        "graphlathe ship model.onnx -o shipped.onnx\n  graphlathe ship model.tflite -o shipped.age --key-file model.key "
        "--obfuscate small",
        any_model + protection + by_default + conversion + simplify_flags() + save_flags(), run_ship},
-      {"convert", "Turn a TensorFlow or TFLite model into simplified ONNX",
+      {"convert", "Turn a TensorFlow, Keras or TFLite model into simplified ONNX",
        "graphlathe convert saved_model/ -o converted.onnx --inputs-as-nchw image",
        any_model + conversion + simplify_flags() + on_request + save_flags(), run_convert},
       {"simplify", "Make an ONNX model smaller, with the same results",

@@ -143,7 +143,9 @@ struct NodeDetails {
 struct QualifiedName {
   std::string_view domain;
   std::string_view type;
-  auto operator<=>(const QualifiedName&) const = default;
+  bool operator<(const QualifiedName& other) const {
+    return std::pair(domain, type) < std::pair(other.domain, other.type);
+  }
 };
 
 class Node {

@@ -21,8 +21,8 @@ using ops::AttributeType;
 std::int64_t type_stored_in(std::uint32_t number) {
   static constexpr auto kTypeOfField = [] {
     std::array<std::uint8_t, std::ranges::max(field::kAttributeFieldOfType) + 1> types{};
-    for (std::uint8_t type = 1; type < field::kAttributeFieldOfType.size(); ++type)
-      types[field::kAttributeFieldOfType[type]] = type;
+    for (std::size_t type = 1; type < field::kAttributeFieldOfType.size(); ++type)
+      types[field::kAttributeFieldOfType[type]] = static_cast<std::uint8_t>(type);
     return types;
   }();
   return number < kTypeOfField.size() ? kTypeOfField[number] : 0;
