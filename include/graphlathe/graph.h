@@ -181,7 +181,7 @@ class LATHE_API Graph : public Handle {
   void add_output(const Value& value, std::string_view name = {}) const;
   /// Makes an output, which keeps its name, give another value.
   void set_output(std::size_t index, const Value& value) const;
-  /// Removes an output, and leaves its value.
+  /// Removes an output, and leaves its value. Later outputs move up, so remove many from the last to the first.
   void remove_output(std::size_t index) const;
   /// Adds a constant.
   Value add_initializer(std::string_view name, const Tensor& tensor) const;

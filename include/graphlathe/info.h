@@ -35,6 +35,8 @@ struct ModelInfo {
 
 /// The figures of a model of any format.
 LATHE_API ModelInfo info(const Model& model);
+/// The same in less memory, for a model that was loaded only to be described: it infers that model, and not a copy.
+LATHE_API ModelInfo info_in_place(const Model& model);
 
 /// As a table for people.
 LATHE_API std::string to_string(const ModelInfo& info);

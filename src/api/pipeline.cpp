@@ -1,6 +1,6 @@
 #include "graphlathe/pipeline.h"
 
-#include "api/session.h"
+#include "api/access.h"
 #include "pipeline/census.h"
 #include "pipeline/folder.h"
 #include "pipeline/ship.h"
@@ -24,11 +24,12 @@ SimplifyResult compile_copy(const Model& model, const ShipOptions& options) {
 
 ModelInfo info(const Model& model) {
   const auto lock = Access::lock(model);
-  const core::Model& inner = Access::unwrap(model);
-  Access::session(model).facts.update_all();
-  ModelInfo figures = core::pipeline::take_census(inner);
-  if (inner.format == Format::Onnx) figures.flops = core::pipeline::count_flops(inner);
-  return figures;
+  return core::pipeline::figures_of(Access::unwrap(model));
+}
+
+ModelInfo info_in_place(const Model& model) {
+  const auto lock = Access::lock(model);
+  return core::pipeline::infer_figures(Access::unwrap(model));
 }
 
 SimplifyResult simplify(const Model& model, const SimplifyOptions& options) {

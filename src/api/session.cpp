@@ -148,10 +148,12 @@ void Session::order(core::Node& earlier, core::Node& later) {
 
 std::string_view name_of(const core::Value& value) {
   const core::Graph& graph = value.graph();
-  for (std::size_t i = 0; value.producer() != nullptr && value.is_output() && i < graph.outputs().size(); ++i) {
-    if (graph.outputs()[i] == &value && !graph.output_label(i).name.empty()) return graph.output_label(i).name;
+  if (value.producer() == nullptr) return value.name();
+  std::size_t first = SIZE_MAX;
+  for (const core::Use& use : value.uses()) {
+    if (use.node == &graph.sink() && use.port < first && !graph.output_label(use.port).name.empty()) first = use.port;
   }
-  return value.name();
+  return first != SIZE_MAX ? graph.output_label(first).name : value.name();
 }
 
 std::vector<core::Node*> users_of(const core::Value& value) {

@@ -39,7 +39,7 @@ Description describe(const std::string& path, const LoadOptions& options, const 
   const bool sealed = !model;
   if (sealed && !key) return {protection(path)};
   if (sealed) model = unlock(path, {.key = key, .keep_gates = true});
-  Description description{protection(*model), info(*model), model->warnings()};
+  Description description{protection(*model), info_in_place(*model), model->warnings()};
   description.protection.sealed = sealed;
   return description;
 }

@@ -138,4 +138,16 @@ ModelInfo take_census(const Model& model) {
   return info;
 }
 
+ModelInfo infer_figures(Model& model) {
+  if (model.format != Format::Onnx) return take_census(model);
+  ops::infer_model(model);
+  ModelInfo figures = take_census(model);
+  figures.flops = count_flops(model);
+  return figures;
+}
+
+ModelInfo figures_of(const Model& model) {
+  return model.format == Format::Onnx ? infer_figures(*model.clone()) : take_census(model);
+}
+
 }  // namespace lathe::core::pipeline

@@ -10,7 +10,6 @@
 #include "check/check.h"
 #include "formats/formats.h"
 #include "formats/onnx/onnx.h"
-#include "ops/ops.h"
 #include "pipeline/census.h"
 #include "pipeline/quantization.h"
 #include "pipeline/renaming.h"
@@ -143,11 +142,7 @@ Compiled compile(std::unique_ptr<Model> read, const ShipOptions& options, const 
   announce(options, "simplifying");
   std::optional<Snapshot> snapshot;
   if (!options.report.empty()) {
-    if (summary.before.format == Format::Onnx) {
-      const std::unique_ptr<Model> inferred = model.clone();
-      ops::infer_model(*inferred);
-      summary.before.flops = count_flops(*inferred);
-    }
+    if (summary.before.format == Format::Onnx) summary.before.flops = figures_of(model).flops;
     compiled.weights_before = weigh(model);
     snapshot.emplace(model);
   }

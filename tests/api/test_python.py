@@ -27,6 +27,14 @@ def test_simplify_takes_any_source_and_leaves_it(source):
     assert gl.info(source).operators == {"Relu": 1, "Sin": 1}
 
 
+def test_info_gives_the_figures_of_the_file_and_leaves_the_model():
+    model = gl.load(parse("g (float[n,4] x) => (float[?,?] y) { y = Relu(x) }"))
+    before = gl.simplify(model).summary.before.outputs
+    assert gl.info(model).outputs == [{"name": "y", "type": "float32[n,4]"}]
+    assert gl.simplify(model).summary.before.outputs == before
+    assert gl.info(gl.simplify(model, distinct_dims=True)).outputs == gl.info(model).outputs
+
+
 def test_ship_from_memory(tmp_path):
     summary = gl.ship(gl.load(MODEL), tmp_path / "out.onnx")
     assert summary.verification.ok and "verified" in str(summary)
