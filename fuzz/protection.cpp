@@ -9,6 +9,7 @@
 #include "fuzz.h"
 #include "graphlathe/protect.h"
 #include "protect/age_payload.h"
+#include "protect/key_access.h"
 #include "protect/obfuscation.h"
 #include "protect/record.h"
 #include "protect/skeleton.h"
@@ -21,10 +22,12 @@ namespace protect = core::protect;
 /// That of tests/protected/test.key, so that the files there are seeds.
 constexpr std::string_view kIdentity = "AGE-SECRET-KEY-1TG4YFYT5LU3CPK2ZAFX2ZHAWPW0P66PSH8SRDPRMLYAEVAM3QDSQ59TD5Y";
 
-const protect::Credentials& credentials() {
-  static const protect::Credentials parsed = protect::parse_credentials(kIdentity, {});
+const Key& test_key() {
+  static const Key parsed = Key::parse(kIdentity);
   return parsed;
 }
+
+const protect::Credentials& credentials() { return *KeyAccess::unwrap(test_key()); }
 
 std::string with_tar_checksums(std::string archive) {
   constexpr std::size_t kBlock = 512;
@@ -56,7 +59,7 @@ void open_file(const std::filesystem::path& path, const Key& key) {
 }
 
 void deobfuscate(std::unique_ptr<core::Model> model) {
-  core::onnx::encode(*protect::deobfuscate(std::move(model), {&credentials()}, false), "data").model.to_string();
+  core::onnx::encode(*protect::deobfuscate(std::move(model), {.key = test_key()}), "data").model.to_string();
 }
 
 /// With a record whose fields are the fuzzer's, and with one whose skeleton is. Then there and back.
@@ -77,7 +80,7 @@ void try_records(std::string_view input) {
     host->set_metadata(protect::kRecordKey, protect::Record(&credentials(), nullptr).encode(content));
     deobfuscate(std::move(host));
   });
-  const auto hidden = protect::obfuscate(*model, {&credentials()}, 1).model;
+  const auto hidden = protect::obfuscate(*model, {.key = test_key(), .ratio = 1}).model;
   const std::string written = core::onnx::encode(*hidden, "data").model.to_string();
   try {
     deobfuscate(core::onnx::read(core::InputFile::from_bytes(written, "obfuscated")));
@@ -103,7 +106,7 @@ void try_predicate(std::string_view input) {
 }
 
 void try_sealed(std::string_view input) {
-  static const Key key = Key::parse(kIdentity);
+  const Key& key = test_key();
   if (input.empty()) return;
   if (protect::is_sealed(input)) {
     return open_file(scratch_file("model.age", input), has_cheap_password(input) ? Key::from_password("secret") : key);

@@ -210,6 +210,16 @@ def test_functions_that_multiply_are_kept_or_refused(capped, bodies):
     assert capped.operators(calling(bodies)) == {"F0": 1}
 
 
+@pytest.mark.parametrize(
+    "flags", [["--inline-functions"], ["--target", "opencv"], ["--opset", "13"], ["--quantize", "int8"]]
+)
+@pytest.mark.parametrize(
+    ("code", "bodies"), [("input-count", ["out = Clip()"]), ("missing-input", ["out = NEXT()", "out = Relu(v)"])]
+)
+def test_a_node_that_lacks_its_input_once_inlined_is_refused(capped, code, bodies, flags):
+    capped.refuses(calling(bodies), code, *flags)
+
+
 def test_functions_call_each_other_64_deep(capped):
     capped.refuses(calling(["out = NEXT(v)"] * 64 + ["out = Tanh(v)"]), "function-recursion", "--inline-functions")
     assert capped.operators(calling(["out = NEXT(v)"] * 63 + ["out = Tanh(v)"]), "--inline-functions") == {"Tanh": 1}

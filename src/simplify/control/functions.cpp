@@ -8,6 +8,7 @@
 #include "base/failure.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "check/check.h"
 #include "ir/clone.h"
 #include "ir/walk.h"
 #include "ops/calls.h"
@@ -172,6 +173,8 @@ void inline_functions(Model& model) {
     inline_call(call, *model.function(call), progress);
   }
   remove_functions(model);
+  // A malformed node stops no run while it is in a function, and a call may leave out an input that a node needs.
+  fail_on_errors(check::blocking_faults(model));
 }
 
 }  // namespace lathe::core::simplify
