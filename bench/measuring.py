@@ -49,14 +49,20 @@ def _run_once(command: list[str], limit: float) -> Cost:
     return Cost(seconds, usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10), failure)
 
 
-def measure(command: Sequence[object], folder: Path, limit: float = 300) -> Cost:
-    """The median wall time and the peak memory of a command that writes into `folder`, which starts empty each time."""
+def measure(command: Sequence[object], folder: Path, limit: float = 300, *, replacing: bool = False) -> Cost:
+    """The median wall time and the peak memory of a command that writes into `folder`.
+
+    The folder starts empty each time. With `replacing`, it holds what the same command wrote, settled on the disk.
+    """
     if command[0] is None:
         sys.exit("the graphlathe command is not installed: run `make setup`")
     costs: list[Cost] = []
     while len(costs) < MOST_RUNS and sum(cost.seconds for cost in costs) < SECONDS_FOR_REPEATS:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
+        if replacing:
+            _run_once(list(map(str, command)), limit)
+            os.sync()
         costs.append(_run_once(list(map(str, command)), limit))
         if costs[-1].failure:
             return costs[-1]
