@@ -51,8 +51,10 @@ void check_runtime(const Model& model, const target::Target& runtime, CheckResul
     each.severity = Severity::Error;
     if (each.code == "opset-too-new") each.notes.emplace_back("--opset lowers it");
   }
-  if (runtime.has_gaps()) {
-    std::erase_if(found, is_of_default);
+  if (runtime.has_gaps()) std::erase_if(found, is_of_default);
+  if (runtime.has_gaps() && !blocking_faults(model).empty()) {
+    result.remarks.push_back(fmt::format("a malformed model is not judged for {}: mend its errors", runtime.name()));
+  } else if (runtime.has_gaps()) {
     std::ranges::move(target::gaps_met(model, runtime), std::back_inserter(found));
     result.remarks.push_back(fmt::format("judged by the table of {} {}", runtime.name(), runtime.version()));
     if (!model.functions.empty())

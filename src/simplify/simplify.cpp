@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "ir/dead_code.h"
 #include "ir/walk.h"
+#include "ops/calls.h"
 #include "ops/ops.h"
 #include "rewrite/worklist.h"
 #include "rules/rules.h"
@@ -130,6 +131,13 @@ void rewrite_all(Model& model, const SimplifyOptions& options, int opset, Rewrit
   }
 }
 
+/// A graph of nothing but calls needs no opset of the default domain until they are inlined.
+void adopt_default_opset(Model& model) {
+  for (const Function& function : model.functions) {
+    if (model.opset() == 0 && ops::opset_of(function) != 0) model.set_opset("", ops::opset_of(function));
+  }
+}
+
 /// The user's choice, or else the model's own as far as the target reads that.
 int opset_of_result(Model& model, const SimplifyOptions& options, const target::Target& target) {
   const int own = model.opset();
@@ -205,6 +213,7 @@ Outcome run(Model& model, const SimplifyOptions& options, const target::Target& 
     for (Rewrite& rule : rules::load_rules(file, outcome.warnings)) users.push_back(std::move(rule));
   }
   model.premises.empty_inputs = options.empty_inputs || options.math == Math::Exact;
+  adopt_default_opset(model);
   const int opset = opset_of_result(model, options, target);
   // An older opset is reached by way of the oldest that raising leads to.
   const int raised = opset > model.opset() ? std::max(opset, target::kOldestRaisedOpset) : model.opset();

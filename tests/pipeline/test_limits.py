@@ -177,6 +177,11 @@ def test_a_shape_may_be_declared_to_have_any_length(capped, node):
     capped("simplify", model)
 
 
+def test_an_empty_result_whose_other_sizes_overflow_is_not_folded(capped):
+    text = f"g (float[0] x) => (float[?,?,?] y) <int64[3] to = {{{HUGE}, {HUGE}, 0}}> {{ y = Expand(x, to) }}"
+    assert capped.operators(text) == {"Expand": 1}
+
+
 # Functions
 
 

@@ -75,6 +75,20 @@ def test_functions_and_subgraphs_are_lowered():
     oracle.assert_same_results(original, gl.simplify(original, opset=11), feeds)
 
 
+@pytest.mark.parametrize(
+    ("options", "opset"),
+    [({"inline_functions": True}, 20), ({"target": "opencv"}, 20), ({"opset": 13}, 13), ({"opset": 23}, 23)],
+)
+def test_a_model_of_calls_alone_has_the_opset_of_its_functions(options, opset):
+    original = oracle.parse("""<ir_version: 10, opset_import: ["local" : 1]>
+      g (float[N,3] x) => (float[N,3] y) { y = local.F(x) }
+      <domain: "local", opset_import: ["" : 20]> F (v) => (out) { out = Gelu(v) }""")
+    result = gl.simplify(original, **options)
+    assert result.opset() == opset
+    plain = oracle.parse("g (float[N,3] x) => (float[N,3] y) { y = Gelu(x) }", 20)
+    oracle.assert_same_results(plain, result, [oracle.random_feed(plain)])
+
+
 def test_an_old_model_is_raised_to_opset_11():
     original = oracle.parse(f"g {X} {{ c = Clip<min = -1.0>(x) y = Softmax<axis = 2>(c) }}", 8, 4)
     result = oracle.to_proto(gl.simplify(original, opset=11))

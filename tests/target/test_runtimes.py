@@ -99,6 +99,15 @@ def test_what_cannot_be_rewritten_is_named_with_its_mend(cli, tmp_path):
     assert [(each["severity"], each["message"]) for each in summary["diagnostics"]] == [("warning", error["message"])]
 
 
+@pytest.mark.parametrize("target", ["openvino", "opencv", "tensorrt"])
+def test_a_malformed_model_is_not_judged_for_a_target(target):
+    model = oracle.parse("g (float[2] x) => (float[2] x) <float s = {2}, int8 z = {3}> { q = QuantizeLinear(x, s, z) }")
+    del model.graph.node[0].output[:]
+    result = gl.check(model, target=target)
+    assert [each.code for each in result.errors] == ["output-count"]
+    assert any("mend its errors" in remark for remark in result.remarks)
+
+
 def test_an_opset_that_the_target_does_not_read():
     model = oracle.parse("g (float[2] x) => (float[2] y) { y = Neg(x) }", 26)
     assert [each.code for each in gl.check(model, target="tensorrt").errors] == ["target-opset"]
