@@ -1,4 +1,4 @@
-"""Measures each command beside `cp`, on every model of the folders. A command's column is its time over that of `cp`."""
+"""Measures each command on every model of the folders. A command's column is its time over that of `cp`."""
 
 import argparse
 import tempfile
@@ -19,7 +19,7 @@ FOR_OTHERS = {"convert": ["convert", "-o", "OUT"], **READING}
 def measure_model(model: Path, commands: dict[str, list[str]], folder: Path) -> list[float | None]:
     """Prints the model's row, and returns its ratios. The last two are for an output that exists already."""
     warm(model)
-    cp = ["cp", "-r", model, folder]
+    cp = ["cp", "-rL", model, folder]
     ours = [
         [GRAPHLATHE, *(folder / "out.onnx" if word == "OUT" else word for word in words), model]
         for words in commands.values()
