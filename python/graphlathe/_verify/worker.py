@@ -16,9 +16,11 @@ Before that come messages of the type `running`. They say which `model` is about
 """
 
 import contextlib
+import ctypes
 import importlib
 import json
 import os
+import platform
 import queue
 import socket
 import sys
@@ -152,7 +154,16 @@ def _receive(channel: socket.socket, requests: "queue.Queue[Message]") -> None:
         os._exit(0)  # Runtimes are slow to shut down, and some crash in doing so.
 
 
+def _map_large_blocks() -> None:
+    """glibc would come to put them on its heap, where the sessions that are made in between keep them from reuse."""
+    trim_threshold, mmap_threshold = -1, -3
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
+
+
 def main() -> None:
+    _map_large_blocks()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads spin, and crawl on a busy machine. We use our own.

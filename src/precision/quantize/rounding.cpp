@@ -176,4 +176,11 @@ LATHE_VECTORISED void pack_nibbles(std::span<const std::int8_t> numbers, std::by
   if (numbers.size() % 2 != 0) out[numbers.size() / 2] = static_cast<std::byte>(nibble(numbers.size() - 1));
 }
 
+LATHE_VECTORISED void unpack_nibbles(const std::byte* packed, std::size_t first, std::span<float> out) {
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    const int pair = std::to_integer<int>(packed[(first + i) / 2]);
+    out[i] = static_cast<float>((((first + i) % 2 == 0 ? pair & 0xF : pair >> 4) ^ 8) - 8);
+  }
+}
+
 }  // namespace lathe::core::quantize

@@ -51,5 +51,7 @@ void pass_on(std::span<const Lanes> errors, const float* factors, const Lanes& s
 
 /// Two to a byte, the first in the low half.
 void pack_nibbles(std::span<const std::int8_t> numbers, std::byte* out);
+/// The packed numbers from `first` on.
+void unpack_nibbles(const std::byte* packed, std::size_t first, std::span<float> out);
 
 }  // namespace lathe::core::quantize

@@ -34,7 +34,7 @@ std::int64_t extent(std::size_t size) { return static_cast<std::int64_t>(size); 
 /// The scale and the zero of each channel, or of each block of each channel.
 struct Grid {
   Tensor scales;
-  std::vector<std::int8_t> zeros;  // Empty where all are 0.
+  Tensor zeros;  // In int4; absent where all are 0.
   std::size_t channels;
   std::size_t rows_per_scale;
 
@@ -44,7 +44,7 @@ struct Grid {
     const Buffer data = scales.load();
     ops::numeric::convert(scales.type(), data.data() + ops::numeric::size_of(scales.type(), first),
                           ElementType::Float32, out_scales.data(), out_scales.size());
-    if (!zeros.empty()) std::copy_n(&zeros[first], out_scales.size(), out_zeros.begin());
+    if (zeros) unpack_nibbles(zeros.load().data(), first, out_zeros.first(out_scales.size()));
   }
 };
 
@@ -92,7 +92,13 @@ std::optional<Grid> fit_grid(const Matrix& matrix, const Scheme& scheme) {
   });
   if (!std::ranges::all_of(scales, is_usable)) return std::nullopt;
   if (!scheme.in_blocks) return Grid{Tensor::of({extent(channels)}, scales), {}, channels, matrix.depth()};
-  return Grid{narrowed({extent(matrix.blocks()), extent(channels)}, scales), std::move(zeros), channels, kBlockSize};
+  const Ints dims{extent(matrix.blocks()), extent(channels)};
+  Grid grid{narrowed(dims, scales), {}, channels, kBlockSize};
+  if (zeros.empty()) return grid;
+  const Buffer packed((zeros.size() + 1) / 2);
+  pack_nibbles(zeros, packed.data());
+  grid.zeros = {ElementType::Int4, dims, packed};
+  return grid;
 }
 
 /// Rounds each element by itself, as it is asked for. The weight lies as it is stored, by depth.
@@ -324,12 +330,7 @@ std::optional<RoundedWeight> round_weight(const Matrix& matrix, const Scheme& sc
     stored = Tensor::deferred(ElementType::Int8, stored_dims(matrix, keeps_layout),
                               [=] { return round_whole(matrix, *grid, levels, keeps_layout, nullptr); });
   }
-  RoundedWeight rounded{scheme.bits == 4 ? as_int4(stored) : stored, grid->scales};
-  if (!grid->zeros.empty()) {
-    rounded.zeros = as_int4(Tensor::streamed(ElementType::Int8, grid->scales.dims(), 1, [grid](auto offset, auto out) {
-      std::memcpy(out.data(), &grid->zeros[offset], out.size());
-    }));
-  }
+  RoundedWeight rounded{scheme.bits == 4 ? as_int4(stored) : stored, grid->scales, grid->zeros};
   rounded.restored = Tensor::deferred(ElementType::Float32, matrix.weight().dims(),
                                       [=] { return restore(matrix, *grid, stored, keeps_layout); });
   rounded.reach = !scheme.in_blocks ? kReachOfChannels : scheme.bits == 4 ? kReachOfNarrowBlocks : kReachOfWideBlocks;
