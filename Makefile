@@ -12,11 +12,11 @@ export PATH := $(BIN):$(PATH)
 # Without its bytecode, TensorFlow takes ten seconds more in every process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup packages demo test sanitize fuzz lint format bench corpus wheel clean
+.PHONY: help setup packages demo test test-arm sanitize fuzz lint format bench corpus wheel clean
 .NOTPARALLEL:
 
 help:  ## Lists these targets
-	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F '|' '{ printf "make %-10s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F '|' '{ printf "make %-10s %s\n", $$1, $$2 }'
 
 packages:
 	@tools/system_packages.sh
@@ -39,6 +39,10 @@ test: setup  ## Runs the C++ and Python tests
 	@tools/system_packages.sh --test
 	$(BUILD)/lathe_tests --gtest_brief=1
 	LATHE_BUILD=$(BUILD) $(BIN)/python -m pytest -q -n auto --dist loadfile
+
+test-arm: setup  ## Runs the C++ tests and the traps on emulated ARM
+	@tools/system_packages.sh --arm
+	tools/test_arm.sh
 
 sanitize: setup  ## Runs the C++ tests, the converters and the simplifier under the address and UB sanitizers
 	cmake --preset sanitize
@@ -66,6 +70,7 @@ lint: .venv/ready  ## Runs clang-format, ruff, mypy and clang-tidy
 	cmake --preset dev -B build/lint -DPython_EXECUTABLE=$(BIN)/python
 	find build/lint -name 'unity_*.cxx' | xargs -P $(CORES) -n 1 clang-tidy -p build/lint --quiet --extra-arg=-w
 	clang-tidy --quiet $(filter examples/%.cpp,$(CPP_FILES)) -- -std=c++20 -Iinclude
+	ls fuzz/*.cpp | xargs -P $(CORES) -I % clang-tidy --quiet % -- -std=c++20 -Iinclude -Isrc -w
 
 format: .venv/ready  ## Formats all sources
 	@tools/system_packages.sh --lint
@@ -84,8 +89,8 @@ corpus: packages  ## Builds the benchmark corpus with PyTorch and TensorFlow: 5 
 	build/tf2onnx/bin/pip install --quiet 'tensorflow==2.19.*' tf2onnx onnxruntime onnxslim
 	build/tf2onnx/bin/python bench/corpus_tf.py $(CORPUS)_tf
 
-wheel: packages  ## Makes an sdist, and a wheel for PYTHON that needs no system library, in dist/
-	tools/build_wheel.sh $(PYTHON)
+wheel: packages  ## Makes an sdist, and a wheel for PYTHON and ARCH that needs no system library, in dist/
+	tools/build_wheel.sh $(PYTHON) $(ARCH)
 
 clean:  ## Removes all that was built or installed here
 	rm -rf build dist .venv

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the system packages that graphlathe builds with, if any is missing.
 #   --test    also the emulator of an older processor
+#   --arm     also the emulator and the compiler for ARM
 #   --lint    also the linters
 #   --fuzz    also Clang with libFuzzer
 #   --print   only print the command
@@ -29,6 +30,7 @@ fi
 
 case "${1:-}" in
   --test) packages="$packages $emulators" ;;
+  --arm) packages="$packages $emulators g++-aarch64-linux-gnu" ;;
   --lint) packages="$packages $linters" ;;
   --fuzz) packages="$packages $fuzzers" ;;
   --print) echo $install $packages; exit 0 ;;
