@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "ir/dead_code.h"
 #include "ir/walk.h"
-#include "ops/calls.h"
 #include "ops/ops.h"
 #include "rewrite/worklist.h"
 #include "rules/rules.h"
@@ -131,11 +130,10 @@ void rewrite_all(Model& model, const SimplifyOptions& options, int opset, Rewrit
   }
 }
 
-/// A graph of nothing but calls needs no opset of the default domain until they are inlined.
-void adopt_default_opset(Model& model) {
-  for (const Function& function : model.functions) {
-    if (model.opset() == 0 && ops::opset_of(function) != 0) model.set_opset("", ops::opset_of(function));
-  }
+void inline_to_fit(Model& model, const SimplifyOptions& options) {
+  if (!model.functions.empty() && !options.inline_functions)
+    model.remarks.emplace_back("inlined the functions, to fit their nodes to the opset and the target");
+  inline_functions(model);
 }
 
 /// The user's choice, or else the model's own as far as the target reads that.
@@ -213,15 +211,13 @@ Outcome run(Model& model, const SimplifyOptions& options, const target::Target& 
     for (Rewrite& rule : rules::load_rules(file, outcome.warnings)) users.push_back(std::move(rule));
   }
   model.premises.empty_inputs = options.empty_inputs || options.math == Math::Exact;
-  adopt_default_opset(model);
+  // A graph of nothing but calls may import no opset of its own. It gets that of the functions as they are inlined.
+  if (model.opset() == 0 && (options.opset || target.has_gaps())) inline_to_fit(model, options);
   const int opset = opset_of_result(model, options, target);
   // An older opset is reached by way of the oldest that raising leads to.
   const int raised = opset > model.opset() ? std::max(opset, target::kOldestRaisedOpset) : model.opset();
   const bool raises = raised != model.opset();
-  if (!model.functions.empty() && !options.inline_functions && (opset < raised || target.has_gaps())) {
-    inline_functions(model);
-    model.remarks.emplace_back("inlined the functions, to fit their nodes to the opset and the target");
-  }
+  if (opset < raised || target.has_gaps()) inline_to_fit(model, options);
   if (raises) target::leave_early_opset(model, opset);
   fix_input_shapes(model, options.input_shapes, options.distinct_dims);
   if (options.dynamic_batch) make_batch_dynamic(model, options.distinct_dims);
@@ -249,7 +245,7 @@ Outcome run(Model& model, const SimplifyOptions& options, const target::Target& 
   }
   if (!faults.empty()) outcome.warnings.push_back(as_warning(faults.front()));
   outcome.legality = legality;
-  rewrite_all(model, options, opset, std::move(users), legality, outcome);
+  rewrite_all(model, options, opset != 0 ? opset : model.opset(), std::move(users), legality, outcome);
   return outcome;
 }
 

@@ -225,6 +225,23 @@ def test_a_node_that_lacks_its_input_once_inlined_is_refused(capped, code, bodie
     capped.refuses(calling(bodies), code, *flags)
 
 
+BRANCHES = "<{} = a () => (float[?] p) {{ p = Abs(v) }}, {} = b () => (float[?] q) {{ q = Sin(w) }}>"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "out = Sin(w) unused = Abs(v)",
+        "c = OptionalHasElement(v) out = If(c) " + BRANCHES.format("then_branch", "else_branch"),
+        "h = OptionalHasElement(v) c = Not(h) out = If(c) " + BRANCHES.format("else_branch", "then_branch"),
+    ],
+)
+def test_an_omitted_input_may_be_read_where_nothing_runs(capped, body):
+    text = calling(["out = NEXT(v)", body]).replace("F1 <a> (v)", "F1 <a> (w, v)")
+    capped("simplify", text, "--inline-functions")
+    assert oracle.operators(capped.output) == {"Sin": 1}
+
+
 def test_functions_call_each_other_64_deep(capped):
     capped.refuses(calling(["out = NEXT(v)"] * 64 + ["out = Tanh(v)"]), "function-recursion", "--inline-functions")
     assert capped.operators(calling(["out = NEXT(v)"] * 63 + ["out = Tanh(v)"]), "--inline-functions") == {"Tanh": 1}

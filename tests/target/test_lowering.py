@@ -82,7 +82,9 @@ def test_functions_and_subgraphs_are_lowered():
 def test_a_model_of_calls_alone_has_the_opset_of_its_functions(options, opset):
     original = oracle.parse("""<ir_version: 10, opset_import: ["local" : 1]>
       g (float[N,3] x) => (float[N,3] y) { y = local.F(x) }
+      <domain: "local", opset_import: ["" : 13]> Uncalled (v) => (out) { out = Relu(v) }
       <domain: "local", opset_import: ["" : 20]> F (v) => (out) { out = Gelu(v) }""")
+    assert gl.simplify(original).opset() == 0
     result = gl.simplify(original, **options)
     assert result.opset() == opset
     plain = oracle.parse("g (float[N,3] x) => (float[N,3] y) { y = Gelu(x) }", 20)

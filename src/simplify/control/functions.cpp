@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "check/check.h"
 #include "ir/clone.h"
+#include "ir/dead_code.h"
 #include "ir/walk.h"
 #include "ops/calls.h"
 #include "ops/signature.h"
@@ -141,6 +142,32 @@ void inline_call(Node& call, const Function& function, Progress& progress) {
   graph.erase(call);
 }
 
+/// The value of a condition that asks whether an omitted input is there.
+std::optional<bool> settled_by_omission(const Value* condition) {
+  bool truth = false;
+  for (; condition != nullptr && condition->producer(Op::Not) != nullptr; truth = !truth)
+    condition = condition->producer()->input(0);
+  const Node* test = condition != nullptr ? condition->producer(Op::OptionalHasElement) : nullptr;
+  return test != nullptr && test->input(0) == nullptr ? std::optional(truth) : std::nullopt;
+}
+
+/// Nodes that read an omitted input are malformed, which is no fault where they never run.
+void remove_what_never_runs(Model& model) {
+  std::vector<Node*> branching;
+  for_each_node(model.graph(), [&](Node& node) {
+    if (node.is(Op::If)) branching.push_back(&node);
+  });
+  for (Node* node : branching) {
+    const std::optional<bool> truth = node->erased() ? std::nullopt : settled_by_omission(node->input(0));
+    const Graph* taken = truth ? node->get_graph(*truth ? "then_branch" : "else_branch") : nullptr;
+    if (taken == nullptr) continue;
+    Graph* copy = model.new_graph();
+    Cloner().copy_graph(*taken, *copy);
+    node->set(*truth ? "else_branch" : "then_branch", copy);
+  }
+  erase_dead(model.graph());
+}
+
 /// Removes the functions, and the opsets that were imported for them alone.
 void remove_functions(Model& model) {
   std::set<std::string, std::less<>> idle;
@@ -174,6 +201,8 @@ void inline_functions(Model& model) {
   }
   remove_functions(model);
   // A malformed node stops no run while it is in a function, and a call may leave out an input that a node needs.
+  if (check::blocking_faults(model).empty()) return;
+  remove_what_never_runs(model);
   fail_on_errors(check::blocking_faults(model));
 }
 
