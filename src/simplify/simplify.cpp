@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "ir/dead_code.h"
 #include "ir/walk.h"
+#include "ops/calls.h"
 #include "ops/ops.h"
 #include "rewrite/worklist.h"
 #include "rules/rules.h"
@@ -212,7 +213,11 @@ Outcome run(Model& model, const SimplifyOptions& options, const target::Target& 
   }
   model.premises.empty_inputs = options.empty_inputs || options.math == Math::Exact;
   // A graph of nothing but calls may import no opset of its own. It gets that of the functions as they are inlined.
-  if (model.opset() == 0 && (options.opset || target.has_gaps())) inline_to_fit(model, options);
+  const auto is_not_raised = [&](const Function& each) {
+    return options.opset && ops::opset_of(each) >= options.opset;
+  };
+  if (model.opset() == 0 && (target.has_gaps() || std::ranges::any_of(model.functions, is_not_raised)))
+    inline_to_fit(model, options);
   const int opset = opset_of_result(model, options, target);
   // An older opset is reached by way of the oldest that raising leads to.
   const int raised = opset > model.opset() ? std::max(opset, target::kOldestRaisedOpset) : model.opset();

@@ -77,7 +77,14 @@ def test_functions_and_subgraphs_are_lowered():
 
 @pytest.mark.parametrize(
     ("options", "opset"),
-    [({"inline_functions": True}, 20), ({"target": "opencv"}, 20), ({"opset": 13}, 13), ({"opset": 23}, 23)],
+    [
+        ({"inline_functions": True}, 20),
+        ({"target": "opencv"}, 20),
+        ({"opset": 13}, 13),
+        ({"opset": 20}, 20),
+        ({"opset": 23}, 23),
+        ({"opset": 23, "inline_functions": True}, 23),
+    ],
 )
 def test_a_model_of_calls_alone_has_the_opset_of_its_functions(options, opset):
     original = oracle.parse("""<ir_version: 10, opset_import: ["local" : 1]>
