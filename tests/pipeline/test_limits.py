@@ -182,6 +182,28 @@ def test_an_empty_result_whose_other_sizes_overflow_is_not_folded(capped):
     assert capped.operators(text) == {"Expand": 1}
 
 
+def test_a_recurrent_loop_whose_rows_disagree_stays_a_loop(capped):
+    text = """g (float[5,3,2] x, float[2,2] first) => (float[?,?] last)
+      <int64 count = {5}, float[2,2] w = {1, -2, 0.5, 3}, float[2,2] r = {0.25, 1, -1, 0.5}> {
+      last = Loop<body = step (int64 i, bool go, float[2,2] h) => (bool again, float[2,2] next) {
+        again = Identity(go)  row = Gather(x, i)  p = MatMul(row, w)  q = MatMul(h, r)  s = Add(p, q)  next = Tanh(s)
+      }>(count, , first) }"""
+    capped("simplify", text, "--disable-rules", "unroll-loop")
+    assert "Loop" in oracle.operators(capped.output)
+
+
+def test_attention_with_a_mask_of_no_type_is_not_fused(capped):
+    text = """g (float[1,2,2,4] q, float[1,2,4,2] k, float[1,2,2,4] v, undefined[1,1,1,2] m) => (float[1,2,2,4] y) {
+      p = MatMul(q, k)  s = Add(p, m)  w = Softmax(s)  y = MatMul(w, v) }"""
+    capped("simplify", oracle.parse(text, 23))
+    assert "Softmax" in oracle.operators(capped.output)
+
+
+def test_a_producer_that_is_a_number_leaves_the_result_readable(capped):
+    capped("simplify", oracle.parse("g (float[2] x) => (float[2] y) { y = Neg(x) }").SerializeToString() + b"\x10\x07")
+    capped.cli("check", capped.output)
+
+
 # Functions
 
 

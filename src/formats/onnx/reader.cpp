@@ -53,6 +53,9 @@ Parts read_header(const InputFile& file, Model& model) {
       case field::model::kOpset: model.opsets.push_back(decode_opset(in.bytes())); break;
       case field::model::kMetadata: model.metadata.push_back(decode_entry(in.bytes())); break;
       case field::model::kFunction: parts.functions.push_back(in.bytes()); break;
+      case field::model::kProducer:  // Written before the graph, a number here would make the file pass for a tensor.
+        if (in.is_bytes()) model.extra += in.encoded();
+        break;
       case field::model::kTraining: model.has_training = true; [[fallthrough]];
       default: model.extra += in.encoded();
     }

@@ -75,6 +75,7 @@ bool leaves_a_key(const Attention& found) {
 Value* equivalent_mask(const Attention& found, Rewriter& rewriter) {
   Value* mask = found.mask;
   const ElementType type = mask->element();
+  if (type != ElementType::Bool && type != found.query->element()) return nullptr;
   const MaskContents contents = type == ElementType::Bool ? MaskContents{.infinite = true} : contents_of(mask);
   if (contents.infinite && !found.zeroes_nan && rewriter.math() != Math::Fast && !leaves_a_key(found)) return nullptr;
   if (type == ElementType::Bool) return found.mask_inverted ? rewriter.op(Op::Not, {mask}) : mask;

@@ -30,14 +30,20 @@ bool is_blank(const Value* value) {
   return is_zeros(value) || (value->shape() != nullptr && element_count(*value->shape()) == 0);
 }
 
+/// Inference gives no shape where sizes contradict each other, as they may in a loop that cannot run.
+Value* with_three_axes(Value* value) {
+  require(value->rank() == 3U);
+  return value;
+}
+
 class Layer {
  public:
   Layer(Rewriter& b, const LoopView& loop, Cell cell) : b_(b), loop_(loop), cell_(std::move(cell)) {
-    steps_ = sequence_of(*cell_.input);
+    steps_ = with_three_axes(sequence_of(*cell_.input));
     require(steps_->element() == Float32);
     require(!b.model().premises.empty_inputs || b.target().empty_limit(cell_.op).empty() ||
             at_most(1, element_count(*steps_->shape())));
-    if (cell_.mask != nullptr) mask_ = sequence_of(*cell_.mask);
+    if (cell_.mask != nullptr) mask_ = with_three_axes(sequence_of(*cell_.mask));
     agree_on_rows();
     if (mask_ != nullptr) move_steps_to_front();
     make_operator();
@@ -62,7 +68,7 @@ class Layer {
     require(axis >= -3 && axis < 3);
     Ints perm{0, 1, 2};
     std::rotate(perm.begin(), perm.begin() + (axis + 3) % 3, perm.begin() + (axis + 3) % 3 + 1);
-    Value* all = b_.transpose(gather.input(0), perm);
+    Value* all = with_three_axes(b_.transpose(gather.input(0), perm));
     Value* count = loop_.node.input(0);
     const Dim trips = ops::values_of(*count).value_or(Shape(1)).at(0);
     const Dim length = all->shape()->front();
@@ -87,7 +93,7 @@ class Layer {
     const auto widen_steps = [&](Value* other, std::int64_t axis) {
       const Dim& rows = (*other->shape())[axis];
       if (rows == 1 || rows == (*steps_->shape())[1]) return;
-      steps_ = b_.op(Op::Expand, {steps_, b_.concat({size_of(other, axis), b_.ints({1})}, 0)});
+      steps_ = with_three_axes(b_.op(Op::Expand, {steps_, b_.concat({size_of(other, axis), b_.ints({1})}, 0)}));
     };
     for (const std::size_t port : {cell_.state_port, cell_.memory_port.value_or(cell_.state_port)}) {
       Value* state = loop_.initial(port);
@@ -96,7 +102,8 @@ class Layer {
     }
     if (mask_ == nullptr) return;
     widen_steps(mask_, 1);
-    if (!((*mask_->shape())[1] == (*steps_->shape())[1])) mask_ = b_.op(Op::Expand, {mask_, rows_by(1)});
+    if (!((*mask_->shape())[1] == (*steps_->shape())[1]))
+      mask_ = with_three_axes(b_.op(Op::Expand, {mask_, rows_by(1)}));
   }
 
   Value* rows_by(std::int64_t columns) const { return b_.concat({size_of(steps_, 1), b_.ints({columns})}, 0); }
@@ -118,7 +125,7 @@ class Layer {
   void move_steps_to_front() {
     Value* flags = b_.cast(mask_, Int32);
     Value* order = b_.node(Op::TopK, {flags, size_of(flags, 0)}, {{"axis", std::int64_t{0}}}, 2)->output(1);
-    steps_ = taken(steps_, order, cell_.gates[0].argument.on_input->type.static_dims()->front());
+    steps_ = with_three_axes(taken(steps_, order, cell_.gates[0].argument.on_input->type.static_dims()->front()));
     counts_ = b_.op(Op::CumSum, {flags, b_.scalar(Int64, 0)});
   }
 
