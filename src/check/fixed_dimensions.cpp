@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "check/findings.h"
+#include "ops/axes.h"
 #include "ops/ops.h"
 
 namespace lathe::core::check {
@@ -39,9 +40,9 @@ Shape demands_of(const Node& node) {
     return {element_count(*first) - element_count(*node.output()->shape())};
   }
   Shape demands;
-  for (std::size_t axis = 0; node.is(Op::Concat) && axis < first->size(); ++axis) {
-    const auto rank = static_cast<std::int64_t>(first->size());
-    if (static_cast<std::int64_t>(axis) == (node.get_int("axis", 0) + rank) % rank) continue;
+  const auto joined = node.is(Op::Concat) ? ops::front_axis(node.get_int("axis", 0), first->size()) : std::nullopt;
+  for (std::size_t axis = 0; joined && axis < first->size(); ++axis) {
+    if (axis == *joined) continue;
     for (const Value* other : node.inputs()) {
       if (other != nullptr && other->rank() == first->size())
         demands.push_back((*first)[axis] - (*other->shape())[axis]);

@@ -204,6 +204,12 @@ def test_a_producer_that_is_a_number_leaves_the_result_readable(capped):
     capped.cli("check", capped.output)
 
 
+def test_a_concat_along_no_axis_fixes_no_dimension(capped):
+    text = "g (float[n,2] a, float[3,2] b) => (float[?,?] y) { y = Concat<axis = 9223372036854775807>(a, b) }"
+    done = capped("check", text, status=1)
+    assert "1 error, 0 warnings" in done.stdout + done.stderr
+
+
 # Functions
 
 
