@@ -1,11 +1,19 @@
 #include "ir/type.h"
 
+#include "base/checked.h"
+
 namespace lathe::core {
 namespace {
 
 Type holder(Type::Kind kind, Type item) { return {.kind = kind, .inner = share(std::move(item))}; }
 
 }  // namespace
+
+std::optional<Ints> Type::static_dims() const {
+  std::optional<Ints> dims = shape ? to_numbers(*shape) : std::nullopt;
+  if (dims && !checked_count(*dims) && known_count(*shape) == 0) return std::nullopt;
+  return dims;
+}
 
 Type Type::tensor(ElementType element, std::optional<Shape> shape) { return {Kind::Tensor, element, std::move(shape)}; }
 Type Type::of(const Tensor& data) { return tensor(data.type(), to_shape(data.dims())); }

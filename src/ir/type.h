@@ -28,8 +28,9 @@ struct Type {
   /// Whether kind and element type are known all the way down, as a file needs them.
   bool is_complete() const;
   std::optional<std::size_t> rank() const { return shape ? std::optional(shape->size()) : std::nullopt; }
-  /// Nothing unless every dimension is a number.
-  std::optional<Ints> static_dims() const { return shape ? to_numbers(*shape) : std::nullopt; }
+  /// Nothing unless every dimension is a number. Nor for an empty shape that no `Tensor` can have, since its other
+  /// dimensions overflow: its count of 0 would pass any limit.
+  std::optional<Ints> static_dims() const;
 };
 
 /// The same knowledge.

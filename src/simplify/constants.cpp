@@ -56,7 +56,7 @@ Tensor known_result(const Value& value) {
   if (!is_empty && !value.shape_values) return {};
   const auto numbers = is_empty ? Ints() : to_numbers(*value.shape_values);
   const auto dims = numbers ? value.type.static_dims() : std::nullopt;
-  return dims && checked_count(*dims) ? Tensor::from_ints(value.element(), *dims, *numbers) : Tensor();
+  return dims ? Tensor::from_ints(value.element(), *dims, *numbers) : Tensor();
 }
 
 bool is_dequantized(const Value& value, int steps) {

@@ -180,6 +180,8 @@ def test_a_shape_may_be_declared_to_have_any_length(capped, node):
 def test_an_empty_result_whose_other_sizes_overflow_is_not_folded(capped):
     text = f"g (float[0] x) => (float[?,?,?] y) <int64[3] to = {{{HUGE}, {HUGE}, 0}}> {{ y = Expand(x, to) }}"
     assert capped.operators(text) == {"Expand": 1}
+    slicing = f"g (int64[{HUGE},{HUGE},0] x) => (int64[?,?,?] y) <int64[1] a = {{0}}, int64[1] b = {{1}}>"
+    assert capped.operators(slicing + "{ y = Slice(x, a, b) }").keys() <= {"Slice"}
 
 
 def test_a_recurrent_loop_whose_rows_disagree_stays_a_loop(capped):

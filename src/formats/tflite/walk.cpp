@@ -198,8 +198,9 @@ Value* Walk::lowered(Builder& b, const Value& source, const Values& state) {
   Value*& value = values_[source.id()];
   if (value == nullptr && source.is_initializer()) {
     const Type type = type_of(source);
-    value = b.constant(is_complex(source.element()) ? Tensor(type.element, *type.static_dims(), source.tensor.load())
-                                                    : source.tensor);
+    value =
+        b.constant(is_complex(source.element()) ? Tensor(type.element, type.static_dims().value(), source.tensor.load())
+                                                : source.tensor);
     value->set_name(source.name());
   }
   if (value == nullptr) refuse("an operand has no value");
