@@ -84,6 +84,9 @@ struct ShipOptions {
   std::optional<VerifyOptions> verify = VerifyOptions();  ///< Without it, the result is written unverified.
   std::filesystem::path report{};  ///< Where to write an HTML page on the run, also one that does not verify.
   std::function<void(std::string_view stage)> progress{};  ///< Called as each stage starts.
+  /// For a process that ends after the call. The model's memory is left to the system, since freeing a large graph
+  /// piece by piece takes a twentieth of the run.
+  bool is_last_call = false;
 };
 
 /// Reads, checks, converts, simplifies, protects, verifies and writes. A failure leaves whatever was at `output` as it

@@ -20,6 +20,12 @@ SimplifyResult compile_copy(const Model& model, const ShipOptions& options) {
   return {Access::wrap(std::move(compiled.model)), std::move(compiled.summary)};
 }
 
+/// The model stays within reach, so that no leak checker reports it.
+void abandon(std::unique_ptr<core::Model> model) {
+  [[maybe_unused]] thread_local const core::Model* volatile last = nullptr;
+  last = model.release();
+}
+
 }  // namespace
 
 ModelInfo info(const Model& model) {
@@ -42,7 +48,8 @@ SimplifyResult convert(const Model& model, const ConvertOptions& conversion, con
 
 Summary ship(const std::filesystem::path& input, const std::filesystem::path& output, const ShipOptions& options) {
   if (core::pipeline::is_folder_of_models(input)) return core::pipeline::ship_folder(input, output, options);
-  auto [summary, obfuscated] = core::pipeline::ship(input, output, options);
+  auto [summary, obfuscated, model] = core::pipeline::ship(input, output, options);
+  if (options.is_last_call) abandon(std::move(model));
   if (obfuscated) summary.obfuscation = Access::wrap(std::move(*obfuscated));
   return summary;
 }

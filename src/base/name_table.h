@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/hash.h"
+#include "base/table_slots.h"
 
 namespace lathe::core {
 
@@ -14,7 +15,7 @@ namespace lathe::core {
 template <typename T>
 class NameTable {
  public:
-  explicit NameTable(std::size_t expected = 0) : slots_(std::bit_ceil(expected * 2 + 4), Slot{}) {
+  explicit NameTable(std::size_t expected = 0) : slots_(table_slots<Slot>(std::bit_ceil(expected * 2 + 4))) {
     entries_.reserve(expected);
   }
 
@@ -54,7 +55,7 @@ class NameTable {
   }
 
   void grow() {
-    for (const Slot slot : std::exchange(slots_, std::vector<Slot>(slots_.size() * 4, Slot{}))) {
+    for (const Slot slot : std::exchange(slots_, table_slots<Slot>(slots_.size() * 4))) {
       if (slot.entry != 0) slots_[slot_of(entries_[slot.entry - 1].first, slot.hash)] = slot;
     }
   }

@@ -12,6 +12,7 @@ class ShareCount {
   void take() const { count_.fetch_add(1, std::memory_order_relaxed); }
   /// Whether that was the last.
   bool drop() const { return count_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
+  bool is_sole() const { return count_.load(std::memory_order_acquire) == 1; }
 
  private:
   mutable std::atomic<std::size_t> count_ = 1;
@@ -47,6 +48,11 @@ class Shared {
   const T* get() const { return block_ != nullptr ? &block_->item : nullptr; }
   const T& operator*() const { return block_->item; }
   const T* operator->() const { return &block_->item; }
+  /// An object that only this handle has, and that may therefore change: a copy if it was shared, a new one for none.
+  T& unshare() {
+    if (block_ == nullptr || !block_->count.is_sole()) *this = block_ != nullptr ? make(block_->item) : make();
+    return block_->item;
+  }
   /// The same object, not an equal one.
   bool operator==(const Shared& other) const { return block_ == other.block_; }
 
@@ -60,7 +66,7 @@ class Shared {
     if (block->count.drop()) delete block;
   }
 
-  const Block* block_ = nullptr;
+  Block* block_ = nullptr;
 };
 
 template <typename T>

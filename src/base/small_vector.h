@@ -79,7 +79,7 @@ class SmallVector : private SmallVectorBase {
     take(other);
     return *this;
   }
-  ~SmallVector() { release(); }
+  [[gnu::always_inline]] ~SmallVector() { release(); }
 
   std::size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
@@ -178,11 +178,14 @@ class SmallVector : private SmallVectorBase {
     std::destroy(begin() + count, end());
     size_ = static_cast<std::uint32_t>(count);
   }
-  void release() {
-    if (size_ > 0) std::destroy(begin(), end());
+  [[gnu::always_inline]] void release() {
+    if (!std::is_trivially_destructible_v<T> && size_ > 0) destroy_items();
     if (is_allocated()) ::operator delete(allocated_);
   }
-  void copy_bytes(const SmallVector& other) { relocate(this, &other, sizeof other); }
+  [[gnu::noinline]] void destroy_items() { std::destroy(begin(), end()); }
+  void copy_bytes(const SmallVector& other) {
+    std::memcpy(static_cast<void*>(this), static_cast<const void*>(&other), sizeof other);
+  }
   void take(SmallVector& other) {
     copy_bytes(other);
     other.size_ = 0;

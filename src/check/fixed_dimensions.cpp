@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/text.h"
 #include "check/findings.h"
@@ -15,20 +16,37 @@ namespace {
 struct DynamicDimension {
   Dim symbol;
   std::string label;
-  bool is_reported = false;
+  std::size_t position;  // Among the dynamic dimensions of the inputs.
 };
 
-std::vector<DynamicDimension> dynamic_dimensions(const Graph& graph) {
-  std::vector<DynamicDimension> found;
+/// By the hash of the symbol.
+using DynamicDimensions = std::unordered_map<std::uint64_t, DynamicDimension>;
+
+DynamicDimensions dynamic_dimensions(const Graph& graph) {
+  DynamicDimensions found;
   for (const Value* input : graph.inputs()) {
     for (std::size_t axis = 0; axis < input->rank().value_or(0); ++axis) {
       const Dim& dim = (*input->shape())[axis];
-      const auto is_same = [&](const DynamicDimension& other) { return other.symbol == dim; };
-      if (!dim.is_known() || dim.is_number() || std::any_of(found.begin(), found.end(), is_same)) continue;
+      if (!dim.is_known() || dim.is_number()) continue;
       const std::optional<std::string_view> name = dim.name();
-      found.push_back({dim, name ? std::string(*name) : fmt::format("axis {} of {}", axis, input->name())});
+      std::string label = name ? std::string(*name) : fmt::format("axis {} of {}", axis, input->name());
+      found.insert({dim.hash(), {dim, std::move(label), found.size()}});
     }
   }
+  return found;
+}
+
+/// Those that take part in `expression`, in the order of the inputs.
+std::vector<DynamicDimension> dimensions_in(const Dim& expression, const DynamicDimensions& dimensions) {
+  std::vector<DynamicDimension> found;
+  expression.substitute([&](const Dim& symbol) {
+    const auto known = dimensions.find(symbol.hash());
+    if (known != dimensions.end() &&
+        std::ranges::count(found, known->second.position, &DynamicDimension::position) == 0)
+      found.push_back(known->second);
+    return Dim(1);
+  });
+  std::ranges::sort(found, {}, &DynamicDimension::position);
   return found;
 }
 
@@ -67,15 +85,15 @@ std::optional<std::int64_t> root_of(const Dim& difference, const Dim& symbol, st
 
 void check_fixed_dimensions(const Model& model, Findings& findings) {
   if (model.format != Format::Onnx) return;
-  std::vector<DynamicDimension> dimensions = dynamic_dimensions(model.graph());
+  DynamicDimensions unreported = dynamic_dimensions(model.graph());
   // Only the main graph: a branch may well be there for one size.
   for (const Node* node = model.graph().first_node(); node != nullptr; node = node->next()) {
     for (const Dim& difference : demands_of(*node)) {
       if (!difference.is_known() || difference.is_number()) continue;
-      for (DynamicDimension& dimension : dimensions) {
-        const auto size = dimension.is_reported ? std::nullopt : root_of(difference, dimension.symbol, 3);
+      for (const DynamicDimension& dimension : dimensions_in(difference, unreported)) {
+        const auto size = root_of(difference, dimension.symbol, 3);
         if (!size || size != root_of(difference, dimension.symbol, 10)) continue;
-        dimension.is_reported = true;
+        unreported.erase(dimension.symbol.hash());
         findings.add(Grade::Hazard, "fixed-dimension",
                      fmt::format("the dimension {} is declared dynamic, but the model runs only where it is {}",
                                  quote(dimension.label), *size),

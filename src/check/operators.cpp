@@ -192,8 +192,9 @@ class OperatorChecker {
     }
     bool sound = true;
     for (std::size_t port = 0; port < ports.size(); ++port) {
+      if (ports[port] != nullptr) continue;
       const Parameter* parameter = inputs ? signature.input(port) : signature.output(port);
-      if (ports[port] != nullptr || parameter == nullptr || parameter->arity == Parameter::Optional) continue;
+      if (parameter == nullptr || parameter->arity == Parameter::Optional) continue;
       if (parameter->arity == Parameter::Variadic && !inputs) continue;
       sound = false;
       findings_.add(parameter->arity == Parameter::Single ? grade_ : Grade::Fault, fmt::format("missing-{}", noun),
@@ -204,8 +205,8 @@ class OperatorChecker {
   }
 
   bool check_types(const Node& node, const Signature& signature) {
-    std::array<const Value*, 16> bound{};  // The first input of each type variable.
-    std::array<std::size_t, 16> bound_at{};
+    std::array<const Value*, ops::kMaxTypeVariables> bound{};  // The first input of each type variable.
+    std::array<std::size_t, ops::kMaxTypeVariables> bound_at{};
     bool sound = true;
     for (std::size_t port = 0; port < node.inputs().size(); ++port) {
       const Value* value = node.input(port);

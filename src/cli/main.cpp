@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdio>
 #include <new>
+#include <span>
 
 #include "base/failure.h"
 #include "base/process.h"
@@ -53,12 +54,14 @@ void declare(CLI::App& parser, const Flag& flag) {
   if (option->get_positional()) option->expected(0, -1)->allow_extra_args();
 }
 
-CLI::App* declare(CLI::App& root, const Command& command) {
+/// Declaring every command's flags takes as long as simplifying a small model, so only one that `words` name gets them.
+CLI::App* declare(CLI::App& root, const Command& command, std::span<char*> words) {
   const std::size_t space = command.name.find(' ');
   CLI::App* group = space == std::string::npos ? &root : root.get_subcommand(command.name.substr(0, space));
   CLI::App* parser = group->add_subcommand(command.name.substr(space + 1), command.summary)->group("Commands");
   parser->footer("Example:\n  " + command.example);
   if (!command.run) return parser->require_subcommand(1);
+  if (std::ranges::find(words, parser->get_name()) == words.end()) return parser;
   const Flags common = {{"--json", "", "Print the result as JSON"}, {"-q,--quiet", "", "Print only errors"}};
   for (const Flag& flag : command.flags + common) declare(*parser, flag);
   return parser;
@@ -114,7 +117,7 @@ Status run(int argc, char** argv, Arguments& arguments) {
   const std::vector<Command> commands = all_commands();
   std::vector<CLI::App*> parsers;
   parsers.reserve(commands.size());
-  for (const Command& command : commands) parsers.push_back(declare(root, command));
+  for (const Command& command : commands) parsers.push_back(declare(root, command, {argv, argv + argc}));
   try {
     root.parse(argc, argv);
   } catch (const CLI::Success& request) {

@@ -175,6 +175,7 @@ Status run_pipeline(const Arguments& arguments, ShipOptions options) {
   Summary summary;
   arguments.with_progress([&](const StageListener& listener) {
     options.progress = listener;
+    options.is_last_call = true;
     summary = ship(arguments.text("MODEL"), arguments.text("--output"), options);
   });
   arguments.report(summary.diagnostics);

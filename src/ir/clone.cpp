@@ -63,8 +63,12 @@ Values Cloner::copy_nodes(const Graph& from, Graph& into, Node* before) {
   for (std::size_t i = 0; i < originals.size(); ++i) {
     const NodeDetails& details = originals[i]->details();
     copies[i]->set_inputs(counterparts(originals[i]->inputs()));
-    for (const Attribute& attribute : originals[i]->attributes())
-      copies[i]->set(copy_attribute(attribute, into.model()));
+    if (originals[i]->has_subgraphs()) {
+      for (const Attribute& attribute : originals[i]->attributes())
+        copies[i]->set(copy_attribute(attribute, into.model()));
+    } else {
+      copies[i]->share_attributes(*originals[i]);
+    }
     if (!details.overload.empty()) copies[i]->edit_details().overload = details.overload;
     if (!details.extra.empty()) copies[i]->edit_details().extra = details.extra;
     if (!details.control_outputs.empty()) ordered[originals[i]] = copies[i];

@@ -233,7 +233,7 @@ Dim max(const Dim& a, const Dim& b) {
 Dim broadcast(const Dim& a, const Dim& b) {
   if (a == 1) return b;
   if (b == 1) return a;
-  if (b.is_number() && b != 1) return b;
+  if (b.is_number()) return b;
   if (Dim merged = DimAlgebra::merge_namesakes(a, b); merged.is_known()) return merged;
   if (absorbs(a, b)) return a;
   return absorbs(b, a) ? b : DimAlgebra::apply(Kind::Broadcast, a, b);
@@ -308,6 +308,7 @@ std::optional<Shape> broadcast(const Shape& a, const Shape& b) {
   for (std::size_t i = 0; i < shorter.size(); ++i) {
     Dim& dim = result[result.size() - shorter.size() + i];
     const Dim& other = shorter[i];
+    if (other.is_number() && (other == 1 || other == dim)) continue;
     if (dim.is_number() && other.is_number() && dim != other && dim != 1 && other != 1) return std::nullopt;
     dim = broadcast(dim, other);
   }

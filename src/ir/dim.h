@@ -37,7 +37,7 @@ class Dim {
     std::swap(bits_, other.bits_);
     return *this;
   }
-  ~Dim() {
+  [[gnu::always_inline]] ~Dim() {
     if (is_pointer()) drop(count());
   }
 
@@ -50,7 +50,7 @@ class Dim {
 
   bool is_known() const { return bits_ != 0; }
   bool is_number() const { return (bits_ & (kSmallNumber | kLargeNumber)) != 0; }
-  std::optional<std::int64_t> number() const {
+  [[gnu::always_inline]] std::optional<std::int64_t> number() const {
     if ((bits_ & kSmallNumber) != 0) return static_cast<std::int64_t>(bits_) >> 1;
     return is_number() ? std::optional(unbox()) : std::nullopt;
   }

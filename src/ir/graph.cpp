@@ -18,7 +18,7 @@ bool Graph::encloses(const Graph& other) const {
 std::vector<Node*> Graph::nodes() const {
   std::vector<Node*> list;
   list.reserve(node_count_);
-  for (Node* node = first_; node != nullptr; node = node->next_) list.push_back(node);
+  for (Node* node = first_; node != nullptr; node = node->next()) list.push_back(node);
   return list;
 }
 
@@ -31,6 +31,7 @@ void Graph::link(Node& node, Node* before) {
   (node.previous_ != nullptr ? node.previous_->next_ : first_) = &node;
   (before != nullptr ? before->previous_ : last_) = &node;
   ++node_count_;
+  may_have_subgraphs_ |= node.has_subgraphs_;
 }
 
 /// The node keeps its `next_`, so that a walk that stands on it can go on.
@@ -45,7 +46,7 @@ Node* Graph::add_node(Op op, const Values& inputs, std::size_t output_count, Nod
   node->op_ = op;
   link(*node, before);
   if (model_->listener != nullptr) model_->listener->node_added(*node);
-  node->set_inputs(inputs);
+  if (!inputs.empty()) node->set_inputs(inputs);
   while (node->outputs_.size() < output_count) node->add_output();
   return node;
 }
@@ -85,7 +86,7 @@ void Graph::discard(Node& node) {
     output->erased_ = true;
     output->tensor = {};
   }
-  node.attributes_ = Attributes();
+  node.attributes_ = nullptr;
   node.has_subgraphs_ = false;
 }
 
@@ -144,6 +145,7 @@ void Graph::freeze_initializers() {
 
 Values Graph::initializers() const {
   Values live;
+  live.reserve(initializers_.size());
   for (Value* value : initializers_) {
     if (!value->erased_ && value->graph_ == this) live.push_back(value);
   }

@@ -148,7 +148,7 @@ struct QualifiedName {
   }
 };
 
-class Node {
+class alignas(64) Node {
  public:
   Node(Graph& graph, std::uint32_t id) : id_(id), graph_(&graph) {}
 
@@ -159,15 +159,21 @@ class Node {
   bool is(Op op) const { return op_ == op; }
   /// Whether this is the node whose inputs are its graph's outputs. It is not among the graph's nodes.
   bool is_sink() const;
-  std::string_view type() const { return other_name_ != nullptr ? other_name_->type : to_string(op_); }
-  std::string_view domain() const { return other_name_ != nullptr ? other_name_->domain : std::string_view(); }
-  std::string_view name() const { return name_; }
+  std::string_view type() const { return other_name_ != 0 ? other_name().type : to_string(op_); }
+  std::string_view domain() const { return other_name_ != 0 ? other_name().domain : std::string_view(); }
+  std::string_view name() const { return {name_, name_size_}; }
   void set_name(std::string_view name);
   Graph& graph() const { return *graph_; }
   Model& model() const;
   bool erased() const { return erased_; }
   /// The following node of the graph, or null.
-  Node* next() const { return next_; }
+  Node* next() const {
+    // Nodes lie in memory in about their order, and a walk along the list would otherwise wait for each in turn.
+    const auto ahead = reinterpret_cast<std::uintptr_t>(this) + kLookAhead * sizeof(Node);
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead));
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead + sizeof(Node)));
+    return next_;
+  }
 
   /// An omitted input is null.
   const Values& inputs() const { return inputs_; }
@@ -196,7 +202,7 @@ class Node {
     return true;
   }
 
-  const Attributes& attributes() const { return attributes_; }
+  const Attributes& attributes() const { return attributes_ ? *attributes_ : kNoAttributes; }
   const Attribute* attribute(std::string_view name) const;
   /// Null if the attribute is absent or of another type.
   template <typename T>
@@ -213,6 +219,8 @@ class Node {
   /// Adds or replaces. The node adopts the graphs in `attribute`; those that it replaces are erased.
   void set(Attribute attribute);
   void set(std::string_view name, AttributeValue value);
+  /// Gives a node without attributes those of `other`, which has no subgraphs. They are copied only when one changes.
+  void share_attributes(const Node& other);
   void remove_attribute(std::string_view name);
   /// Removes a graph attribute and hands its graph over, ready for another node to adopt.
   Graph* release_graph(std::string_view name);
@@ -232,8 +240,11 @@ class Node {
   friend class Graph;
   friend class Value;
 
+  static constexpr std::size_t kLookAhead = 24;
   static const NodeDetails kNoDetails;
+  static const Attributes kNoAttributes;
 
+  const QualifiedName& other_name() const;
   std::vector<Graph*> list_subgraphs() const;
   void add_use(std::size_t port, Value* value);
   void drop_use(std::size_t port);
@@ -249,11 +260,12 @@ class Node {
   std::unique_ptr<NodeDetails> details_;
   Values inputs_;
   Values outputs_;
-  Attributes attributes_;
+  Shared<Attributes> attributes_;
   SmallVector<std::uint32_t, 2> use_indices_;  // Where each input's use stands in that value's list.
   Node* previous_ = nullptr;
-  const QualifiedName* other_name_ = nullptr;
-  std::string_view name_;
+  const char* name_ = nullptr;
+  std::uint32_t name_size_ = 0;
+  std::uint32_t other_name_ = 0;  // Its number in the model, from 1; 0 where `op_` says it all.
 };
 
 /// A graph's output has a name and a declaration of its own, which stay when the value behind it is replaced.
@@ -279,6 +291,8 @@ class Graph {
   bool encloses(const Graph& other) const;
   bool erased() const { return erased_; }
 
+  /// False only if none of its nodes has a subgraph.
+  bool may_have_subgraphs() const { return may_have_subgraphs_; }
   Node* first_node() const { return first_; }
   std::size_t node_count() const { return node_count_; }
   /// A copy of the list, so it is safe to edit the graph while going through it.
@@ -349,6 +363,7 @@ class Graph {
   Values inputs_;
   Values initializers_;  // Holds those that were erased or moved away too.
   std::vector<OutputLabel> output_labels_;
+  bool may_have_subgraphs_ = false;
   bool erased_ = false;
 };
 

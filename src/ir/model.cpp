@@ -1,12 +1,13 @@
 #include "ir/model.h"
 
 #include <algorithm>
+#include <map>
 #include <memory_resource>
 #include <mutex>
-#include <set>
 #include <unordered_map>
 #include <utility>
 
+#include "base/failure.h"
 #include "base/hash.h"
 #include "base/pool.h"
 #include "ir/clone.h"
@@ -30,7 +31,8 @@ struct Model::Arena {
   Pool<Node> nodes;
   Pool<Value> values;
   Pool<Graph> graphs;
-  std::set<QualifiedName> interned;
+  std::vector<QualifiedName> interned;
+  std::map<QualifiedName, std::uint32_t> interned_numbers;
 
   /// The positions in `functions`, by `function_hash`. It is made anew when their number has changed.
   std::unordered_multimap<std::uint64_t, std::size_t> function_index;
@@ -46,16 +48,20 @@ Value* Model::allocate_value(Graph& graph) { return arena_->values.add(graph, va
 
 std::string_view Model::keep(std::string_view text) {
   if (text.empty()) return {};
+  if (text.size() > UINT32_MAX) fail("limit", "a name is longer than 4 GB", source_name);
   char* copy = static_cast<char*>(arena_->text.allocate(text.size(), 1));
   std::copy(text.begin(), text.end(), copy);
   return {copy, text.size()};
 }
 
-const QualifiedName* Model::intern(const QualifiedName& name) {
-  const auto found = arena_->interned.find(name);
-  return &*(found != arena_->interned.end() ? found
-                                            : arena_->interned.insert({keep(name.domain), keep(name.type)}).first);
+std::uint32_t Model::intern(const QualifiedName& name) {
+  auto& numbers = arena_->interned_numbers;
+  if (const auto found = numbers.find(name); found != numbers.end()) return found->second;
+  arena_->interned.push_back({keep(name.domain), keep(name.type)});
+  return numbers[arena_->interned.back()] = static_cast<std::uint32_t>(arena_->interned.size());
 }
+
+const QualifiedName& Model::interned(std::uint32_t number) const { return arena_->interned[number - 1]; }
 
 int Model::find_opset(std::string_view domain) const {
   // Of repeated imports, runtimes take the last.

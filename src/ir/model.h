@@ -83,7 +83,7 @@ class Model {
   Graph* new_graph();
 
   /// The version imported for `domain`; 0 if there is none.
-  int opset(std::string_view domain = {}) const {
+  [[gnu::always_inline]] int opset(std::string_view domain = {}) const {
     // Each step on each node asks, and most models import nothing else.
     const bool is_last = domain.empty() && !opsets.empty() && opsets.back().domain.empty();
     return is_last ? clamped(opsets.back().version) : find_opset(domain);
@@ -141,10 +141,11 @@ class Model {
   Value* allocate_value(Graph& graph);
   int find_opset(std::string_view domain) const;
   static int clamped(std::int64_t version) { return static_cast<int>(std::clamp<std::int64_t>(version, 0, 1 << 30)); }
-  /// A copy that lives as long as the model.
+  /// A copy of a name, which lives as long as the model. Its size fits 32 bits.
   std::string_view keep(std::string_view text);
-  /// As `keep`, with one copy for equal names.
-  const QualifiedName* intern(const QualifiedName& name);
+  /// A number for the name, from 1, which equal names share.
+  std::uint32_t intern(const QualifiedName& name);
+  const QualifiedName& interned(std::uint32_t number) const;
 
   std::unique_ptr<Arena> arena_;
   std::uint32_t node_count_ = 0;

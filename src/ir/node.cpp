@@ -16,7 +16,12 @@ std::span<Graph* const> graphs_of(const Attribute& attribute) {
 
 }  // namespace
 
-void Node::set_name(std::string_view name) { name_ = model().keep(name); }
+const QualifiedName& Node::other_name() const { return model().interned(other_name_); }
+
+void Node::set_name(std::string_view name) {
+  name_ = model().keep(name).data();
+  name_size_ = static_cast<std::uint32_t>(name.size());
+}
 
 void Node::changed() {
   if (Listener* listener = model().listener) listener->node_changing(*this);
@@ -98,7 +103,7 @@ void Node::remove_output(std::size_t port) {
 }
 
 const Attribute* Node::attribute(std::string_view name) const {
-  for (const Attribute& candidate : attributes_) {
+  for (const Attribute& candidate : attributes()) {
     if (candidate.name == name) return &candidate;
   }
   return nullptr;
@@ -135,9 +140,10 @@ void Node::set(Attribute attribute) {
   for (Graph* graph : adopted) {
     LATHE_ASSERT(graph != nullptr && (graph->parent_ == nullptr || graph->parent_ == this));
     graph->parent_ = this;
-    has_subgraphs_ = true;
+    has_subgraphs_ = graph_->may_have_subgraphs_ = true;
   }
-  for (Attribute& old : attributes_) {
+  Attributes& own = attributes_.unshare();
+  for (Attribute& old : own) {
     if (old.name != attribute.name) continue;
     const bool had_graphs = !graphs_of(old).empty();
     for (Graph* graph : graphs_of(old)) {
@@ -147,10 +153,16 @@ void Node::set(Attribute attribute) {
     if (had_graphs) has_subgraphs_ = !subgraphs().empty();
     return;
   }
-  attributes_.push_back(std::move(attribute));
+  own.push_back(std::move(attribute));
 }
 
 void Node::set(std::string_view name, AttributeValue value) { set(Attribute(name, std::move(value))); }
+
+void Node::share_attributes(const Node& other) {
+  LATHE_ASSERT(attributes().empty() && !other.has_subgraphs_);
+  changed();
+  attributes_ = other.attributes_;
+}
 
 void Node::remove_attribute(std::string_view name) {
   const Attribute* found = attribute(name);
@@ -159,7 +171,9 @@ void Node::remove_attribute(std::string_view name) {
   for (Graph* graph : graphs_of(*found)) {
     if (graph->parent_ == this) graph->erase_all();
   }
-  attributes_.erase(attributes_.begin() + (found - attributes_.data()));
+  const std::ptrdiff_t index = found - attributes().data();
+  Attributes& own = attributes_.unshare();
+  own.erase(own.begin() + index);
   has_subgraphs_ = has_subgraphs_ && !subgraphs().empty();
 }
 
@@ -173,7 +187,7 @@ Graph* Node::release_graph(std::string_view name) {
 
 std::vector<Graph*> Node::list_subgraphs() const {
   std::vector<Graph*> graphs;
-  for (const Attribute& held : attributes_) {
+  for (const Attribute& held : attributes()) {
     for (Graph* graph : graphs_of(held)) graphs.push_back(graph);
   }
   return graphs;
@@ -193,6 +207,7 @@ void Node::remove_control_input(Node& predecessor) {
 }
 
 const NodeDetails Node::kNoDetails;
+constinit const Attributes Node::kNoAttributes;
 
 NodeDetails& Node::edit_details() {
   if (!details_) details_ = std::make_unique<NodeDetails>();

@@ -105,6 +105,9 @@ std::uint64_t low_bits(int width) { return width >= 64 ? ~std::uint64_t{0} : (st
 std::uint64_t load_bits(const std::byte* data, std::size_t index, int width) {
   const std::size_t first = index * static_cast<std::size_t>(width);
   std::uint64_t window = 0;
+  // A copy of a fixed size is one instruction, and any other a call.
+  if (width == 32) return std::memcpy(&window, data + first / 8, 4), window;
+  if (width == 64) return std::memcpy(&window, data + first / 8, 8), window;
   std::memcpy(&window, data + first / 8, (first % 8 + static_cast<std::size_t>(width) + 7) / 8);
   return window >> (first % 8) & low_bits(width);
 }

@@ -1,13 +1,11 @@
 #include <algorithm>
 
-#include "base/failure.h"
 #include "ir/graph.h"
 #include "ir/model.h"
 
 namespace lathe::core {
 
 void Value::set_name(std::string_view name) {
-  if (name.size() > UINT32_MAX) fail("limit", "a value's name is longer than 4 GB", graph_->model().source_name);
   name_ = graph_->model().keep(name).data();
   name_size_ = static_cast<std::uint32_t>(name.size());
 }

@@ -62,12 +62,13 @@ class Visits {
   std::unordered_map<const Node*, Visit> by_node_;
 };
 
-/// Whether each node of the list already follows what it depends on, as in nearly every file.
-bool is_sorted(const Graph& graph) {
+/// Whether each node of the list already follows what it depends on, as in nearly every file. `passed` gets the
+/// nodes on the way, which saves a second walk.
+bool is_sorted(const Graph& graph, std::vector<Node*>* passed = nullptr) {
   Visits visits(graph);
   std::vector<Node*> dependencies;
   const auto is_done = [&](const Node* node) { return visits[node] == Visit::Done; };
-  for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) {
+  for (Node* node = graph.first_node(); node != nullptr; node = node->next()) {
     if (node->has_subgraphs() || !node->details().control_inputs.empty()) {
       dependencies.clear();
       append_dependencies(*node, dependencies);
@@ -78,6 +79,7 @@ bool is_sorted(const Graph& graph) {
       if (producer != nullptr && &input->graph() == &graph && !is_done(producer)) return false;
     }
     visits[node] = Visit::Done;
+    if (passed != nullptr) passed->push_back(node);
   }
   return true;
 }
@@ -101,6 +103,7 @@ std::string within(const std::string& outer, const std::string& inner) {
 
 void for_each_graph(Graph& graph, const std::function<void(Graph&)>& visit) {
   visit(graph);
+  if (!graph.may_have_subgraphs()) return;
   for (const Node* node = graph.first_node(); node != nullptr; node = node->next()) {
     if (!node->has_subgraphs()) continue;
     for (Graph* inner : node->subgraphs()) for_each_graph(*inner, visit);
@@ -138,9 +141,10 @@ Order topological_order(const Graph& graph) {
     std::size_t first;  // Its dependencies are the end of `pending`, from here on.
     std::size_t next;
   };
-  if (is_sorted(graph)) return {graph.nodes(), {}};
   Order order;
   order.nodes.reserve(graph.node_count());
+  if (is_sorted(graph, &order.nodes)) return order;
+  order.nodes.clear();
   Visits visits(graph);
   std::vector<Frame> path;
   std::vector<Node*> pending;

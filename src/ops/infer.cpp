@@ -178,6 +178,16 @@ bool record(Value& value, Inference::Output&& output) {
   return (output.values && record_values(value, std::move(*output.values))) || learnt;
 }
 
+/// Of a node that cannot run. Rewrites may meet it all the same, and need a type for the constants that they make.
+bool record_elements(Node& node, const Signature& signature) {
+  bool learnt = false;
+  for (Value* output : node.outputs()) {
+    const auto element = output != nullptr ? implied_element(node, signature, output->port()) : std::nullopt;
+    if (element) learnt |= record(*output, {Type::tensor(*element)});
+  }
+  return learnt;
+}
+
 /// Float arithmetic on small constants gives Resize its scales and Range its limits. Strings decide no shape, and a few
 /// of them may be of any length.
 void compute_small_constants(Node& node) {
@@ -240,19 +250,19 @@ bool infer(Node& node, std::vector<Diagnostic>* faults) {
     if (faults != nullptr && faults->size() < kMaxFaults) {
       faults->push_back(error("shape-mismatch", std::move(rejection.message), place(node)));
     }
-    return false;
+    return signature != nullptr && record_elements(node, *signature);
   }
   if (premises.name_comparisons() != name_comparisons && is_decided(inference)) premises.relied_on_names = true;
   bool learnt = false;
-  for (std::size_t port = 0; port < inference.outputs.size(); ++port) {
-    if (node.output(port) == nullptr) continue;
+  for (std::size_t port = 0; Inference::Output & output : inference.outputs) {
+    Value* value = node.output(port++);
+    if (value == nullptr) continue;
     // A stated element type cannot be stale, since runtimes refuse a wrong one.
-    Type& type = inference.outputs[port].type;
-    if (type.element == ElementType::Undefined && type.inner == nullptr) {
-      if (const Type stated = declared_type(*node.output(port)); stated.is_tensor())
+    if (Type& type = output.type; type.element == ElementType::Undefined && type.inner == nullptr) {
+      if (const Type stated = declared_type(*value); stated.is_tensor())
         type = Type::tensor(stated.element, type.shape);
     }
-    learnt |= record(*node.output(port), std::move(inference.outputs[port]));
+    learnt |= record(*value, std::move(output));
   }
   if (known == nullptr || known->evaluate == nullptr || node.output() == nullptr || node.output()->tensor)
     return learnt;

@@ -30,12 +30,17 @@ std::optional<Shape> broadcast_inputs(const Inference& in) {
   bool complete = true;
   for (std::size_t port = 0; port < in.node.inputs().size(); ++port) {
     if (const Shape* shape = in.shape(port)) {
-      result = result ? broadcast_or_reject(in, *result, *shape) : *shape;
+      if (result) {
+        *result = broadcast_or_reject(in, *result, *shape);
+      } else {
+        result.emplace(*shape);
+      }
     } else if (in.has(port)) {
       complete = false;
     }
   }
-  return complete ? result : std::nullopt;
+  if (!complete) result.reset();
+  return result;
 }
 
 std::string input_name(const Inference& in, std::size_t port) {

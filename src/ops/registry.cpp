@@ -1,5 +1,6 @@
 #include "ops/registry.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -49,9 +50,11 @@ const Operator* find_operator(const Node& node) {
   return found != registry().others.end() && node.model().function(node) == nullptr ? found->second : nullptr;
 }
 
-Traits traits_of(Op op) {
-  const Operator* row = find_operator(op);
-  return row != nullptr ? row->traits : 0;
+TraitsTable tabulate_traits() {
+  TraitsTable table{};
+  std::ranges::transform(registry().standard, table.begin(),
+                         [](const Operator* row) { return row != nullptr ? row->traits : 0; });
+  return table;
 }
 
 Traits traits_of(const Node& node) {

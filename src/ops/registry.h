@@ -2,6 +2,7 @@
 
 // The one table of operators, by domain and type. Each family's file has its rows.
 
+#include <array>
 #include <string_view>
 #include <vector>
 
@@ -14,8 +15,14 @@ const Operator* find_operator(Op op);
 /// The row of a node of any domain; null if there is none, or the model has a function of that name.
 const Operator* find_operator(const Node& node);
 
+using TraitsTable = std::array<Traits, kOpCount + 1>;
+TraitsTable tabulate_traits();
+
 /// Those that the operator has whatever its attributes; none for an operator without a row.
-Traits traits_of(Op op);
+inline Traits traits_of(Op op) {
+  static const TraitsTable table = tabulate_traits();
+  return table[static_cast<std::size_t>(op)];
+}
 Traits traits_of(const Node& node);
 /// Whether it has any of the flags in `wanted`.
 inline bool has_trait(Op op, Traits wanted) { return (traits_of(op) & wanted) != 0; }

@@ -6,13 +6,13 @@
 #include <utility>
 
 #include "ir/model.h"
+#include "ops/registry.h"
 
 namespace lathe::core::ops {
 namespace {
 
 using enum Parameter::Arity;
 
-#include "ops/registry.h"
 #include "ops/signature_table.inc"
 
 using Versions = std::span<const Signature>;
@@ -22,15 +22,6 @@ Versions versions_of(std::string_view domain, std::string_view name) {
       std::begin(kSignatures), std::end(kSignatures), Signature{.domain = domain, .name = name},
       [](const Signature& a, const Signature& b) { return std::tie(a.domain, a.name) < std::tie(b.domain, b.name); });
   return {first, last};
-}
-
-Versions versions_of(Op op) {
-  static const auto by_op = [] {
-    std::array<Versions, kOpCount + 1> table;
-    for (std::size_t i = 0; i < kOpCount; ++i) table[i] = versions_of("", op_names()[i]);
-    return table;
-  }();
-  return by_op[static_cast<std::size_t>(op)];
 }
 
 /// Where starts with its condition.
@@ -43,6 +34,26 @@ const Signature* in_force(Versions versions, int opset) {
   return nullptr;
 }
 
+/// Of a standard operator. Every step on every node asks for its signature, so that takes one look into a table.
+struct History {
+  Versions versions;
+  std::array<std::uint8_t, kNewestOpset + 1> count_until{};  // For each opset, the versions that it has seen.
+};
+
+constexpr auto kHistories = [] {
+  std::array<History, kOpCount + 1> histories{};
+  const Signature* next = std::begin(kSignatures);
+  for (std::size_t op = 0; op < kOpCount; ++op) {
+    const Signature* first = next;
+    for (; next->domain.empty() && next->name == kOpNames[op]; ++next) {
+      for (int opset = next->since; opset <= kNewestOpset; ++opset) ++histories[op].count_until.at(opset);
+    }
+    histories[op].versions = {first, next};
+  }
+  return histories;
+}();
+static_assert(!kHistories[kOpCount - 1].versions.empty(), "the operators and their signatures must be in one order");
+
 }  // namespace
 
 const AttributeSignature* Signature::attribute(std::string_view attribute_name) const {
@@ -52,7 +63,11 @@ const AttributeSignature* Signature::attribute(std::string_view attribute_name) 
   return nullptr;
 }
 
-const Signature* find_signature(Op op, int opset) { return in_force(versions_of(op), opset); }
+const Signature* find_signature(Op op, int opset) {
+  const History& history = kHistories[static_cast<std::size_t>(op)];
+  const std::size_t count = history.count_until[static_cast<std::size_t>(std::clamp(opset, 0, kNewestOpset))];
+  return count > 0 ? &history.versions[count - 1] : nullptr;
+}
 
 const Signature* find_signature(std::string_view domain, std::string_view type, int opset) {
   return in_force(versions_of(is_default_domain(domain) ? "" : domain, type), opset);
@@ -67,8 +82,8 @@ std::span<const Signature> all_signatures() { return kSignatures; }
 
 const AttributeSignature& default_of(Op op, int opset, std::string_view name) {
   static constexpr AttributeSignature kNone{};
-  const Versions versions = versions_of(op);
-  const Signature* current = in_force(versions, opset);
+  const Versions versions = kHistories[static_cast<std::size_t>(op)].versions;
+  const Signature* current = find_signature(op, opset);
   const AttributeSignature* found = current != nullptr ? current->attribute(name) : nullptr;
   for (std::size_t i = versions.size(); found == nullptr && i-- > 0;) found = versions[i].attribute(name);
   return found != nullptr ? *found : kNone;
@@ -86,8 +101,8 @@ std::optional<TypeBindings> bind_types(const Signature& signature, const Values&
     return earlier == ElementType::Undefined || earlier == element;
   };
   if (std::ssize(inputs) < signature.min_inputs) return std::nullopt;
-  for (std::size_t port = 0; port < inputs.size(); ++port) {
-    if (!binds(signature.input(port), inputs[port])) return std::nullopt;
+  for (std::size_t port = 0; const Value* input : inputs) {
+    if (!binds(signature.input(port++), input)) return std::nullopt;
   }
   for (std::size_t port = 0; port < outputs.size(); ++port) {
     if (outputs[port] != nullptr && !binds(signature.output(port), outputs[port])) return std::nullopt;

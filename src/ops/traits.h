@@ -76,10 +76,12 @@ constexpr Traits with_role(Role role, Ports ports) {
 }
 
 constexpr bool has_role(Traits traits, Role role, std::size_t port) {
-  return (traits & with_role(role, {std::min(port, kLastPort)})) != 0;
+  return (traits >> (static_cast<std::size_t>(role) + std::min(port, kLastPort)) & 1U) != 0;
 }
 
-constexpr bool has_role(Traits traits, Role role) { return (traits & with_role(role, kAllPorts)) != 0; }
+constexpr bool has_role(Traits traits, Role role) {
+  return (traits >> static_cast<std::size_t>(role) & ((Traits{2} << kLastPort) - 1)) != 0;
+}
 
 constexpr Traits moves(Ports data = {0}) { return kMoves | with_role(Role::Data, data); }
 constexpr Traits picks(Ports data = {0}) { return kPicks | with_role(Role::Data, data); }

@@ -179,6 +179,7 @@ class Shipment {
     }
     if (!size)
       throw Error(compiled.refusal ? std::vector{*compiled.refusal} : verdict_.value().verification.diagnostics);
+    shipped.model = std::move(compiled.model);
     return shipped;
   }
 

@@ -12,6 +12,7 @@ namespace lathe::core::pipeline {
 struct Shipped {
   Summary summary;  // Without its `obfuscation`, which holds a public handle: the API makes that of `obfuscated`.
   std::optional<protect::Obfuscated> obfuscated;
+  std::unique_ptr<Model> model;  // As compiled.
 };
 
 /// As `lathe::ship`.

@@ -19,16 +19,21 @@ std::uint64_t full_hash(const Tensor& tensor) {
 }  // namespace
 
 Value* ConstantPool::find_or_add(const Tensor& tensor, const std::function<Value*()>& make) {
-  const auto is_free = [](const Value* value) { return value == nullptr || value->erased(); };
-  const std::uint64_t sampled = tensor.sampled_hash();
-  Value** slot = &by_hash_[sampled];
-  if (!is_free(*slot)) {
-    if ((*slot)->tensor == tensor) return *slot;
-    // Many tensors may share a sample (masks, one-hot tables), and comparing each pair would be quadratic.
-    if (!tensor.is_deferred()) slot = &by_hash_[hash_combine(sampled, full_hash(tensor))];
-    if (!is_free(*slot) && (*slot)->tensor == tensor) return *slot;
+  const auto live_at = [this](std::uint64_t key) {
+    Value* found = by_hash_.find(key);
+    return found != nullptr && !found->erased() ? found : nullptr;
+  };
+  std::uint64_t hash = tensor.sampled_hash();
+  Value* known = live_at(hash);
+  if (known != nullptr && known->tensor == tensor) return known;
+  // Many tensors may share a sample (masks, one-hot tables), and comparing each pair would be quadratic.
+  if (known != nullptr && !tensor.is_deferred()) {
+    hash = hash_combine(hash, full_hash(tensor));
+    known = live_at(hash);
+    if (known != nullptr && known->tensor == tensor) return known;
   }
-  Value* value = *slot = make();
+  Value* value = make();
+  by_hash_.set(hash, value);
   if (value->id() >= members_.size()) members_.resize(value->id() * 2 + 1);
   members_[value->id()] = true;
   return value;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <unordered_map>
 #include <vector>
 
+#include "base/hash_table.h"
 #include "ir/graph.h"
 
 namespace lathe::core::rewrite {
@@ -15,7 +15,7 @@ class ConstantPool {
   bool has(const Value& value) const { return value.id() < members_.size() && members_[value.id()]; }
 
  private:
-  std::unordered_map<std::uint64_t, Value*> by_hash_;
+  HashTable<Value> by_hash_;
   std::vector<bool> members_;
 };
 

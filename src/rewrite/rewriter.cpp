@@ -19,6 +19,12 @@ constexpr std::int64_t kAllGrowth = 4096;
 /// About what a node and the description of its output take in a file.
 constexpr std::int64_t kNodeBytes = 128;
 
+/// Of two values that are equal. If so, inferring their users again would find nothing new.
+bool has_same_facts(const Value& old, const Value& value) {
+  if (!identical(old.type, value.type) || (old.constant() != nullptr) != (value.constant() != nullptr)) return false;
+  return value.constant() != nullptr || !value.shape_values || value.shape_values == old.shape_values;
+}
+
 }  // namespace
 
 Value* Rewriter::constant(Tensor tensor) {
@@ -68,7 +74,9 @@ bool Rewriter::may_replace(const Value& old, const Value& value) {
 void Rewriter::hand_over(Value& old, Value& value) {
   sensitivity_->pass_on(old, value);
   const bool was_open = std::exchange(is_open_, true);
+  keeps_facts_ = has_same_facts(old, value);
   old.replace_uses_with(&value);
+  keeps_facts_ = false;
   is_open_ = was_open;
 }
 
@@ -143,6 +151,12 @@ void Rewriter::discard_made_nodes() {
   }
 }
 
+void Rewriter::survey_made_nodes() {
+  for (const Node* made : made_) {
+    if (!made->erased()) sensitivity_->add(*made);
+  }
+}
+
 bool Rewriter::attempt(const Rewrite& rewrite, bool forced, Node& node) {
   running_ = &rewrite;
   forced_ = forced;
@@ -153,10 +167,7 @@ bool Rewriter::attempt(const Rewrite& rewrite, bool forced, Node& node) {
   name_after(node.name());
   const bool changed = rewrite.apply(node, *this);
   running_ = nullptr;
-  if (!changed && !made_.empty()) discard_made_nodes();
-  for (const Node* made : made_) {
-    if (changed && !made->erased()) sensitivity_->add(*made);
-  }
+  if (!made_.empty()) changed ? survey_made_nodes() : discard_made_nodes();
   return changed;
 }
 

@@ -115,6 +115,8 @@ class Rewriter : public ops::Builder {
   /// For the worklist to report what an attempt does.
   void note_change(const Node& node) const;
   void note_new(Node& node) { made_.push_back(&node); }
+  /// Whether the change under way gives a node an input of which no more is known than of the old one.
+  bool keeps_facts() const { return keeps_facts_; }
 
  private:
   enum Keeping : std::uint8_t { kThisRound = 1, kPinned = 2 };
@@ -124,6 +126,7 @@ class Rewriter : public ops::Builder {
   bool may_replace(const Value& old, const Value& value);
   void hand_over(Value& old, Value& value);
   void discard_made_nodes();
+  void survey_made_nodes();
 
   ConstantPool constants_;
   analysis::Ranges ranges_;
@@ -139,6 +142,7 @@ class Rewriter : public ops::Builder {
   const Rewrite* running_ = nullptr;
   std::size_t first_made_id_ = 0;
   bool is_open_ = false;  // Whether the gate has let an edit through, which is under way.
+  bool keeps_facts_ = false;
   std::vector<Node*> made_;
   std::size_t accepted_ = 0;        // So many of `made_` have passed the gate, which one attempt may call many times.
   std::vector<std::uint8_t> kept_;  // By node id.

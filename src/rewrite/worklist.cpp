@@ -52,8 +52,12 @@ Sources sources_of(const Node& node) {
 }  // namespace
 
 Worklist::Worklist(Model& model, std::vector<Selected>& rewrites, const target::Legality& legality,
-                   const Settings& settings)
-    : model_(model), rewrites_(rewrites), settings_(settings), rewriter_(model, settings.math, legality) {
+                   std::deque<Touch>& touches, const Settings& settings)
+    : model_(model),
+      rewrites_(rewrites),
+      touches_(touches),
+      settings_(settings),
+      rewriter_(model, settings.math, legality) {
   if (settings.growth_limit) rewriter_.limit_growth(*settings.growth_limit);
   for (Selected& selected : rewrites_) {
     const Rewrite& rewrite = selected.rewrite;
@@ -68,27 +72,25 @@ Worklist::Worklist(Model& model, std::vector<Selected>& rewrites, const target::
     for (std::size_t root = 0; rewrite.roots.empty() && root < by_root_.size(); ++root) offer(root);
   }
   rewrite_limit_ = kSpareRewrites + kRewritesPerNode * model.node_id_limit();
+  marks_.resize(model.node_id_limit());
   model_.listener = this;
 }
 
 Worklist::~Worklist() { model_.listener = nullptr; }
 
 void Worklist::node_added(Node& node) {
+  if (node.id() >= marks_.size()) marks_.resize(model_.node_id_limit() * 5 / 4 + 1);
   added_.push_back(&node);
   rewriter_.note_new(node);
 }
 
 void Worklist::node_changing(Node& node) {
   rewriter_.note_change(node);
-  if (changed_.empty() || changed_.back() != &node) changed_.push_back(&node);
+  if (changed_.empty() || changed_.back().first != &node) changed_.emplace_back(&node, kTouched);
+  if (!rewriter_.keeps_facts()) changed_.back().second |= kStale;
 }
 
 void Worklist::use_dropped(Value& value) { dropped_.push_back(&value); }
-
-std::uint8_t& Worklist::marks(const Node& node) {
-  if (node.id() >= marks_.size()) marks_.resize(model_.node_id_limit() * 3 / 2);
-  return marks_[node.id()];
-}
 
 void Worklist::enqueue(Node& node, std::uint8_t reasons) {
   // What changes a subgraph's outputs changes its node.
@@ -137,8 +139,8 @@ void Worklist::follow_changes() {
     if ((marks(**node) & kQueued) == 0) queue_.push_front(*node);
     marks(**node) |= kQueued | kTouched | kStale;
   }
-  for (Node* node : changed_) {
-    if (!node->erased()) enqueue(*node, kTouched | kStale);
+  for (const auto& [node, reasons] : changed_) {
+    if (!node->erased()) enqueue(*node, reasons);
   }
   added_.clear();
   changed_.clear();
@@ -167,24 +169,27 @@ void Worklist::note_touches(const Node& node, const Selected& selected) {
   }
 }
 
-bool Worklist::attempt(Selected& selected, Node& node) {
+inline bool Worklist::attempt(Selected& selected, Node& node) {
   const std::uint64_t name_comparisons = model_.premises.name_comparisons();
-  const bool changed = rewriter_.attempt(selected.rewrite, selected.forced, node);
-  if (!changed) {
+  if (!rewriter_.attempt(selected.rewrite, selected.forced, node)) {
     added_.clear();
     changed_.clear();
     dropped_.clear();
     return false;
   }
-  ++selected.fired;
   model_.premises.relied_on_names |= model_.premises.name_comparisons() != name_comparisons;
+  follow_rewrite(selected, node);
+  return true;
+}
+
+void Worklist::follow_rewrite(Selected& selected, Node& node) {
+  ++selected.fired;
   if (++rewrite_count_ > rewrite_limit_) fail_endless();
   note_touches(node, selected);
   for (const Node* added : added_) note_touches(*added, selected);
   follow_changes();
   if (kChecksInvariants && model_.node_id_limit() <= kMostNodesCheckedEachTime) check_invariants(selected.rewrite.name);
   enqueue(node, kTouched);
-  return true;
 }
 
 void Worklist::visit(Node& node, Phase phase) {
@@ -219,7 +224,12 @@ void Worklist::drain(Phase phase) {
 }
 
 void Worklist::run_phase(Phase phase) {
-  for_each_node(model_.graph(), [&](Node& node) { enqueue(node, 0); });
+  if (is_stopped()) return;
+  LATHE_ASSERT(queue_.empty());
+  for_each_node(model_.graph(), [&](Node& node) {
+    queue_.push_back(&node);
+    marks(node) = kQueued;
+  });
   drain(phase);
   for (Selected& selected : rewrites_) {
     if (!selected.rewrite.whole_model || selected.rewrite.phase != phase || is_stopped()) continue;

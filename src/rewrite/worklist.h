@@ -38,7 +38,9 @@ class Worklist : private Listener {
     std::optional<std::uint64_t> growth_limit{};  // In bytes, for one rewrite.
   };
 
-  Worklist(Model& model, std::vector<Selected>& rewrites, const target::Legality& legality, const Settings& settings);
+  /// It adds to `touches`, in the order of the rewrites.
+  Worklist(Model& model, std::vector<Selected>& rewrites, const target::Legality& legality, std::deque<Touch>& touches,
+           const Settings& settings);
   Worklist(const Worklist&) = delete;
   Worklist& operator=(const Worklist&) = delete;
   ~Worklist() override;
@@ -50,8 +52,6 @@ class Worklist : private Listener {
   std::uint64_t rewrite_count() const { return rewrite_count_; }
   std::uint64_t dead_nodes() const { return dead_nodes_; }
   const std::map<std::string, const Node*>& held_back() const { return rewriter_.held_back(); }
-  /// In the order of the rewrites.
-  std::vector<Touch> take_touches() { return std::move(touches_); }
 
  private:
   enum Mark : std::uint8_t {
@@ -75,10 +75,11 @@ class Worklist : private Listener {
   void node_changing(Node& node) override;
   void use_dropped(Value& value) override;
 
-  std::uint8_t& marks(const Node& node);
+  std::uint8_t& marks(const Node& node) { return marks_[node.id()]; }
   void enqueue(Node& node, std::uint8_t reasons);
   void enqueue_users(const Node& node, std::uint8_t reasons);
   void note_touches(const Node& node, const Selected& selected);
+  void follow_rewrite(Selected& selected, Node& node);
   void follow_changes();
   void erase_dead();
   void run_phase(Phase phase);
@@ -91,6 +92,7 @@ class Worklist : private Listener {
 
   Model& model_;
   std::vector<Selected>& rewrites_;
+  std::deque<Touch>& touches_;
   Settings settings_;
   Rewriter rewriter_;
   std::array<Candidates, kOpCount + 1> by_root_;
@@ -98,12 +100,11 @@ class Worklist : private Listener {
   std::vector<std::uint8_t> marks_;  // By node id.
   // What the running attempt has changed. It counts only if the attempt succeeds.
   std::vector<Node*> added_;
-  std::vector<Node*> changed_;
+  std::vector<std::pair<Node*, std::uint8_t>> changed_;  // With the marks that each is to get.
   Values dropped_;
   std::uint64_t rewrite_count_ = 0;
   std::uint64_t rewrite_limit_ = 0;
   std::uint64_t dead_nodes_ = 0;
-  std::vector<Touch> touches_;
 };
 
 }  // namespace lathe::core::rewrite

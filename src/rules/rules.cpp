@@ -9,9 +9,11 @@
 #include "base/failure.h"
 #include "base/platform.h"
 #include "base/text.h"
+#include "ops/signature.h"
 #include "rewrite/cost.h"
 #include "rules/checker.h"
 #include "rules/instantiation.h"
+#include "rules/intrinsics.h"
 #include "rules/parser.h"
 
 namespace lathe::core::rules {
@@ -24,8 +26,6 @@ struct EmbeddedFile {
 
 constexpr EmbeddedFile kBuiltinFiles[] = {
 #include "builtin_rules.inc"
-#include "ops/signature.h"
-#include "rules/intrinsics.h"
 };
 
 /// Beyond this a constant scales or masks, and regrouping it may make or hide an infinity on ordinary inputs.

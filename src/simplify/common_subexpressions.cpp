@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <memory>
-#include <unordered_map>
 
 #include "base/hash.h"
+#include "base/hash_table.h"
 #include "ops/ops.h"
 #include "simplify/passes.h"
 
@@ -10,7 +10,7 @@ namespace lathe::core::simplify {
 namespace {
 
 /// The last node seen with each hash, in each graph. Nodes change, so an entry is only a hint.
-using Table = std::unordered_map<std::uint64_t, Node*>;
+using Table = HashTable<Node>;
 
 bool commutes(const Node& node) { return node.inputs().size() == 2 && ops::has_trait(node.op(), ops::kCommutative); }
 
@@ -52,11 +52,11 @@ bool merge(Table& table, Node& node, Rewriter& rewriter) {
   const auto key = [hash](const Graph& graph) { return hash_combine(hash, graph.sink().id()); };
   // A twin has the same inputs, so it cannot depend on this node, wherever it stands in the list.
   for (const Graph* graph = &node.graph(); graph != nullptr; graph = graph->outer()) {
-    const auto found = table.find(key(*graph));
-    if (found == table.end() || found->second == &node || &found->second->graph() != graph) continue;
-    if (can_stand_for(*found->second, node) && rewriter.replace(node, found->second->outputs())) return true;
+    const Node* twin = table.find(key(*graph));
+    if (twin == nullptr || twin == &node || &twin->graph() != graph) continue;
+    if (can_stand_for(*twin, node) && rewriter.replace(node, twin->outputs())) return true;
   }
-  table[key(node.graph())] = &node;
+  table.set(key(node.graph()), &node);
   return false;
 }
 

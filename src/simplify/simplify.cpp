@@ -84,7 +84,7 @@ void rewrite_to_the_end(Model& model, const SimplifyOptions& options, std::vecto
                         const target::Legality& legality, Outcome& outcome) {
   std::optional<std::uint64_t> left = options.max_rewrites;
   for (const rewrite::Selected& one : selected) left = left ? std::optional(*left - one.fired) : left;
-  rewrite::Worklist worklist(model, selected, legality,
+  rewrite::Worklist worklist(model, selected, legality, outcome.touches,
                              {options.math, options.distinct_dims, left, options.fold_limit});
   if (!worklist.run()) {
     outcome.warnings.push_back(warning("rounds-exhausted", "simplifying stopped with work left", model.source_name,
@@ -92,7 +92,6 @@ void rewrite_to_the_end(Model& model, const SimplifyOptions& options, std::vecto
   }
   erase_unused_constants(model.graph());
   if (worklist.dead_nodes() > 0) outcome.rewrites["dead-code"] += worklist.dead_nodes();
-  std::ranges::move(worklist.take_touches(), std::back_inserter(outcome.touches));
   for (std::string& remark : remarks_on(model, worklist)) {
     if (std::ranges::count(outcome.remarks, remark) == 0) outcome.remarks.push_back(std::move(remark));
   }
@@ -216,7 +215,8 @@ Outcome run(Model& model, const SimplifyOptions& options, const target::Target& 
   const auto is_not_raised = [&](const Function& each) {
     return options.opset && ops::opset_of(each) >= options.opset;
   };
-  if (model.opset() == 0 && (target.has_gaps() || std::ranges::any_of(model.functions, is_not_raised)))
+  const bool inlines = target.has_gaps() || options.inline_functions || options.dynamic_batch;
+  if (model.opset() == 0 && (inlines || std::ranges::any_of(model.functions, is_not_raised)))
     inline_to_fit(model, options);
   const int opset = opset_of_result(model, options, target);
   // An older opset is reached by way of the oldest that raising leads to.

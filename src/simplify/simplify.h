@@ -15,7 +15,7 @@ namespace lathe::core::simplify {
 struct Outcome {
   std::map<std::string, std::uint64_t> rewrites;  // How often each rule and pass fired.
   /// Which rewrite touched which value, and the names of the rewrites.
-  std::vector<rewrite::Touch> touches;
+  std::deque<rewrite::Touch> touches;
   std::vector<std::string> rewrite_names;
   std::vector<Diagnostic> warnings;
   std::vector<std::string> remarks;  // For the summary: what was assumed, and which flag would gain more.

@@ -97,10 +97,15 @@ bool rounds_in_two_ways(const Node& node) {
 
 /// A truth that holds whenever `graph` runs, and that no runtime can know beforehand; null if there is none at hand.
 Value* truth_within(const Graph& graph, ops::Builder& builder) {
+  // A condition of several elements is at fault itself, and so would be each node that we made of it.
+  const auto is_condition = [](const Value* value) {
+    return value != nullptr && (value->shape() == nullptr || known_count(*value->shape()).value_or(1) == 1);
+  };
   for (const Graph* scope = &graph; scope->parent() != nullptr; scope = scope->outer()) {
     const Node& owner = *scope->parent();
-    if (owner.is(Op::Loop)) return scope->inputs().size() > 1 ? scope->inputs()[1] : nullptr;
-    if (!owner.is(Op::If) || owner.input(0) == nullptr || owner.input(0)->constant() != nullptr) continue;
+    if (owner.is(Op::Loop))
+      return scope->inputs().size() > 1 && is_condition(scope->inputs()[1]) ? scope->inputs()[1] : nullptr;
+    if (!owner.is(Op::If) || !is_condition(owner.input(0)) || owner.input(0)->constant() != nullptr) continue;
     return scope == owner.get_graph("then_branch") ? owner.input(0) : builder.op(Op::Not, {owner.input(0)});
   }
   return nullptr;

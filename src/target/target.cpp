@@ -41,6 +41,7 @@ Target::Target(std::string_view name, int newest_opset, std::span<const Kernel> 
       restrictions_(restrictions),
       empty_limits_(empty_limits) {
   for (std::size_t op = 0; op < kOpCount; ++op) by_op_[op] = kernels_of("", op_names()[op]);
+  for (const Restriction& row : restrictions) restricted_.set(static_cast<std::size_t>(row.op));
 }
 
 Target::Target(const Profile& profile) : Target(default_target()) {
@@ -80,6 +81,7 @@ std::span<const Kernel> Target::kernels_of(std::string_view domain, std::string_
 }
 
 const Restriction* Target::restriction(const Node& node, int opset, const ops::TypeBindings& types) const {
+  if (!restricted_[static_cast<std::size_t>(node.op())]) return nullptr;
   const auto applies = [&](const Restriction& row) { return node.is(row.op) && row.applies(node, opset, types); };
   const auto found = std::find_if(restrictions_.begin(), restrictions_.end(), applies);
   return found != restrictions_.end() ? &*found : nullptr;
@@ -104,17 +106,18 @@ bool Target::runs(Op op, int opset, const ops::Parameter& parameter, ElementType
 bool Target::runs(const Node& node, int opset, const ops::TypeBindings& types) const {
   const auto kernels =
       node.is(Op::Other) ? kernels_of(node.domain(), node.type()) : by_op_[static_cast<std::size_t>(node.op())];
-  return any_takes(kernels, opset, types) && restriction(node, opset, types) == nullptr && gap(node).empty();
+  return any_takes(kernels, opset, types) && restriction(node, opset, types) == nullptr &&
+         (!has_gaps() || gap(node).empty());
 }
 
 std::string Target::objection(const Node& node) const {
   const ops::Signature* signature = ops::find_signature(node);
   if (signature == nullptr) return {};
-  if (const std::string met = gap(node); !met.empty()) return "does not run it" + met.substr(node.type().size());
   const ops::TypeBindings types =
       ops::bind_types(*signature, node.inputs(), node.outputs()).value_or(ops::TypeBindings());
   const int opset = node.model().opset(node.domain());
   if (runs(node, opset, types)) return {};
+  if (const std::string met = gap(node); !met.empty()) return "does not run it" + met.substr(node.type().size());
   const Restriction* refused = restriction(node, opset, types);
   if (refused != nullptr) return fmt::format("does not run it on {} {}", listed(types), refused->what);
   return runs(node, opset, {}) ? "does not run it on " + listed(types) : "does not run it";

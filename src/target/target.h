@@ -3,6 +3,7 @@
 // What a runtime takes.
 
 #include <array>
+#include <bitset>
 #include <span>
 #include <string>
 #include <string_view>
@@ -97,6 +98,7 @@ class Target {
   std::span<const Restriction> restrictions_;
   std::span<const EmptyLimit> empty_limits_;
   std::array<std::span<const Kernel>, kOpCount + 1> by_op_;
+  std::bitset<kOpCount + 1> restricted_;
 };
 
 /// ONNX Runtime's CPU provider.

@@ -12,6 +12,22 @@ from oracle import assert_close, parse, run
 import graphlathe as gl
 
 
+def test_nodes_with_equal_attributes_change_one_at_a_time():
+    text = """g (float[4] x) => (float[4] y) {
+      a = LeakyRelu<alpha = 0.5>(x)  b = LeakyRelu<alpha = 0.5>(a)  y = LeakyRelu<alpha = 0.5>(b) }"""
+    model = gl.load(parse(text))
+    copy = model.clone()
+    first, second, _ = model.graph.nodes
+    first.set_attribute("alpha", 0.25)
+    second.remove_attribute("alpha")
+
+    def slopes(of):
+        return [[each.f for each in node.attribute] for node in onnx.load_from_string(of.to_bytes()).graph.node]
+
+    assert slopes(model) == [[0.25], [], [0.5]]
+    assert slopes(copy) == [[0.5]] * 3
+
+
 def test_a_node_knows_its_neighbours(model):
     conv, relu, add = model.graph.nodes
     assert (conv.type, conv.domain, conv.name, conv.input_count, conv.output_count) == ("Conv", "", "conv", 2, 1)

@@ -212,6 +212,26 @@ def test_a_concat_along_no_axis_fixes_no_dimension(capped):
     assert "1 error, 0 warnings" in done.stdout + done.stderr
 
 
+def test_a_second_ir_version_that_cannot_be_is_refused(capped):
+    model = oracle.parse("g (float[2] x) => (float[2] y) { y = Neg(x) }").SerializeToString()
+    capped.refuses(model + b"\x08\x7f", "unsupported-version")
+
+
+def test_a_product_whose_sizes_disagree_still_has_a_type_for_its_scale(capped):
+    text = """g (float[2,3] x, float[4,2] z) => (float[?,?] y) <float c = {0.7}> {
+      a = Mul(x, c)  b = Mul(z, c)  y = MatMul(a, b) }"""
+    capped("simplify", text)
+    assert oracle.operators(capped.output) == {"Mul": 1, "MatMul": 1}
+
+
+def test_an_unfit_node_under_an_unfit_condition_does_not_multiply(capped):
+    text = """g (float[2,3] x, float[4,2] w, bool[1,2] c) => (float[?,?] y) {
+      y = If(c) <then_branch = a () => (float[?,?] n) { n = Neg(x) },
+                 else_branch = b () => (float[?,?] p) { p = MatMul(x, w) }> }"""
+    capped("simplify", text)
+    assert oracle.operators(capped.output) == {"If": 1, "Neg": 1, "MatMul": 1}
+
+
 # Functions
 
 
@@ -264,6 +284,10 @@ BRANCHES = "<{} = a () => (float[?] p) {{ p = Abs(v) }}, {} = b () => (float[?] 
         "out = Sin(w) unused = Abs(v)",
         "c = OptionalHasElement(v) out = If(c) " + BRANCHES.format("then_branch", "else_branch"),
         "h = OptionalHasElement(v) c = Not(h) out = If(c) " + BRANCHES.format("else_branch", "then_branch"),
+        """c = OptionalHasElement(v) out = If(c) <then_branch = t () => (float[?] r) { r = Neg(v) },
+           else_branch = e () => (float[?] s) { s = If(c) """
+        + BRANCHES.format("then_branch", "else_branch")
+        + " }>",
     ],
 )
 def test_an_omitted_input_may_be_read_where_nothing_runs(capped, body):

@@ -22,7 +22,8 @@ struct Chain {
   bool fires(const std::function<bool(Node&, Rewriter&)>& apply, Math level = Math::Exact) {
     std::vector<Selected> selected{{{.name = "trial", .level = level, .roots = {Op::Neg}, .apply = apply}}};
     const target::Legality legality(target::default_target(), model);
-    Worklist worklist(model, selected, legality, {});
+    std::deque<Touch> touches;
+    Worklist worklist(model, selected, legality, touches, {});
     has_ended = worklist.run();
     held_back = worklist.held_back();
     return selected[0].fired > 0;

@@ -84,6 +84,7 @@ def test_functions_and_subgraphs_are_lowered():
         ({"opset": 20}, 20),
         ({"opset": 23}, 23),
         ({"opset": 23, "inline_functions": True}, 23),
+        ({"dynamic_batch": True}, 20),
     ],
 )
 def test_a_model_of_calls_alone_has_the_opset_of_its_functions(options, opset):
@@ -95,6 +96,15 @@ def test_a_model_of_calls_alone_has_the_opset_of_its_functions(options, opset):
     result = gl.simplify(original, **options)
     assert result.opset() == opset
     plain = oracle.parse("g (float[N,3] x) => (float[N,3] y) { y = Gelu(x) }", 20)
+    oracle.assert_same_results(plain, result, [oracle.random_feed(plain)])
+
+
+def test_a_model_of_calls_alone_is_resized_once_inlined():
+    original = oracle.parse("""<ir_version: 10, opset_import: ["local" : 1]>
+      g (float[2,3] x) => (float[2,3] y) { y = local.F(x) }
+      <domain: "local", opset_import: ["" : 18]> F (v) => (out) { out = Tanh(v) }""")
+    result = gl.simplify(original, input_shapes={"x": [5, 3]}, inline_functions=True)
+    plain = oracle.parse("g (float[5,3] x) => (float[5,3] y) { y = Tanh(x) }")
     oracle.assert_same_results(plain, result, [oracle.random_feed(plain)])
 
 

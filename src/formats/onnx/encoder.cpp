@@ -2,8 +2,8 @@
 
 #include <array>
 #include <bit>
-#include <protozero/buffer_string.hpp>
-#include <protozero/varint.hpp>
+#include <cstring>
+#include <new>
 
 namespace lathe::core::onnx {
 namespace {
@@ -13,59 +13,61 @@ constexpr std::uint64_t kInlineBytes = 4096;
 
 }  // namespace
 
-void Encoder::long_varint(std::uint64_t value) { protozero::add_varint_to_buffer(&bytes_, value); }
-
-void Encoder::integer(std::uint32_t field, std::int64_t value) {
-  tag(field, 0);
-  varint(static_cast<std::uint64_t>(value));
+void Encoder::grow(std::size_t count) {
+  const std::size_t used = size();
+  const std::size_t capacity = 2 * (used + count);
+  auto* grown = static_cast<char*>(std::realloc(bytes_.get(), capacity));
+  if (grown == nullptr) throw std::bad_alloc();
+  static_cast<void>(bytes_.release());
+  bytes_.reset(grown);
+  end_ = grown + used;
+  limit_ = grown + capacity;
 }
 
 void Encoder::real(std::uint32_t field, float value) {
-  tag(field, 5);
+  varint(tag(field, kFixed32));
   const auto raw = std::bit_cast<std::array<char, 4>>(value);
-  bytes_.append(raw.data(), raw.size());
+  encoded({raw.data(), raw.size()});
 }
 
 void Encoder::bytes(std::uint32_t field, std::string_view value) {
-  tag(field, 2);
-  varint(value.size());
-  bytes_ += value;
+  char* to = put_varint(put_varint(room(2 * kLongestVarint + value.size()), tag(field, kBytes)), value.size());
+  end_ = std::copy_n(value.data(), value.size(), to);
 }
 
 void Encoder::data(std::uint32_t field, const Tensor& tensor) {
-  if (tensor.in_memory() && tensor.byte_size() <= kInlineBytes) return bytes(field, tensor.load().chars());
-  tag(field, 2);
-  varint(tensor.byte_size());
-  holes_.push_back({bytes_.size(), tensor});
-  hole_bytes_ += tensor.byte_size();
+  const std::uint64_t length = tensor.byte_size();
+  if (tensor.in_memory() && length <= kInlineBytes) return bytes(field, tensor.load().chars());
+  varint(tag(field, kBytes));
+  varint(length);
+  holes_.push_back({size(), tensor});
+  hole_bytes_ += length;
 }
 
-Encoder::Mark Encoder::open(std::uint32_t field) {
-  tag(field, 2);
-  bytes_ += '\0';  // Most lengths take one byte; `close` makes room for the others.
-  return {bytes_.size(), holes_.size(), hole_bytes_};
-}
-
-void Encoder::close(const Mark& mark) {
-  const std::uint64_t length = bytes_.size() - mark.position + hole_bytes_ - mark.hole_bytes;
-  bytes_[mark.position - 1] = static_cast<char>(length);
-  if (length < kOneByte) return;
-  std::array<char, protozero::max_varint_length> prefix{};
-  const auto size = static_cast<std::size_t>(protozero::add_varint_to_buffer(prefix.data(), length));
-  bytes_[mark.position - 1] = prefix[0];
-  bytes_.insert(mark.position, prefix.data() + 1, size - 1);
-  for (std::size_t i = mark.hole_count; i < holes_.size(); ++i) holes_[i].position += size - 1;
+/// The message begins at `position`, after one byte for its length.
+void Encoder::close_long(std::size_t position, std::uint64_t length) {
+  std::array<char, kLongestVarint> prefix{};
+  const auto extra = static_cast<std::size_t>(put_varint(prefix.data(), length) - prefix.data()) - 1;
+  room(extra);
+  char* message = bytes_.get() + position;
+  std::memmove(message + extra, message, size() - position);
+  std::copy_n(prefix.data(), extra + 1, message - 1);
+  end_ += extra;
+  for (auto hole = holes_.rbegin(); hole != holes_.rend() && hole->position >= position; ++hole)
+    hole->position += extra;
 }
 
 Image Encoder::finish() && {
+  const std::string_view all(bytes_.get(), size());
+  const std::shared_ptr<const void> owner = std::move(bytes_);
   Image image;
   std::size_t position = 0;
   for (Hole& hole : holes_) {
-    image.append(bytes_.substr(position, hole.position - position));
+    image.append(all.substr(position, hole.position - position), owner);
     image.append(std::move(hole.tensor));
     position = hole.position;
   }
-  image.append(position == 0 ? std::move(bytes_) : bytes_.substr(position));
+  image.append(all.substr(position), owner);
   return image;
 }
 

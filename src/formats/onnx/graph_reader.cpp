@@ -21,6 +21,8 @@ using formats::WireReader;
 constexpr std::size_t kMaxFaults = 1000;
 /// A node finds its attributes by looking at each.
 constexpr std::size_t kMaxAttributes = 1000;
+/// Longer attributes seldom repeat.
+constexpr std::size_t kMostSharedBytes = 256;
 constexpr std::size_t kShownCycle = 8;
 
 /// Takes a text field. One that is there but empty is carried through instead, so that it is written back.
@@ -207,38 +209,59 @@ Node* GraphReader::declare_node(std::string_view message, Graph& graph) {
 }
 
 void GraphReader::connect_node(std::string_view message, Node& node) {
-  const TensorReader::Place here = [&node] { return place(node); };
   scopes_.back().reading = node.id();
   Values inputs;
+  SmallVector<std::string_view, 8> attributes;
   for (WireReader in(message); in.next();) {
     if (in.field() == field::node::kInput && node.is(Op::Constant)) {
       mend_constant(node, "a Constant takes no input");
     } else if (in.field() == field::node::kInput) {
       inputs.push_back(in.bytes().empty() ? nullptr : resolve(in.bytes(), node, inputs.size()));
     } else if (in.field() == field::node::kAttribute) {
-      if (node.attributes().size() == kMaxAttributes) {
-        fail("limit", fmt::format("a node has more than {} attributes", kMaxAttributes), here());
+      if (attributes.size() == kMaxAttributes) {
+        fail("limit", fmt::format("a node has more than {} attributes", kMaxAttributes), place(node));
       }
-      Pending pending;
-      Attribute attribute = read_attribute(in.bytes(), here, pending);
-      if (node.is(Op::Constant) && !node.attributes().empty() && is_second_value(node.attributes()[0], attribute)) {
-        mend_constant(node, fmt::format("a Constant has a second value, {}", quote(attribute.name)));
-        continue;
-      }
-      if (node.attribute(attribute.name) != nullptr) {
-        report("duplicate-attribute", fmt::format("the attribute {} is given twice", quote(attribute.name)), here);
-        continue;
-      }
+      attributes.push_back(in.encoded());
+    }
+  }
+  if (!attributes.empty()) read_attributes(attributes, node);
+  node.set_inputs(inputs);
+}
+
+/// Exporters repeat a few axes, strides and small constants throughout a model, so those are decoded and kept once.
+void GraphReader::read_attributes(std::span<const std::string_view> fields, Node& node) {
+  const std::string_view encoding(fields.front().data(), fields.back().data() + fields.back().size());
+  if (encoding.size() > kMostSharedBytes || (node.is(Op::Constant) && fields.size() > 1))
+    return decode_attributes(fields, node);
+  if (const Node* const* holder = attribute_holders_.find(encoding)) return node.share_attributes(**holder);
+  const std::size_t faults = model_.diagnostics.size();
+  decode_attributes(fields, node);
+  if (model_.diagnostics.size() == faults && !node.has_subgraphs())
+    attribute_holders_.insert(attribute_encodings_.emplace_back(encoding), &node);
+}
+
+void GraphReader::decode_attributes(std::span<const std::string_view> fields, Node& node) {
+  const TensorReader::Place here = [&node] { return place(node); };
+  for (const std::string_view encoded : fields) {
+    WireReader in(encoded);
+    in.next();
+    Pending pending;
+    Attribute attribute = read_attribute(in.bytes(), here, pending);
+    if (node.is(Op::Constant) && !node.attributes().empty() && is_second_value(node.attributes()[0], attribute)) {
+      mend_constant(node, fmt::format("a Constant has a second value, {}", quote(attribute.name)));
+    } else if (node.attribute(attribute.name) != nullptr) {
+      report("duplicate-attribute", fmt::format("the attribute {} is given twice", quote(attribute.name)), here);
+    } else {
       node.set(std::move(attribute));
       for (const auto& [body, graph] : pending) read_graph(body.bytes(), *graph);
     }
   }
-  node.set_inputs(inputs);
 }
 
 void GraphReader::read_nodes(const std::vector<std::string_view>& messages, Graph& graph) {
   // All outputs get their names first, so that nodes may come in any order.
   std::vector<Node*> nodes;
+  nodes.reserve(messages.size());
   for (const std::string_view message : messages) {
     nodes.push_back(declare_node(message, graph));
     tensors_.stepped_over(message);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <deque>
 #include <map>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -38,6 +40,8 @@ class GraphReader {
   void read_nodes(const std::vector<std::string_view>& messages, Graph& graph);
   Node* declare_node(std::string_view message, Graph& graph);
   void connect_node(std::string_view message, Node& node);
+  void read_attributes(std::span<const std::string_view> fields, Node& node);
+  void decode_attributes(std::span<const std::string_view> fields, Node& node);
   void mend_constant(const Node& node, std::string fault);
   void read_value_info(const std::vector<std::string_view>& messages, Graph& graph);
   Attribute read_attribute(std::string_view message, const TensorReader::Place& place, Pending& pending);
@@ -47,6 +51,9 @@ class GraphReader {
   Model& model_;
   TensorReader& tensors_;
   std::vector<Scope> scopes_;
+  /// By the encoding of its attributes, the first node that had them.
+  NameTable<const Node*> attribute_holders_;
+  std::deque<std::string> attribute_encodings_;
 };
 
 OpsetImport decode_opset(std::string_view message);

@@ -35,13 +35,18 @@ void with_part(const Tensor& tensor, std::uint64_t offset, std::uint64_t size,
 }  // namespace
 
 void Image::append(std::string bytes) {
+  const auto owner = std::make_shared<const std::string>(std::move(bytes));
+  append(*owner, owner);
+}
+
+void Image::append(std::string_view bytes, std::shared_ptr<const void> owner) {
   const std::uint64_t offset = std::exchange(size_, size_ + bytes.size());
-  if (!bytes.empty()) pieces_.push_back({offset, std::move(bytes), {}});
+  if (!bytes.empty()) pieces_.push_back({offset, bytes, std::move(owner), {}});
 }
 
 void Image::append(Tensor tensor) {
   const std::uint64_t offset = std::exchange(size_, size_ + tensor.byte_size());
-  if (tensor.byte_size() > 0) pieces_.push_back({offset, {}, std::move(tensor)});
+  if (tensor.byte_size() > 0) pieces_.push_back({offset, {}, nullptr, std::move(tensor)});
 }
 
 void Image::read(std::uint64_t offset, std::span<std::byte> out) const {

@@ -35,6 +35,7 @@ std::string_view Naming::claim_any(std::string_view label) {
 std::vector<std::string_view> Naming::name_nodes(const std::vector<Node*>& nodes) {
   NameTable<bool> taken(nodes.size());
   std::vector<std::string_view> names;
+  names.reserve(nodes.size());
   for (const Node* node : nodes)
     names.push_back(!node->name().empty() && taken.insert(node->name(), true) ? node->name() : "");
   for (std::size_t i = 0; i < nodes.size(); ++i) {

@@ -29,6 +29,8 @@ std::unique_ptr<Model> read(const std::shared_ptr<const InputFile>& file, const 
 class Image {
  public:
   void append(std::string bytes);
+  /// Bytes that `owner` keeps alive.
+  void append(std::string_view bytes, std::shared_ptr<const void> owner);
   void append(Tensor tensor);
 
   std::uint64_t size() const { return size_; }
@@ -43,7 +45,8 @@ class Image {
  private:
   struct Piece {
     std::uint64_t offset;
-    std::string bytes;
+    std::string_view bytes;
+    std::shared_ptr<const void> owner;
     Tensor tensor;
   };
   std::vector<Piece> pieces_;

@@ -64,6 +64,10 @@ Parts read_header(const InputFile& file, Model& model) {
   if (model.ir_version <= 0) {
     fail("unsupported-version", "the model states no IR version", file.name(), {"export it again"});
   }
+  if (model.ir_version >= kBeyondVersions) {
+    fail("unsupported-version", fmt::format("there is no IR version {}", model.ir_version), file.name(),
+         {"the file may be damaged"});
+  }
   if (model.ir_version < kFirstWithOpsets) raise_to_opsets(model);
   if (model.opsets.empty()) {
     fail("missing-opset", "the model imports no opset", file.name(),

@@ -191,7 +191,7 @@ class Writer {
     for (const std::string_view name : names.outputs) outputs.insert(name, true);
     for (const Node* node : nodes) {
       for (const Value* value : node->outputs()) {
-        if (value == nullptr || outputs.find(names_(value)) != nullptr) continue;
+        if (value == nullptr || (value->is_output() && outputs.find(names_(value)) != nullptr)) continue;
         value_info_.write_inferred(field::graph::kValueInfo, names_(value), *value);
       }
     }

@@ -87,7 +87,7 @@ class Lstm {
                                                                : as_steps(course, weights, recurrent, states);
     keep_state(s_, states_, results[0]);
     keep_state(s_, states_ + 1, results[1]);
-    return results[2];
+    return results.back();
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 #include <unordered_map>
 
@@ -151,19 +152,29 @@ std::optional<bool> settled_by_omission(const Value* condition) {
   return test != nullptr && test->input(0) == nullptr ? std::optional(truth) : std::nullopt;
 }
 
+/// A branch that does not fit its If stays, for the checker to refuse.
+void replace_by_branch(Node& branching, const Graph& taken) {
+  const Values& given = taken.outputs();
+  if (!taken.inputs().empty() || given.size() != branching.outputs().size() || std::ranges::count(given, nullptr) > 0)
+    return;
+  const Values results = Cloner().copy_body(taken, branching.graph(), &branching);
+  for (Value* output : branching.outputs()) {
+    if (output != nullptr) output->replace_uses_with(results[output->port()]);
+  }
+  branching.graph().erase(branching);
+}
+
 /// Nodes that read an omitted input are malformed, which is no fault where they never run.
 void remove_what_never_runs(Model& model) {
   std::vector<Node*> branching;
   for_each_node(model.graph(), [&](Node& node) {
     if (node.is(Op::If)) branching.push_back(&node);
   });
-  for (Node* node : branching) {
-    const std::optional<bool> truth = node->erased() ? std::nullopt : settled_by_omission(node->input(0));
+  // Inner ones come first, since a branch is copied as it then is.
+  for (Node* node : std::vector(branching.rbegin(), branching.rend())) {
+    const std::optional<bool> truth = settled_by_omission(node->input(0));
     const Graph* taken = truth ? node->get_graph(*truth ? "then_branch" : "else_branch") : nullptr;
-    if (taken == nullptr) continue;
-    Graph* copy = model.new_graph();
-    Cloner().copy_graph(*taken, *copy);
-    node->set(*truth ? "else_branch" : "then_branch", copy);
+    if (taken != nullptr) replace_by_branch(*node, *taken);
   }
   erase_dead(model.graph());
 }

@@ -39,11 +39,11 @@ Value* with_three_axes(Value* value) {
 class Layer {
  public:
   Layer(Rewriter& b, const LoopView& loop, Cell cell) : b_(b), loop_(loop), cell_(std::move(cell)) {
-    steps_ = with_three_axes(sequence_of(*cell_.input));
+    steps_ = sequence_of(*cell_.input);
     require(steps_->element() == Float32);
     require(!b.model().premises.empty_inputs || b.target().empty_limit(cell_.op).empty() ||
             at_most(1, element_count(*steps_->shape())));
-    if (cell_.mask != nullptr) mask_ = with_three_axes(sequence_of(*cell_.mask));
+    if (cell_.mask != nullptr) mask_ = sequence_of(*cell_.mask);
     agree_on_rows();
     if (mask_ != nullptr) move_steps_to_front();
     make_operator();
@@ -81,7 +81,7 @@ class Layer {
              b_.ranges().of(*limit).low >= 1;
     };
     require(is_enough(count) || (least != nullptr && std::ranges::all_of(least->inputs(), is_enough)));
-    return b_.op(Op::Slice, {all, b_.ints({0}), b_.reshape(count, {1}), b_.ints({0})});
+    return with_three_axes(b_.op(Op::Slice, {all, b_.ints({0}), b_.reshape(count, {1}), b_.ints({0})}));
   }
 
   Value* size_of(Value* x, std::int64_t axis) const {

@@ -34,6 +34,13 @@ def test_every_element_type_is_written_back_equal(name, raw):
     assert round_trip(model) == model
 
 
+def test_a_faulty_attribute_is_reported_at_each_node_that_has_it():
+    model = oracle.parse("g (float[4] x) => (float[4] y) { a = Elu<alpha = 0.5>(x)  y = Elu<alpha = 0.5>(a) }")
+    for node in model.graph.node:
+        node.attribute[0].ClearField("type")
+    assert [each.code for each in gl.check(model).diagnostics] == ["attribute-type"] * 2
+
+
 def test_what_is_not_understood_is_carried_through():
     model = weighted()
     model.doc_string, model.graph.doc_string, model.graph.node[0].doc_string = "model", "graph", "node"
