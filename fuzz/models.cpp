@@ -24,6 +24,8 @@ using core::formats::WireReader;
 constexpr std::uint64_t kMostWritten = 4 << 20;
 /// Nor is it one that functions stand for a million nodes, as those of a longer file may.
 constexpr std::size_t kLongestInlined = 1200;
+/// Nor that a state of millions of zeros, once dequantised, is listed number by number.
+constexpr std::uint64_t kMostListed = 1 << 20;
 constexpr const char* kTargets[] = {"openvino", "opencv", "tensorrt"};
 
 /// Choices are drawn from the input, so that replaying it gives the same.
@@ -143,7 +145,8 @@ void try_on_samples(const core::rules::Rule& rule) {
 
 void compile(const Model& model, const SimplifyOptions& options) {
   const bool is_onnx = model.format() == Format::Onnx;
-  const SimplifyResult result = convert(model, {.dequantize = !is_onnx && options.freeze_initializers}, options);
+  const bool dequantize = !is_onnx && options.freeze_initializers && info(model).parameters <= kMostListed;
+  const SimplifyResult result = convert(model, {.dequantize = dequantize}, options);
   to_string(result.summary);
   if (result.summary.after.weight_bytes > kMostWritten) return;
   std::string written = result.model.to_bytes();

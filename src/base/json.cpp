@@ -38,6 +38,7 @@ Json::Json(std::int64_t value) : Json() { value_->json = value; }
 Json::Json(double value) : Json() { value_->json = value; }
 Json::Json(std::string_view value) : Json() { value_->json = std::string(value); }
 Json::Json(const Json& other) : Json() { value_->json = other.value_->json; }
+Json::Json(Json&& other) : Json() { value_.swap(other.value_); }
 Json::~Json() = default;
 
 Json::Json(const Diagnostic& diagnostic)
@@ -72,8 +73,8 @@ std::optional<Json> Json::parse(std::string_view text) {
   return result;
 }
 
-void Json::push(const Json& item) { value_->json.push_back(item.value_->json); }
-void Json::set(std::string_view key, const Json& value) { value_->json[std::string(key)] = value.value_->json; }
+void Json::push(Json item) { value_->json.push_back(std::move(item.value_->json)); }
+void Json::set(std::string_view key, Json value) { value_->json[std::string(key)] = std::move(value.value_->json); }
 
 Json Json::operator[](std::string_view key) const {
   Json result;

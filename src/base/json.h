@@ -41,6 +41,7 @@ class Json {
   }
   // NOLINTEND(google-explicit-constructor)
   Json(const Json& other);
+  Json(Json&& other);
   Json& operator=(const Json& other);
   ~Json();
 
@@ -50,8 +51,8 @@ class Json {
   /// Nothing if `text` is no JSON.
   static std::optional<Json> parse(std::string_view text);
 
-  void push(const Json& item);
-  void set(std::string_view key, const Json& value);
+  void push(Json item);
+  void set(std::string_view key, Json value);
 
   /// Reading never fails: what is absent or of another kind is null, empty or 0.
   Json operator[](std::string_view key) const;

@@ -43,19 +43,21 @@ std::string PortNames::take(const std::string& wanted) {
 }
 
 void describe_states(Model& model, const std::vector<State>& states) {
-  std::vector<Json> listed;
+  if (states.empty()) return;
+  Json listed = Json::array();
   for (const State& state : states) {
     const std::optional<double> splat = state.first ? state.first.splat() : 0.0;
-    listed.push_back(Json::object({{"input", state.input->name()},
-                                   {"output", state.output},
-                                   {"first", splat ? to_json(*splat) : all_elements(model, state)}}));
+    // The list may be long, so it is moved, which `Json::object` cannot do.
+    Json entry = Json::object({{"input", state.input->name()}, {"output", state.output}});
+    entry.set("first", splat ? to_json(*splat) : all_elements(model, state));
+    listed.push(std::move(entry));
     model.remarks.push_back(
         fmt::format("state: feed the input {} ({}) {} in the first run, and then the last output {}",
                     quote(state.input->name()), to_string(state.input->type),
                     splat ? fmt::format("all {}", *splat) : fmt::format("what the metadata {} lists", quote(kStateKey)),
                     quote(state.output)));
   }
-  if (!listed.empty()) model.set_metadata(kStateKey, Json(listed).dump());
+  model.set_metadata(kStateKey, listed.dump());
 }
 
 }  // namespace lathe::core::lowering
