@@ -82,8 +82,9 @@ bench: setup  ## Measures simplify beside its peers, on pretrained models and on
 	$(BIN)/python bench/pretrained.py build/pretrained
 	$(BIN)/python bench/simplify.py build/pretrained $(wildcard $(CORPUS))
 
+# PyTorch 2.16 has no torch.jit.script, which the model with loops is exported by.
 corpus: packages  ## Builds the benchmark corpus with PyTorch and TensorFlow: 5 GB, and their downloads
-	$(PYTHON) -m venv build/torch && build/torch/bin/pip install --quiet torch torchvision transformers onnx onnxscript
+	$(PYTHON) -m venv build/torch && build/torch/bin/pip install --quiet 'torch<2.16' torchvision transformers onnx onnxscript
 	build/torch/bin/python bench/corpus_torch.py $(CORPUS)
 	$(PYTHON) -m venv build/tf2onnx
 	build/tf2onnx/bin/pip install --quiet 'tensorflow==2.19.*' tf2onnx onnxruntime onnxslim
