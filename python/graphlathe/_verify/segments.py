@@ -8,6 +8,7 @@ the difference. It is the fault where the difference reaches an output, or where
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from time import monotonic
 from typing import Any, Literal
 
 import numpy as np
@@ -37,6 +38,7 @@ from .widths import converted
 
 _PATIENCE, _PATIENCE_BEHIND_SUSPECT = 10, 2
 _MOST_NAMED = 4096
+_LEAST_LOOP_TIME, _LOOP_TIME_FACTOR = 5, 20  # Seconds, and times what the walk has taken, the original's loop included.
 
 
 @dataclass
@@ -151,6 +153,7 @@ class _Walk:
         self.sound: Values = {}
         """For those of them that have no twin: what they are without the suspects."""
         self.is_refused = False
+        self.started = monotonic()
 
     def run(self) -> None:
         for time, step in enumerate(self.pairing.steps):
@@ -219,8 +222,10 @@ class _Walk:
         feed = {name: self.value(name) for name in step.inputs}
         self.context.empty.avoid_abort(step.nodes)
         self.context.running("result")
+        # A difference that is known already may keep a loop from ending.
+        limit = _LEAST_LOOP_TIME + _LOOP_TIME_FACTOR * (monotonic() - self.started) if inner or suspects else None
         try:
-            actual = step.program.run(feed)
+            actual = step.program.run(feed, limit)
         except MemoryError:
             raise
         except Exception as error:
