@@ -204,14 +204,13 @@ def test_a_loop_that_never_ends_meets_the_time_limit():
     assert "no answer in 2 seconds" in str(gl.verify(parse(text), parse(text), timeout=2))
 
 
-@pytest.mark.parametrize(("sound", "faulty", "place"), [("Mul(v", "Div(v", '"r"'), ("Exp(", "Neg(", '"start"')])
-def test_a_fault_that_keeps_a_loop_from_ending_is_located(sound, faulty, place):
+def test_a_fault_in_a_body_that_keeps_its_loop_from_ending_is_located():
     text = """g (float[1] x) => (float[1] y) <bool go = {1}, float two = {2}, float most = {100}> {
-      a = Sigmoid(x) start = Exp(a)
+      start = Sigmoid(x)
       y = Loop<body = b (int64 i, bool c, float[1] v) => (bool d, float[1] r) {
         r = Mul(v, two) m = ReduceMax<keepdims = 0>(r) d = Less(m, most) }>("", go, start) }"""
-    verification = gl.verify(parse(text), parse(text.replace(sound, faulty)), timeout=60)
-    assert f"the first value that differs is {place}" in str(verification)
+    verification = gl.verify(parse(text), parse(text.replace("Mul", "Div")), timeout=60)
+    assert 'the first value that differs is "r"' in str(verification)
 
 
 def test_the_rewrite_to_blame_is_named_and_nothing_written(cli, tmp_path):

@@ -38,7 +38,7 @@ from .widths import converted
 
 _PATIENCE, _PATIENCE_BEHIND_SUSPECT = 10, 2
 _MOST_NAMED = 4096
-_LEAST_LOOP_TIME, _LOOP_TIME_FACTOR = 5, 20  # Seconds, and times what the walk has taken, the original's loop included.
+_LEAST_LOOP_TIME, _LOOP_TIME_FACTOR = 5, 20  # Seconds, and times what the walk has taken.
 
 
 @dataclass
@@ -222,8 +222,8 @@ class _Walk:
         feed = {name: self.value(name) for name in step.inputs}
         self.context.empty.avoid_abort(step.nodes)
         self.context.running("result")
-        # A difference that is known already may keep a loop from ending.
-        limit = _LEAST_LOOP_TIME + _LOOP_TIME_FACTOR * (monotonic() - self.started) if inner or suspects else None
+        # A fault in its body may keep a loop from ending. A suspect may be innocent, so it sets no limit.
+        limit = _LEAST_LOOP_TIME + _LOOP_TIME_FACTOR * (monotonic() - self.started) if inner else None
         try:
             actual = step.program.run(feed, limit)
         except MemoryError:
